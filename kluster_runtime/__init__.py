@@ -1,0 +1,43 @@
+"""Kluster: a Dask cluster for every user and app of a site."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import (
+    AuthError,
+    ClusterFailed,
+    ClusterNotFound,
+    Forbidden,
+    GatewayError,
+    KlusterError,
+    LimitError,
+    SpecError,
+    WaitTimeout,
+)
+
+if TYPE_CHECKING:
+    from .client.api import list_clusters
+    from .client.cluster import Cluster
+
+__all__ = [
+    "AuthError",
+    "Cluster",
+    "ClusterFailed",
+    "ClusterNotFound",
+    "Forbidden",
+    "GatewayError",
+    "KlusterError",
+    "LimitError",
+    "SpecError",
+    "WaitTimeout",
+    "list_clusters",
+]
+
+# Loaded on first use, so that the gateway and the CLI do not pay for importing distributed.
+_LAZY = {"Cluster": ".client.cluster", "list_clusters": ".client.api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name], __name__), name)

@@ -1,0 +1,110 @@
+"""The scheduler's websocket to the gateway: reports go up, orders come down."""
+
+import asyncio
+import json
+import logging
+import socket
+import ssl
+import time
+from contextlib import suppress
+from typing import Any
+
+from tornado.httpclient import HTTPClientError, HTTPRequest
+from tornado.websocket import WebSocketError, websocket_connect
+
+from . import PROTOCOL
+from .drain import Drains
+from .node import Fatal, Settings, first_of
+from .tally import Tally
+
+logger = logging.getLogger("distributed.kluster")
+
+_GATHER_CHANGES = 0.02
+_BETWEEN_REPORTS = 0.25
+
+
+class Link:
+    def __init__(self, settings: Settings, scheduler: Any) -> None:
+        self.settings = settings
+        self.scheduler = scheduler
+        self.tally = Tally(scheduler)
+        self.drains = Drains(scheduler, self.tally, settings["drain"])
+        self._socket: Any = None
+
+    async def run(self) -> None:
+        """Returns when the gateway has ended the cluster."""
+        give_up_at = time.monotonic() + self.settings["reach_gateway"]
+        delay = 0.1
+        while True:
+            try:
+                self._socket = await websocket_connect(self._request(), ping_interval=20)
+            except (OSError, HTTPClientError, WebSocketError) as error:
+                if getattr(error, "code", None) == 410:
+                    return
+                # While the gateway is away, work that is under way goes on.
+                if time.monotonic() > give_up_at and self.scheduler.idle_since:
+                    raise Fatal(
+                        f"{socket.gethostname()} cannot reach the gateway at "
+                        f"{self.settings['gateway']}: {error}"
+                    ) from None
+                delay = min(2 * delay, 2)
+            else:
+                with suppress(OSError, WebSocketError):
+                    if await first_of(self._obey(), self._report()) == 0:
+                        return
+                self._socket.close()
+                logger.warning("Lost the gateway; trying again")
+                give_up_at, delay = time.monotonic() + self.settings["without_gateway"], 0.1
+            await asyncio.sleep(delay)
+
+    async def say_goodbye(self) -> None:
+        """Tell the gateway that the scheduler was shut down on purpose."""
+        if self._socket:
+            with suppress(OSError, WebSocketError):
+                await self._send({"op": "goodbye"})
+
+    def _request(self) -> HTTPRequest:
+        context = ssl.create_default_context()
+        if self.settings["gateway_ca"]:
+            context.load_verify_locations(cadata=self.settings["gateway_ca"])
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        return HTTPRequest(
+            "ws" + self.settings["gateway"].removeprefix("http") + self.settings["route"],
+            headers={"Authorization": f"Bearer {self.settings['token']}"},
+            ssl_options=context,
+            connect_timeout=10,
+        )
+
+    async def _send(self, message: dict[str, Any]) -> None:
+        await self._socket.write_message(json.dumps(message))
+
+    async def _obey(self) -> None:
+        while (text := await self._socket.read_message()) is not None:
+            orders = json.loads(text)
+            if orders.get("stop"):
+                return
+            self.drains.follow(orders["drain"])
+        raise ConnectionResetError
+
+    async def _report(self) -> None:
+        await self._send(
+            {
+                "op": "hello",
+                "protocol": PROTOCOL,
+                "host": self.scheduler.ip,
+                "port": self.scheduler.port,
+                "dashboard_port": self.scheduler.http_server.port,
+            }
+        )
+        last = None
+        while True:
+            self.tally.changed.clear()
+            report = {"op": "report", **self.tally.report(), "drains": self.drains.report()}
+            if report != last:
+                await self._send(last := report)
+                if report["workers"] or report["demand"]:
+                    await asyncio.sleep(_BETWEEN_REPORTS)
+                    continue
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self.tally.changed.wait(), 1)
+            await asyncio.sleep(_GATHER_CHANGES)

@@ -1,0 +1,39 @@
+"""The start of every job: `python agent.zip SETTINGS.json JOB`."""
+
+import asyncio
+import json
+import logging
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from .node import Fatal, private_folder
+
+
+def main() -> None:
+    settings_file, job = Path(sys.argv[1]), sys.argv[2]
+    status, scratch = 1, None
+    try:
+        settings = json.loads(settings_file.read_text()) | {"folder": str(settings_file.parent)}
+        scratch = private_folder(settings["local_directory"])
+        os.environ["DASK_TEMPORARY_DIRECTORY"] = scratch
+        if settings["role"] == "scheduler":
+            from .scheduler import run
+        else:
+            from .worker import run
+        asyncio.new_event_loop().run_until_complete(run(settings, job))
+        status = 0
+    except Fatal as error:
+        print(f"kluster: {error}", file=sys.stderr)
+    except ModuleNotFoundError as error:
+        print(f"kluster: {sys.executable} has no {error.name}; install it there", file=sys.stderr)
+    except Exception:
+        logging.exception("kluster: the job failed")
+    finally:
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A task's thread that is still running must not keep the job alive.
+    os._exit(status)

@@ -1,0 +1,97 @@
+"""What is settled on the node that a job lands on."""
+
+import asyncio
+import os
+import re
+import signal
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+Settings = dict[str, Any]
+
+
+class Fatal(Exception):
+    """The job cannot go on. The message is the last line of its log."""
+
+
+def private_folder(base: str | None) -> str:
+    """A new folder that only this user can open, under `base` or the node's temporary folder."""
+    if base is None:
+        return tempfile.mkdtemp(prefix="kluster-")
+    path = Path(os.path.expandvars(base)).expanduser().absolute()
+    if unset := re.search(r"\$\{?\w+\}?", str(path)):
+        raise Fatal(f"local_directory: {unset[0]} is not set on {socket.gethostname()}")
+    try:
+        for folder in reversed([path, *path.parents]):
+            with suppress(FileExistsError):
+                folder.mkdir()
+                # Under a folder like /tmp, the next user needs room beside this one.
+                if folder.parent.stat().st_mode & 0o002:
+                    folder.chmod(0o1777)
+        return tempfile.mkdtemp(prefix="kluster-", dir=path)
+    except OSError as error:
+        raise Fatal(f"local_directory: cannot write in {path}: {error.strerror}") from None
+
+
+def own_address(interface: str | None, peer: str) -> str:
+    """The address of `interface`, or else the one that this node reaches `peer` from."""
+    if interface is None:
+        try:
+            with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+                probe.connect((peer, 9))  # Only picks a route: nothing is sent.
+                return str(probe.getsockname()[0])
+        except OSError as error:
+            raise Fatal(f"{socket.gethostname()} cannot reach {peer}: {error}") from None
+
+    import psutil
+
+    found = {
+        name: address.address
+        for name, addresses in psutil.net_if_addrs().items()
+        for address in reversed(addresses)
+        if address.family == socket.AF_INET
+    }
+    if interface not in found:
+        raise Fatal(
+            f"interface: {socket.gethostname()} has no {interface!r} with an IPv4 address; "
+            f"it has {', '.join(sorted(found))}"
+        )
+    return found[interface]
+
+
+def key_pair(settings: Settings) -> tuple[str, str]:
+    return f"{settings['folder']}/cluster.crt", f"{settings['folder']}/cluster.key"
+
+
+def dask_security(settings: Settings) -> Any:
+    from distributed.security import Security
+
+    cert, key = key_pair(settings)
+    roles = ("client", "scheduler", "worker")
+    files = {f"tls_{role}_cert": cert for role in roles} | {
+        f"tls_{role}_key": key for role in roles
+    }
+    return Security(tls_ca_file=cert, require_encryption=True, **files)
+
+
+async def terminated() -> None:
+    """Returns when the job is told to end."""
+    told = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, told.set)
+    await told.wait()
+
+
+async def first_of(*waits: Any) -> int:
+    """The place of the first to finish. Its error, if it has one, is raised."""
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        first = next(task for task in tasks if task.done())
+        first.result()
+        return tasks.index(first)
+    finally:
+        for task in tasks:
+            task.cancel()

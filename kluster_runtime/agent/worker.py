@@ -1,0 +1,80 @@
+"""A worker job."""
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+from distributed import Nanny, Worker
+from distributed.comm import get_address_host
+
+from .node import Fatal, Settings, dask_security, first_of, own_address, terminated
+
+# More than the four workers that Dask lets one task kill.
+_MOST_CRASHES_A_MINUTE = 5
+
+
+class ClosedWorker(Worker):
+    """A worker without the HTTP server, which gives logs and metrics to anyone on the node."""
+
+    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+
+class ImpatientNanny(Nanny):
+    """Gives up on a worker that keeps dying, so that the job ends and its log is shown."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.crashes: deque[float] = deque(maxlen=_MOST_CRASHES_A_MINUTE)
+        self.gave_up = False
+        super().__init__(*args, worker_class=ClosedWorker, **kwargs)
+
+    def close_gracefully(self, *args: Any, **kwargs: Any) -> None:
+        """The worker says that it is closing. Left alone, it lingers and logs a false alarm."""
+        super().close_gracefully(*args, **kwargs)
+        self.loop.add_callback(self.close)
+
+    async def _on_worker_exit(self, exitcode: int | None) -> None:
+        if exitcode:
+            self.crashes.append(time.monotonic())
+        if len(self.crashes) == self.crashes.maxlen and self.crashes[-1] - self.crashes[0] < 60:
+            self.gave_up = True
+            await self.close()
+        else:
+            await super()._on_worker_exit(exitcode)
+
+
+async def run(settings: Settings, job: str) -> None:
+    host = own_address(settings["interface"], get_address_host(settings["scheduler"]))
+    workers = [
+        (ImpatientNanny if settings["nanny"] else ClosedWorker)(
+            settings["scheduler"],
+            name=f"{job}.{process}",
+            host=host,
+            protocol="tls",
+            security=dask_security(settings),
+            nthreads=settings["threads"],
+            memory_limit=settings["memory"],
+            resources=settings["resources"],
+            death_timeout=settings["death_timeout"],
+        )
+        for process in range(settings["processes"])
+    ]
+    try:
+        await first_of(_serve(workers), terminated())
+    finally:
+        with suppress(Exception):
+            await asyncio.wait_for(
+                asyncio.gather(*(worker.close(timeout=1) for worker in workers)), 3
+            )
+
+
+async def _serve(workers: list[Any]) -> None:
+    async def serve(worker: Any) -> None:
+        await worker
+        await worker.finished()
+        if getattr(worker, "gave_up", False):
+            raise Fatal("the worker keeps dying; if it ran out of memory, raise memory")
+
+    await asyncio.gather(*map(serve, workers))

@@ -1,0 +1,74 @@
+"""The Unix account that a user's jobs run in."""
+
+import asyncio
+import base64
+import getpass
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from . import launcher
+
+# All that commands and jobs inherit. Leaving out the rest keeps secrets away from jobs, and keeps
+# SBATCH_*, SQUEUE_* and an enclosing job's SLURM_* from changing a request or a reply.
+_INHERITED = (
+    "HOME", "LANG", "LD_LIBRARY_PATH", "PATH", "PYTHONPATH", "TMPDIR", "TZ",
+    "SLURM_CONF", "SLURM_CONF_SERVER",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Reply:
+    code: int | None
+    """None where the command ran out of time."""
+    out: str
+    err: str
+
+    @property
+    def message(self) -> str:
+        lines = (self.err.strip() or self.out.strip()).splitlines()
+        return "; ".join(lines[-5:])[-1000:] or f"exit status {self.code}, with no message"
+
+
+class Account:
+    """The gateway's own account. Failures are `OSError`s."""
+
+    def __init__(self, jobs_dir: Path, env: Mapping[str, str], timeout: float) -> None:
+        self.uid = os.getuid()
+        self.name = getpass.getuser()
+        self.jobs_dir = jobs_dir
+        self.timeout = timeout
+        inherited = {key: os.environ[key] for key in _INHERITED if key in os.environ}
+        self.env = {"PATH": os.defpath, **inherited, "USER": self.name, "LOGNAME": self.name, **env}
+        # Threads of its own, so that its commands can hang without holding up anything else.
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="account")
+
+    async def run(self, argv: Sequence[str], cwd: Path = Path("/")) -> Reply:
+        arguments = {"argv": list(argv), "env": self.env, "cwd": str(cwd), "timeout": self.timeout}
+        return Reply(**await self._do("run", arguments))
+
+    async def write(self, folder: Path, files: Mapping[str, bytes]) -> None:
+        encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        await self._do("write", {"folder": str(folder), "files": encoded})
+
+    async def tails(
+        self, folder: Path, patterns: Sequence[str], most_files: int, most_bytes: int
+    ) -> dict[str, str]:
+        limits = {"most_files": most_files, "most_bytes": most_bytes}
+        return dict(
+            await self._do("tails", {"folder": str(folder), "patterns": patterns, **limits})
+        )
+
+    async def remove(self, folder: Path, patterns: Sequence[str]) -> None:
+        await self._do("remove", {"folder": str(folder), "patterns": patterns})
+
+    async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
+        work = partial(self._perform, verb, arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    def _perform(self, verb: str, arguments: dict[str, Any]) -> Any:
+        return launcher.VERBS[verb](**arguments)

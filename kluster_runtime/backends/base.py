@@ -1,0 +1,101 @@
+"""What a backend is: three verbs, each on many jobs at once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import ClassVar
+
+from ..spec.cluster import Group, JobShape
+from ..spec.policy import Policy
+from .account import Account
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    ENDED = "ended"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Step:
+    """Like jobs that go out together. Job `i` logs to `NAME.i.log` in `folder`."""
+
+    account: Account
+    folder: Path
+    name: str
+    tag: str
+    count: int
+    shape: JobShape
+    command: Sequence[str]
+    """The job's name is appended to it."""
+    env_file: str
+    setup_file: str
+    restartable: bool
+
+    @property
+    def script(self) -> Path:
+        return self.folder / f"{self.name}.sh"
+
+
+@dataclass(frozen=True)
+class JobRef:
+    """Anyone can copy a tag, and ids are reused: a job is its owner, tag and id together."""
+
+    account: Account
+    tag: str
+    index: int
+    id: str | None
+    """None where the submit's answer was lost."""
+
+
+@dataclass(frozen=True)
+class Seen:
+    state: State
+    reason: str = ""
+    id: str | None = None
+
+
+class BackendError(Exception):
+    """A command failed. After a submit, the jobs may or may not exist."""
+
+
+class Refused(BackendError):
+    """The resource manager said no."""
+
+
+class OverQuota(Refused):
+    """The resource manager may take fewer jobs, or take these later."""
+
+
+class Backend(ABC):
+    has_walltime: ClassVar[bool] = True
+    largest_step: ClassVar[int] = 1000
+
+    @abstractmethod
+    async def submit(self, step: Step) -> list[str]:
+        """The new jobs' ids, in order."""
+
+    @abstractmethod
+    async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
+        """Each job's state. A job that is left out is unknown; one that never was has ended."""
+
+    @abstractmethod
+    async def cancel(self, account: Account, ids: Sequence[str]) -> None:
+        """End jobs that the last poll saw alive. One that is gone already is no error."""
+
+    @abstractmethod
+    async def check(self, account: Account, policy: Policy) -> str:
+        """Show that the resource manager answers, and describe it in a line."""
+
+    @abstractmethod
+    def check_directives(self, shape: JobShape, policy: Policy) -> None:
+        """See `BackendRules`, as for the next two."""
+
+    def capacity(self, group: Group) -> int | None:
+        return None
+
+    def directed_memory(self, shape: JobShape) -> int | None:
+        return None

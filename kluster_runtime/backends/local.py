@@ -1,0 +1,96 @@
+"""Jobs as processes on this host. Each has its own process group, and outlives the gateway."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import ClassVar
+
+import psutil
+
+from ..errors import SpecError
+from ..spec.cluster import Group, JobShape
+from ..spec.policy import Policy
+from ..spec.units import NEVER, format_memory
+from .account import Account
+from .base import Backend, BackendError, JobRef, Seen, State, Step
+from .script import job_script
+
+# Does for one job what a batch system would: enforce its time, and leave no process behind.
+# It holds the starter's output open until its first line, so a poll after the submit finds it.
+# Arguments: tag, index, script, seconds.
+_KEEPER = """\
+exec >>"${3%.sh}.$2.log" 2>&1
+trap '(sleep 5; kill -KILL 0) &' TERM
+if [ "$4" != 0 ]; then (sleep "$4"; echo "kluster: the walltime is over"; kill -TERM 0) & fi
+read -r shebang <"$3"
+${shebang#??} "$3" "$2" & job=$!
+while kill -0 $job 2>/dev/null; do wait $job; status=$?; done
+echo "kluster: the job ended with status $status"
+kill -KILL 0
+"""
+# Arguments: keeper, tag, count, script, seconds. `set -m` gives each job its process group.
+_START = """\
+set -m
+for ((index = 0; index < $3; index++)); do
+  bash -c "$1" kluster-job "$2" $index "$4" "$5" </dev/null &
+  echo $!
+done
+"""
+
+
+class Local(Backend):
+    has_walltime: ClassVar[bool] = False
+
+    async def submit(self, step: Step) -> list[str]:
+        await step.account.write(step.folder, {step.script.name: job_script(step, [], "$1")})
+        seconds = 0 if step.shape.walltime == NEVER else step.shape.walltime
+        arguments = [_KEEPER, step.tag, str(step.count), str(step.script), f"{seconds:.10g}"]
+        reply = await step.account.run(["bash", "-c", _START, "kluster", *arguments], step.folder)
+        if reply.code != 0 or len(reply.out.split()) != step.count:
+            raise BackendError(reply.message)
+        return reply.out.split()
+
+    async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
+        pids = [int(job.id) for job in jobs if job.id]
+        keepers = await asyncio.to_thread(_keepers, pids if len(pids) == len(jobs) else None)
+        seen = {}
+        for job in jobs:
+            pid = keepers.get((job.account.uid, job.tag, str(job.index)))
+            alive = pid is not None and job.id in (None, pid)
+            seen[job] = Seen(State.RUNNING, id=pid) if alive else Seen(State.ENDED)
+        return seen
+
+    async def cancel(self, account: Account, ids: Sequence[str]) -> None:
+        await account.run(["bash", "-c", 'kill -TERM -- "$@"', "kluster", *(f"-{i}" for i in ids)])
+
+    async def check(self, account: Account, policy: Policy) -> str:
+        await account.run(["bash", "-c", "true"])
+        return f"local, {_cores()} cores and {format_memory(psutil.virtual_memory().total)}"
+
+    def capacity(self, group: Group) -> int:
+        return min(_cores() // group.cores, psutil.virtual_memory().total // group.memory)
+
+    def check_directives(self, shape: JobShape, policy: Policy) -> None:
+        if shape.directives:
+            raise SpecError(
+                f"directives: {shape.directives[0]!r} has no batch system to go to; "
+                "remove it, or choose another backend"
+            )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _keepers(pids: Sequence[int] | None) -> dict[tuple[int, str, str], str]:
+    """The keepers among `pids`, or among all processes, by owner, tag and index."""
+    found = {}
+    for pid in psutil.pids() if pids is None else pids:
+        with suppress(psutil.Error, ProcessLookupError):
+            process = psutil.Process(pid)
+            argv = process.cmdline()
+            # A keeper's subshells have its arguments too, but do not lead the group.
+            if argv[3:4] == ["kluster-job"] and len(argv) > 5 and os.getpgid(pid) == pid:
+                found[process.uids().real, argv[4], argv[5]] = str(pid)
+    return found

@@ -1,0 +1,46 @@
+"""The bash script of a job, and the two files that it sources."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from .base import Step
+
+# The trap fires for the lines of the setup file, and not for those of the files that it sources.
+_SETUP = """\
+trap 'status=$?; if [ ${{#BASH_SOURCE[@]}} -le 2 ]; then
+  echo "kluster: a line of setup failed with status $status" >&2; exit $status; fi' ERR
+source {setup}
+trap - ERR
+"""
+
+
+def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
+    """`index` is the shell's expression for the job's place in its step.
+
+    Users' lines stay in files of their own, where no batch system looks for directives.
+    """
+    shape, folder = step.shape, step.folder
+    # `module` and variables like $SCRATCH come from the login profile, which resets PATH.
+    login = bool(shape.setup or shape.local_directory)
+    path = shlex.quote(step.account.env["PATH"])
+    lines = [
+        "#!/bin/bash -l" if login else "#!/bin/bash",
+        *directives,
+        f'kluster_job="{step.name}.{index}"',
+        f'chmod 600 {shlex.quote(str(folder))}/"$kluster_job.log"',
+        f'export PATH="$PATH":{path}' if login else None,
+        "cd 2>/dev/null",
+        f"source {shlex.quote(str(folder / step.env_file))} || exit",
+        _SETUP.format(setup=shlex.quote(str(folder / step.setup_file))) if shape.setup else None,
+        f'exec {shlex.join(step.command)} "$kluster_job"\n',
+    ]
+    return "\n".join(line for line in lines if line).encode()
+
+
+def env_file(env: Mapping[str, str]) -> bytes:
+    return "".join(f"export {key}={shlex.quote(value)}\n" for key, value in env.items()).encode()
+
+
+def setup_file(lines: Sequence[str]) -> bytes:
+    # `true` keeps a last line like `[ -f x ] && source x` from counting as a failure.
+    return "\n".join([*lines, "", "true\n"]).encode()

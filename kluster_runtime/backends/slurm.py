@@ -1,0 +1,119 @@
+"""Slurm. A job's id is `4711` or `4711_3`, followed by `;west` if it is on another cluster."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..spec.cluster import JobShape
+from ..spec.model import nearest
+from ..spec.policy import Policy
+from . import slurm_directives, slurm_replies
+from .account import Account
+from .base import Backend, BackendError, JobRef, Seen, State, Step
+from .script import job_script
+from .slurm_replies import GONE, Row
+
+_MOST_LOOKUPS = 10
+
+
+class Slurm(Backend):
+    async def submit(self, step: Step) -> list[str]:
+        script = job_script(step, slurm_directives.header(step), "${SLURM_ARRAY_TASK_ID:-0}")
+        await step.account.write(step.folder, {step.script.name: script})
+        reply = await step.account.run(["sbatch", str(step.script)], step.folder)
+        number, cluster = slurm_replies.submitted(reply)
+        indices = range(step.count) if step.count > 1 else [None]
+        return [_job_id(number, index, cluster) for index in indices]
+
+    async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
+        seen = await self._listed(viewer, jobs, "")
+        absent = [job for job in jobs if job not in seen]
+        for cluster in {_cluster_of(job.id) for job in absent} - {""}:
+            there = [job for job in absent if _cluster_of(job.id) == cluster]
+            seen |= await self._listed(viewer, there, cluster)
+
+        # An empty list can be a fault, so a job that had an id is gone only if scontrol agrees.
+        absent_steps = defaultdict(list)
+        for job in jobs:
+            if job.id is None:
+                seen.setdefault(job, Seen(State.ENDED))
+            elif job not in seen:
+                absent_steps[re.sub(r"_\d+", "", job.id), job.tag].append(job)
+        for (step_id, tag), members in list(absent_steps.items())[:_MOST_LOOKUPS]:
+            if await self._is_gone(viewer, step_id, tag):
+                seen |= dict.fromkeys(members, Seen(State.ENDED, "no longer known to Slurm"))
+        return seen
+
+    async def cancel(self, account: Account, ids: Sequence[str]) -> None:
+        # By id alone: given a filter as well, scancel 22.05 ends every pending job of the array.
+        for cluster in {_cluster_of(job_id) for job_id in ids}:
+            numbers = [job_id.partition(";")[0] for job_id in ids if _cluster_of(job_id) == cluster]
+            reply = await account.run(["scancel", *_on(cluster), *numbers])
+            if reply.code != 0 and not GONE.search(reply.err):
+                raise BackendError(reply.message)
+
+    async def check(self, account: Account, policy: Policy) -> str:
+        for command in ("sbatch", "squeue", "scancel"):
+            await account.run([command, "--version"])
+        reply = await account.run(["scontrol", "--oneliner", "--all", "show", "partition"])
+        queues = re.findall(r"^PartitionName=(\S+)", reply.out, re.M)
+        if reply.code != 0 or not queues:
+            raise BackendError(f"Slurm does not answer: {reply.message}")
+        defaults = policy.defaults.group.queue, policy.defaults.scheduler.queue
+        named = [name for queue in defaults if queue for name in queue.split(",")]
+        for name in (*named, *(policy.allow.queues or ())):
+            if name not in queues:
+                raise BackendError(f"Slurm has no partition {name!r}; {nearest(name, queues)}")
+        return f"Slurm, with the partitions {', '.join(queues)}"
+
+    def check_directives(self, shape: JobShape, policy: Policy) -> None:
+        slurm_directives.check(shape, policy)
+
+    def directed_memory(self, shape: JobShape) -> int | None:
+        return slurm_directives.memory(shape)
+
+    async def _listed(
+        self, viewer: Account, jobs: Sequence[JobRef], cluster: str
+    ) -> dict[JobRef, Seen]:
+        users = ",".join(sorted({str(job.account.uid) for job in jobs}))
+        options = ["--noheader", "--all", "--array", "--states=all", f"--user={users}"]
+        reply = await viewer.run(
+            ["squeue", *_on(cluster), *options, f"--format={slurm_replies.QUEUE_FORMAT}"]
+        )
+        rows = defaultdict(list)
+        for row in slurm_replies.queue(reply):
+            rows[row.uid, row.tag].append(row)
+        found = {job: _find(job, rows[job.account.uid, job.tag], cluster) for job in jobs}
+        return {job: seen for job, seen in found.items() if seen}
+
+    async def _is_gone(self, viewer: Account, step_id: str, tag: str) -> bool:
+        number, _, cluster = step_id.partition(";")
+        reply = await viewer.run(["scontrol", *_on(cluster), "--oneliner", "show", "job", number])
+        if reply.code == 0 and "JobName=" in reply.out:
+            return f"JobName={tag} " not in reply.out  # The id is another job's now.
+        return bool(GONE.search(reply.err + reply.out))
+
+
+def _find(job: JobRef, tagged: list[Row], cluster: str) -> Seen | None:
+    number = re.split("[_;]", job.id)[0] if job.id else None
+    rows = [row for row in tagged if number in (None, row.number)]
+    if not rows:
+        return None
+    covering = [row for row in rows if row.covers(job.index)]
+    if not covering:
+        # An array keeps no record of a job that was cancelled while it waited.
+        return Seen(State.ENDED, "cancelled")
+    row = max(covering, key=lambda row: row.indices is not None)
+    return row.seen(_job_id(row.number, job.index if row.indices else None, cluster))
+
+
+def _job_id(number: str, index: int | None, cluster: str) -> str:
+    return number + ("" if index is None else f"_{index}") + (f";{cluster}" if cluster else "")
+
+
+def _cluster_of(job_id: str | None) -> str:
+    return (job_id or "").partition(";")[2]
+
+
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []

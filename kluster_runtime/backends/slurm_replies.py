@@ -1,0 +1,89 @@
+"""What Slurm's commands print."""
+
+import re
+from dataclasses import dataclass
+
+from .account import Reply
+from .base import BackendError, OverQuota, Refused, Seen, State
+
+QUEUE_FORMAT = "%i|%U|%T|%r|%j"
+
+_ROW = re.compile(r"\s*(\d+)(?:_(\d+|\[[^\]|]*\]?))?\|(\d+)\|([A-Z_]+)\|(.*)\|(\S+)\s*")
+_WORDED_ID = re.compile(r"^\s*Submitted batch job (\d+)(?: on cluster ([\w.-]+))?\s*$", re.M)
+_BARE_ID = re.compile(r"^\s*(\d+)(?:;([\w.-]+))?\s*$", re.M)
+_QUOTA = re.compile(r"MaxSubmit|GrpSubmit|temporarily (un|dis)|Invalid job array spec", re.I)
+_NO_ANSWER = re.compile(r"timed out|Unable to contact|Zero Bytes|Connection (re|fail)", re.I)
+_ERROR = re.compile(r"^(\w+: (error|fatal)|slurm_load_\w+)", re.M)
+GONE = re.compile(r"Invalid job id|already complet|Job \S+ not found")
+
+_ENDINGS = {
+    "BOOT_FAIL": "its node did not boot",
+    "CANCELLED": "cancelled",
+    "COMPLETED": "completed",
+    "DEADLINE": "past its deadline",
+    "FAILED": "failed",
+    "NODE_FAIL": "its node failed",
+    "OUT_OF_MEMORY": "out of memory",
+    "PREEMPTED": "preempted",
+    "TIMEOUT": "out of time",
+}
+_PAUSES = {
+    "CONFIGURING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT",
+    "STOPPED", "SUSPENDED",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Row:
+    number: str
+    indices: str | None
+    """One index, or a list such as `[3-4,7%2]`. None outside an array, and for one ended whole."""
+    uid: int
+    tag: str
+    state: str
+    reason: str
+
+    def covers(self, index: int) -> bool:
+        if self.indices is None:
+            return index == 0 or self.state in _ENDINGS
+        if "..." in self.indices or self.indices.count("[") > self.indices.count("]"):
+            return True  # Slurm cut the list short.
+        spans = re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", self.indices.partition("%")[0])
+        return any(index in range(int(a), int(b or a) + 1, int(c or 1) or 1) for a, b, c in spans)
+
+    def seen(self, job_id: str) -> Seen:
+        reason = "" if self.reason == "None" else self.reason.strip()
+        if self.state in _ENDINGS:
+            detail = f"{self.state}, {reason}" if self.state == "FAILED" and reason else self.state
+            return Seen(State.ENDED, f"{_ENDINGS[self.state]} ({detail})", job_id)
+        if self.state == "PENDING":
+            return Seen(State.PENDING, reason or "queued", job_id)
+        if self.state in _PAUSES:
+            return Seen(State.PENDING, self.state.lower(), job_id)
+        # COMPLETING is unknown too: a requeued job passes through it.
+        return Seen(State.RUNNING if self.state == "RUNNING" else State.UNKNOWN, "", job_id)
+
+
+def submitted(reply: Reply) -> tuple[str, str]:
+    """The job's number, and its cluster if sbatch names one."""
+    if reply.code is None or (reply.code and _NO_ANSWER.search(reply.err)):
+        raise BackendError(reply.message)
+    if reply.code:
+        raise (OverQuota if _QUOTA.search(reply.err) else Refused)(reply.message)
+    ids = set(_WORDED_ID.findall(reply.out) or _BARE_ID.findall(reply.out))
+    if len(ids) != 1:
+        raise BackendError(f"cannot tell the job's id from sbatch's answer {reply.out[-300:]!r}")
+    number, cluster = ids.pop()
+    return number, cluster
+
+
+def queue(reply: Reply) -> list[Row]:
+    rows = [
+        Row(match[1], match[2], int(match[3]), match[6], match[4], match[5])
+        for line in reply.out.split("\n")
+        if (match := _ROW.fullmatch(line))
+    ]
+    # squeue can fail and still exit 0.
+    if reply.code != 0 or (not rows and _ERROR.search(f"{reply.err}\n{reply.out}")):
+        raise BackendError(reply.message)
+    return rows

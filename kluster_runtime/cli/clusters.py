@@ -1,0 +1,141 @@
+"""The commands that users run on their clusters."""
+
+from typing import Any
+
+import click
+
+from ..client import settings
+from ..client.api import Api, Description
+from ..client.notices import Notices
+from ..errors import ClusterNotFound
+from . import output
+from .options import gateway_option, group_option, json_option
+
+
+def _print(cluster: Description, as_json: bool) -> None:
+    (output.print_json if as_json else output.print_cluster)(cluster)
+
+
+@click.command()
+@click.option("-f", "--file", "spec_file", metavar="SPEC", help="A YAML spec.")
+@click.option("--name", help="Replaces the spec's name.")
+@click.option("--wait/--no-wait", default=True, help="Until the scheduler runs (the default).")
+@gateway_option
+@json_option
+def create(
+    spec_file: str | None, name: str | None, wait: bool, gateway: str | None, as_json: bool
+) -> None:
+    """Start a cluster. It runs until it is deleted, idle, or out of time."""
+    from ..spec.cluster import load_spec
+
+    spec = load_spec(spec_file, **({} if name is None else {"name": name}))
+    api = Api(gateway)
+    cluster = api.create(spec.given(), leased=False)
+    if wait:
+        notices = Notices(lambda text: click.echo(output.harmless(text), err=True))
+        notices(cluster)
+        try:
+            cluster = api.wait_for_start(cluster["id"], notices)
+        except KeyboardInterrupt:
+            api.stop(cluster["id"], wait=False)
+            raise
+    _print(cluster, as_json)
+
+
+@click.command("list")
+@click.option("-a", "--all", "ended", is_flag=True, help="Add clusters that have ended.")
+@gateway_option
+@json_option
+def list_(ended: bool, gateway: str | None, as_json: bool) -> None:
+    """List your clusters."""
+    (output.print_json if as_json else output.print_clusters)(Api(gateway).clusters(ended=ended))
+
+
+@click.command()
+@click.argument("name")
+@gateway_option
+@json_option
+def show(name: str, gateway: str | None, as_json: bool) -> None:
+    """Show a cluster, and why each group has its size."""
+    api = Api(gateway)
+    cluster = api.describe(name)
+    _print(cluster, as_json)
+    if cluster["status"] == "RUNNING" and not as_json:
+        key = api.connection(cluster["id"])["tls_key"]
+        click.echo(f"Dashboard: {api.dashboard_link(cluster['id'], key)}")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("n", type=int)
+@group_option
+@gateway_option
+@json_option
+def scale(name: str, n: int, group: str | None, gateway: str | None, as_json: bool) -> None:
+    """Keep N workers."""
+    _print(Api(gateway).resize(name, group, n, n), as_json)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--minimum", "--min", type=int, help="The default is the spec's.")
+@click.option("--maximum", "--max", type=int, help="The default is the spec's.")
+@group_option
+@gateway_option
+@json_option
+def adapt(name: str, gateway: str | None, as_json: bool, **bounds: Any) -> None:
+    """Let the number of workers follow the tasks."""
+    _print(Api(gateway).resize(name, **bounds), as_json)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("job", required=False)
+@gateway_option
+@json_option
+def logs(name: str, job: str | None, gateway: str | None, as_json: bool) -> None:
+    """Print the end of each job's log, or of JOB's. Logs outlive the cluster."""
+    found = Api(gateway).logs(name)
+    if job and job not in found:
+        raise ClusterNotFound(f"{name} has no log {job!r}; it has {', '.join(found)}")
+    found = {job: found[job]} if job else found
+    if as_json:
+        output.print_json(found)
+        return
+    for title, text in found.items():
+        click.echo(output.harmless(text.rstrip() if job else f"==> {title} <==\n{text}"))
+
+
+@click.command()
+@click.argument("name")
+@click.option("--wait/--no-wait", default=True, help="Until its jobs are gone (the default).")
+@gateway_option
+@json_option
+def delete(name: str, wait: bool, gateway: str | None, as_json: bool) -> None:
+    """Stop a cluster. Its scripts and logs are kept."""
+    cluster = Api(gateway).stop(name, wait=wait)
+    if as_json:
+        output.print_json(cluster)
+    else:
+        click.echo(f"{cluster['name']} is {cluster['status']}")
+
+
+@click.command()
+@click.argument("spec_file", metavar="SPEC")
+@click.option("--offline", is_flag=True, help="Do not ask the gateway for the site's rules.")
+@gateway_option
+@json_option
+def validate(spec_file: str, offline: bool, gateway: str | None, as_json: bool) -> None:
+    """Check a spec, and show what would be in effect. Submits nothing."""
+    from ..client.offline import validate_offline
+    from ..spec.cluster import load_spec
+
+    spec = load_spec(spec_file)
+    if offline or settings.configured_gateway(gateway) is None:
+        shown = validate_offline(spec).shown()
+    else:
+        shown = Api(gateway).validate(spec.given())
+    (output.print_json if as_json else output.print_spec)(shown)
+
+
+COMMANDS = (create, list_, show, scale, adapt, logs, delete, validate)

@@ -1,0 +1,92 @@
+"""What the commands print."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from ..client.api import Description
+
+
+def print_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+def harmless(text: str) -> str:
+    """Logs and reasons may hold anything, and must not drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(harmless(str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 10_000  # A pipe gets whole lines.
+    console.print(table)
+
+
+def print_clusters(clusters: list[Description]) -> None:
+    def workers(cluster: Description, state: str) -> int:
+        return sum(group[state] for group in cluster["groups"].values())
+
+    print_table(
+        ("NAME", "STATUS", "RUNNING", "PENDING", "APP", "ID"),
+        [
+            (
+                it["name"],
+                it["status"],
+                workers(it, "running"),
+                workers(it, "pending"),
+                it["app"],
+                it["id"],
+            )
+            for it in clusters
+        ],
+    )
+
+
+def print_cluster(cluster: Description) -> None:
+    reason = f": {cluster['reason']}" if cluster["reason"] else ""
+    click.echo(harmless(f"{cluster['name']} ({cluster['id']}) is {cluster['status']}{reason}"))
+    keys = ("running", "pending", "minimum", "maximum", "reason")
+    print_table(
+        ("GROUP", *map(str.upper, keys)),
+        [(name, *(group[key] for key in keys)) for name, group in cluster["groups"].items()],
+    )
+
+
+def print_spec(spec: dict[str, Any]) -> None:
+    from ..spec.units import format_memory, format_time
+
+    def row(name: str, shape: dict[str, Any]) -> tuple[object, ...]:
+        per_job, gpus, walltime = shape.get("processes", 1), shape["gpus"], shape["walltime"]
+
+        def size(cores: int, memory: int, gpus: int) -> str:
+            text = f"{cores} core{'s' * (cores > 1)}, {format_memory(memory)}"
+            return f"{text}, {gpus} {shape['gpu_type'] or 'GPU'}" if gpus else text
+
+        return (
+            name,
+            f"{shape['minimum']} to {shape['maximum']}" if "minimum" in shape else "",
+            size(shape["cores"], shape["memory"], gpus),
+            size(shape["job_cpu"], shape["job_mem"], gpus * per_job),
+            walltime if walltime == "never" else format_time(walltime),
+            shape["queue"] or "",
+        )
+
+    click.echo(f"The spec is valid for the {spec['backend']} backend.")
+    shapes = {"scheduler": spec["scheduler"], **spec["groups"]}
+    print_table(
+        ("GROUP", "WORKERS", "EACH WORKER", "EACH JOB", "WALLTIME", "QUEUE"),
+        [row(name, shape) for name, shape in shapes.items()],
+    )

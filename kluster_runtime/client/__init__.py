@@ -1,0 +1,1 @@
+"""The user's side. It reaches the gateway over HTTP only."""

@@ -1,0 +1,145 @@
+"""The gateway's API as blocking calls. The CLI and `Cluster` both stand on it."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote
+
+from .. import protocol
+from ..errors import ClusterFailed, GatewayError, SpecError, WaitTimeout
+from . import settings
+from .http import Http
+
+Description = dict[str, Any]
+
+ACTIVE = ("PENDING", "RUNNING")
+# Short, because a thread that waits on the gateway cannot be interrupted.
+_LONG_POLL = 2
+_OUTAGE = 60
+_STOP_SECONDS = 30
+
+
+class Api:
+    def __init__(self, gateway: str | None = None, token: str | None = None) -> None:
+        self.url = settings.gateway_url(gateway)
+        self._token = settings.find_token(self.url, token)
+        self._http = Http(self.url, settings.setting("ca-file"))
+
+    def whoami(self) -> Description:
+        return dict(self._call("GET", "/whoami"))
+
+    def validate(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(self._call("POST", "/validate", {"spec": spec}))
+
+    def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
+        return _plain(self._call("POST", "/clusters", {"spec": spec, "leased": leased}))
+
+    def clusters(self, *, ended: bool = False) -> list[Description]:
+        return list(self._call("GET", "/clusters?all" if ended else "/clusters"))
+
+    def describe(self, name: str) -> Description:
+        return _plain(self._call("GET", _path(name)))
+
+    def connection(self, name: str) -> dict[str, Any]:
+        return dict(self._call("GET", _path(name, "/connection")))
+
+    def logs(self, name: str) -> dict[str, str]:
+        return dict(self._call("GET", _path(name, "/logs")))
+
+    def resize(
+        self, name: str, group: str | None, minimum: int | None, maximum: int | None
+    ) -> Description:
+        bounds = {"group": group, "minimum": _whole(minimum), "maximum": _whole(maximum)}
+        return _plain(self._call("PUT", _path(name, "/bounds"), bounds))
+
+    def renew(self, name: str) -> Description:
+        return _plain(self._call("PUT", _path(name, "/lease")))
+
+    def detach(self, name: str) -> Description:
+        return _plain(self._call("DELETE", _path(name, "/lease")))
+
+    def stop(self, name: str, *, wait: bool = True) -> Description:
+        """With `wait`, return once its jobs are gone, or leave them to the gateway after 30 s."""
+        cluster = _plain(self._call("DELETE", _path(name)))
+        if not wait:
+            return cluster
+        try:
+            return self.wait(cluster["id"], lambda it: it["status"] != "STOPPING", _STOP_SECONDS)
+        except WaitTimeout:
+            return cluster
+
+    def wait(
+        self, name: str, until: Callable[[Description], bool], timeout: float | None = None
+    ) -> Description:
+        """`until` sees every change, and the same description again every two seconds."""
+        started = answered = time.monotonic()
+        version, cluster = 0, None
+        while True:
+            left = _LONG_POLL if timeout is None else started + timeout - time.monotonic()
+            query = f"?after={version}&wait={max(0, min(left, _LONG_POLL)):.3f}"
+            try:
+                answer = self._call("GET", _path(name, query))
+            except GatewayError:
+                # Once it has answered, a gateway may restart without ending the wait.
+                if cluster is None or time.monotonic() > answered + _OUTAGE:
+                    raise
+                time.sleep(0.5)
+            else:
+                answered, version, cluster = time.monotonic(), answer["version"], _plain(answer)
+                if until(cluster):
+                    return cluster
+            if left <= 0:
+                reasons = "; ".join(group["reason"] for group in cluster["groups"].values())
+                raise WaitTimeout(f"gave up after {timeout:g} s: {cluster['reason'] or reasons}")
+
+    def wait_for_start(self, name: str, seen: Callable[[Description], None]) -> Description:
+        def settled(cluster: Description) -> bool:
+            seen(cluster)
+            return bool(cluster["status"] != "PENDING")
+
+        return require_active(self.wait(name, settled))
+
+    def dashboard_link(self, cluster_id: str, tls_key: str) -> str:
+        ticket = protocol.sign(tls_key, "ticket", protocol.TICKET_SECONDS)
+        return f"{self.url}/clusters/{cluster_id}/status?ticket={ticket}"
+
+    def _call(self, method: str, path: str, body: object = None) -> Any:
+        return self._http.call(method, protocol.API + path, self._token, body)
+
+
+def require_active(cluster: Description) -> Description:
+    if cluster["status"] not in ACTIVE:
+        raise ClusterFailed(f"cluster {cluster['name']} has ended: {cluster['reason']}")
+    return cluster
+
+
+def list_clusters(
+    *,
+    gateway: str | None = None,
+    token: str | None = None,
+    ended: bool = False,
+    asynchronous: bool = False,
+) -> Any:
+    """Your clusters, as plain data. `ended` adds the latest of those that have ended."""
+    api = Api(gateway, token)
+    return (
+        asyncio.to_thread(api.clusters, ended=ended) if asynchronous else api.clusters(ended=ended)
+    )
+
+
+def _path(name: str, rest: str = "") -> str:
+    if not isinstance(name, str) or not name.strip(".") or "/" in name or len(name) > 200:
+        raise SpecError(f"name: {name!r:.80} is not a cluster's name or id")
+    return f"/clusters/{quote(name, safe='', errors='replace')}{rest}"
+
+
+def _plain(answer: dict[str, Any]) -> Description:
+    return {key: value for key, value in answer.items() if key != "version"}
+
+
+def _whole(count: Any) -> Any:
+    """NumPy's integers become Python's. What is no count is left for the gateway to refuse."""
+    if count is None or isinstance(count, int | float | str):
+        return None if count == float("inf") else count
+    return int(count) if hasattr(count, "__index__") else repr(count)

@@ -1,0 +1,257 @@
+"""`Cluster`."""
+
+import asyncio
+import threading
+import weakref
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from dask_gateway.client import GatewaySecurity  # Also teaches Dask the gateway:// scheme.
+from distributed import Client
+from distributed.core import Status
+from distributed.utils import NoOpAwaitable
+
+from ..errors import ClusterFailed, KlusterError, SpecError
+from ..spec.cluster import SpecSource, load_spec
+from ..spec.units import parse_time
+from . import settings
+from .api import ACTIVE, Api, Description, require_active
+from .keeper import Keeper
+from .notices import log
+
+
+class Cluster:
+    """A Dask cluster on a Kluster gateway.
+
+    `spec` is a mapping or a YAML file, and `spec_keys` are laid over it. The call returns once the
+    scheduler runs. The object owns the cluster: leaving `with`, exiting or dying stops it, unless
+    `detach()` was called.
+
+    With `asynchronous=True`, await the object, and the result of each method.
+    """
+
+    def __init__(
+        self,
+        spec: SpecSource = None,
+        *,
+        gateway: str | None = None,
+        token: str | None = None,
+        asynchronous: bool = False,
+        **spec_keys: Any,
+    ) -> None:
+        asked = load_spec(spec, **spec_keys).given()
+        api = Api(gateway, token)
+        self._begin(api, partial(api.create, asked, leased=True), True, asynchronous)
+
+    @classmethod
+    def from_name(
+        cls,
+        name_or_id: str,
+        *,
+        gateway: str | None = None,
+        token: str | None = None,
+        asynchronous: bool = False,
+    ) -> Self:
+        """Borrow a cluster: leaving `with` only disconnects, and `close()` stops it."""
+        self, api = cls.__new__(cls), Api(gateway, token)
+        self._begin(api, partial(api.describe, name_or_id), False, asynchronous)
+        return self
+
+    def _begin(
+        self, api: Api, find: Callable[[], Description], owns: bool, asynchronous: bool
+    ) -> None:
+        self.asynchronous = asynchronous
+        self.id = self.name = self.scheduler_address = ""
+        self.security: Any = None
+        self._api = api
+        self._find = find
+        self._owns = owns
+        self._keeper: Keeper | None = None
+        self._left = threading.Event()
+        self._clients: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._starting: asyncio.Future[None] | None = None
+        if not asynchronous:
+            self._start()
+
+    def _start(self) -> None:
+        cluster = require_active(self._find())
+        self.id, self.name = cluster["id"], cluster["name"]
+        self._keeper = keeper = Keeper(self._api, cluster, owns=self._owns)
+        weakref.finalize(self, keeper.abandon)
+        try:
+            keeper.latest = self._api.wait_for_start(self.id, self._check_not_left)
+            keys = self._api.connection(self.id)
+        except BaseException:
+            keeper.abandon()
+            self._left.set()
+            raise
+        self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
+        self.scheduler_address = f"gateway://{_proxy_address(self._api.url)}/{self.id}"
+
+    def _check_not_left(self, cluster: Description) -> None:
+        if self._left.is_set():
+            raise ClusterFailed(f"cluster {self.name} was closed during the wait")
+
+    @property
+    def status(self) -> Any:
+        """A `distributed.core.Status`, at most two seconds old."""
+        if self._left.is_set() or (self._keeper and self._keeper.latest["status"] not in ACTIVE):
+            return Status.closed
+        return Status.running if self.scheduler_address else Status.starting
+
+    @property
+    def dashboard_link(self) -> str:
+        """A new link each time. It opens once, within five minutes, and holds no token."""
+        return self._api.dashboard_link(self._started_id(), self.security.tls_key)
+
+    def get_client(self, set_as_default: bool = True) -> Any:
+        """A `distributed.Client`, which is closed along with this object."""
+        self._started_id()
+        if self.status is Status.closed:
+            reason = self._keeper.latest["reason"] if self._keeper else ""
+            raise ClusterFailed(f"cluster {self.name} is closed" + (reason and f": {reason}"))
+        client = Client(self, set_as_default=set_as_default, asynchronous=self.asynchronous)
+        self._clients.add(client)
+        return client
+
+    def scale(self, n: int, group: str | None = None) -> Any:
+        """Keep `n` workers."""
+        if n is None:
+            raise SpecError("n: give the number of workers, or call adapt()")
+        return self.adapt(n, n, group)
+
+    def adapt(
+        self, minimum: int | None = None, maximum: int | None = None, group: str | None = None
+    ) -> Any:
+        """Follow the tasks. A bound that is left out goes back to the spec's."""
+        cluster_id = self._started_id()
+
+        def resize() -> None:
+            self._api.resize(cluster_id, group, minimum, maximum)
+
+        return self._do(resize)
+
+    def describe(self) -> Any:
+        """The cluster and its groups, as plain data."""
+        return self._do(partial(self._api.describe, self._started_id()))
+
+    def get_logs(self) -> Any:
+        """The end of each job's log, by the job's name. They outlive the cluster."""
+        return self._do(partial(self._api.logs, self._started_id()))
+
+    def wait_for_workers(self, n_workers: int, timeout: float | str | None = None) -> Any:
+        """Raises `ClusterFailed`, with the cause, if workers' jobs are refused or crash."""
+        cluster_id = self._started_id()
+        seconds = parse_time(timeout) if isinstance(timeout, str) else timeout
+
+        def enough(cluster: Description) -> bool:
+            self._check_not_left(cluster)
+            groups = require_active(cluster)["groups"]
+            if sum(group["running"] for group in groups.values()) >= n_workers:
+                return True
+            failing = [name for name, group in groups.items() if group["failing"]]
+            awaited = (
+                it["running" if name in failing else "minimum"] for name, it in groups.items()
+            )
+            if failing and sum(awaited) < n_workers:
+                raise ClusterFailed(f"group {failing[0]}: {groups[failing[0]]['reason']}")
+            return False
+
+        def wait() -> None:
+            self._api.wait(cluster_id, enough, seconds)
+
+        return self._do(wait)
+
+    def detach(self) -> Any:
+        """Let the cluster outlive this object and this process. Says when it will end."""
+        cluster_id = self._started_id()
+
+        def detach() -> str:
+            timeout = self._api.detach(cluster_id)["idle_timeout"]
+            assert self._keeper
+            self._keeper.owns = False
+            idle = "" if timeout == "never" else f"after {timeout} without tasks, "
+            ending = (
+                f"Cluster {self.name} is detached. "
+                f"It ends {idle}with its scheduler's walltime, or when it is deleted."
+            )
+            log.warning(ending)
+            return ending
+
+        return self._do(detach)
+
+    def close(self) -> Any:
+        """Stop the cluster, whoever made it, and wait for its jobs to end."""
+        return self._leave(stop=True)
+
+    def _leave(self, *, stop: bool) -> Any:
+        self._left.set()
+        if self._keeper:
+            self._keeper.release()
+        # A client that is closing has called us, from `Client.shutdown`.
+        clients = [it for it in self._clients if it.status not in ("closing", "closed")]
+        if self.asynchronous:
+            return asyncio.ensure_future(self._leave_async(clients, stop))
+        for client in clients:
+            client.close()
+        if stop:
+            self._stop()
+        return NoOpAwaitable()
+
+    async def _leave_async(self, clients: list[Any], stop: bool) -> None:
+        await asyncio.gather(*(client.close() for client in clients))
+        if stop:
+            await asyncio.to_thread(self._stop)
+
+    def _stop(self) -> None:
+        if self._keeper and self._keeper.latest["status"] not in ("STOPPED", "FAILED"):
+            self._keeper.latest = self._api.stop(self.id)
+            self._keeper.owns = False
+
+    def _do(self, work: Callable[[], Any]) -> Any:
+        return (
+            asyncio.get_running_loop().run_in_executor(None, work) if self.asynchronous else work()
+        )
+
+    def _started_id(self) -> str:
+        if not self.scheduler_address:
+            raise KlusterError("the cluster has not started; await it first")
+        return self.id
+
+    async def _started(self) -> Self:
+        if not self.scheduler_address:
+            self._starting = self._starting or asyncio.ensure_future(asyncio.to_thread(self._start))
+            try:
+                await self._starting
+            except asyncio.CancelledError:
+                self._left.set()
+                raise
+        return self
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self._started().__await__()
+
+    def __enter__(self) -> Self:
+        if self.asynchronous:
+            raise KlusterError("this cluster is asynchronous; use `async with`")
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._leave(stop=bool(self._keeper and self._keeper.owns))
+
+    async def __aenter__(self) -> Self:
+        return await self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._leave(stop=bool(self._keeper and self._keeper.owns))
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self.name}, {self.status.name}>"
+
+
+def _proxy_address(url: str) -> str:
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return str(settings.setting("proxy-address") or f"{parts.hostname}:{port}")

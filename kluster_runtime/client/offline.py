@@ -1,0 +1,18 @@
+"""The spec in effect where there is no gateway to ask."""
+
+from ..backends import make_backend
+from ..spec.cluster import ClusterSpec
+from ..spec.effective import effective_spec
+from ..spec.policy import ANY, Allow, Policy, SiteEnvironment
+
+
+def validate_offline(spec: ClusterSpec) -> ClusterSpec:
+    """With Kluster's own defaults, and taking on trust what only a site could know."""
+    chosen = [spec.environment, *(it.environment for it in (spec.scheduler, *spec.groups.values()))]
+    offered = {choice.name for choice in chosen if choice and choice.name}
+    policy = Policy(
+        backend=spec.backend or "local",
+        allow=Allow(directives=[ANY]),
+        environments=dict.fromkeys(offered, SiteEnvironment(python="python")),
+    )
+    return effective_spec(spec, policy, make_backend(policy.backend))

@@ -1,0 +1,1 @@
+"""The control loop, the store and the limits."""

@@ -1,0 +1,54 @@
+"""The site's limits on one user, over all of their clusters and apps."""
+
+import math
+from collections.abc import Iterable
+
+from ..errors import LimitError
+from ..scaling.model import Amount
+from ..spec.cluster import SCHEDULER, ClusterSpec
+from ..spec.policy import UserLimits
+from ..spec.units import format_memory
+from .cluster import Cluster
+from .records import ACTIVE, Status
+
+
+def room_left(limits: UserLimits, clusters: Iterable[Cluster]) -> Amount:
+    """Every job counts, from before it is submitted until it is seen to have ended."""
+    room = _allowance(limits)
+    for cluster in clusters:
+        for job in cluster.record.jobs.values():
+            room = room.less(Amount.of_job(cluster.shape(job.group)))
+        if cluster.record.status is Status.PENDING and not cluster.record.jobs:
+            room = room.less(Amount.of_job(cluster.shape(SCHEDULER)))
+    return room
+
+
+def admit(spec: ClusterSpec, limits: UserLimits, clusters: Iterable[Cluster]) -> None:
+    """Refuse a new cluster that does not fit beside the user's others."""
+    active = [cluster for cluster in clusters if cluster.record.status in ACTIVE]
+    if limits.clusters is not None and len(active) >= limits.clusters:
+        raise LimitError(f"the site's limit is {limits.clusters} clusters a user; stop one first")
+    scheduler = Amount.of_job(spec.scheduler)
+    fitting, resource = room_left(limits, active).holds(scheduler)
+    if not fitting:
+        raise LimitError(
+            f"another scheduler would pass {_limit(limits, resource)}; shrink or stop a cluster"
+        )
+    for name, group in spec.groups.items():
+        fitting, resource = _allowance(limits).less(scheduler).holds(Amount.of_job(group))
+        if not fitting:
+            raise LimitError(
+                f"groups.{name}.{resource}: one job and the scheduler would pass "
+                f"{_limit(limits, resource)}; ask for less"
+            )
+
+
+def _allowance(limits: UserLimits) -> Amount:
+    amounts = limits.cores, limits.memory, limits.gpus
+    return Amount(*(math.inf if amount is None else amount for amount in amounts))
+
+
+def _limit(limits: UserLimits, resource: str) -> str:
+    amount = getattr(limits, resource)
+    size = f"{format_memory(amount)} of" if resource == "memory" else amount
+    return f"the site's limit of {size} {resource} a user"

@@ -1,0 +1,106 @@
+"""What a poll, a refusal or a job's end means for its cluster. No I/O."""
+
+from collections import defaultdict
+
+from ..backends.base import Seen, State
+from ..spec.cluster import SCHEDULER
+from ..spec.site import Timers
+from .cluster import Cluster
+from .records import ACTIVE, GroupState, Intent, Job
+
+# A job that worked for this long shows that its group's spec is sound.
+_PROVEN = 30
+_LONGEST_QUOTA_WAIT = 60
+_SECOND_OPINION = 5
+
+
+def observe(job: Job, seen: Seen, asked_at: float, now: float) -> bool:
+    """Take in what a poll saw of one job. True if the job has ended."""
+    if seen.state is State.ENDED:
+        never_was = job.id is None and seen.id is None
+        return not never_was or (job.doubt is not None and asked_at >= job.doubt.settles_at)
+    job.id, job.doubt = seen.id, None
+    # A worker that joined after the poll began is newer evidence.
+    if seen.state is not State.UNKNOWN and job.since <= asked_at:
+        if seen.state is not job.state:
+            job.since = now
+        job.state, job.reason = seen.state, seen.reason
+    return False
+
+
+def is_stuck(cluster: Cluster, job: Job, timers: Timers, now: float) -> bool:
+    """Whether the job has run for too long with no sign of Dask."""
+    if job.intent is not Intent.KEEP or job.state is not State.RUNNING:
+        return False
+    if job.group == SCHEDULER:
+        silent = cluster.record.scheduler is None
+    else:
+        silent = cluster.linked and job.name not in cluster.workers
+    return silent and now > job.since + timers.start
+
+
+def accepted(group: GroupState) -> None:
+    if not group.failing:
+        group.trouble = ""
+        if group.largest_step:
+            group.largest_step, group.failures = group.largest_step * 2, 0
+
+
+def refused(cluster: Cluster, jobs: list[Job], timers: Timers, now: float) -> None:
+    """A step that the resource manager never took. Its name and script serve the next attempt."""
+    doubt, name = jobs[0].doubt, jobs[0].group
+    assert doubt, "only a submit that gave no id is refused"
+    group = cluster.record.groups[name]
+    group.steps -= 1
+    for job in jobs:
+        del cluster.record.jobs[job.name]
+    if doubt.over_quota:
+        group.trouble, group.failing = f"waiting: {doubt.message}", False
+        group.largest_step = max(1, len(jobs) // 2)
+        if len(jobs) > 1:
+            group.submit_after = now
+        else:
+            _back_off(group, timers, now, _LONGEST_QUOTA_WAIT)
+    elif name == SCHEDULER and doubt.final:
+        cluster.stop(f"the scheduler's job was refused: {doubt.message}", failed=True)
+    else:
+        _fail(cluster, name, f"a submit failed: {doubt.message}", timers, now)
+
+
+def settle_refusals(cluster: Cluster, timers: Timers, now: float) -> None:
+    """A refusal is believed once a poll finds no such job, or when no poll answers either."""
+    steps = defaultdict(list)
+    for job in cluster.record.jobs.values():
+        if job.doubt and job.doubt.final and now > job.doubt.settles_at + _SECOND_OPINION:
+            steps[job.tag].append(job)
+    for jobs in steps.values():
+        refused(cluster, jobs, timers, now)
+
+
+def lost(cluster: Cluster, job: Job, how: str, log: str, timers: Timers, now: float) -> None:
+    """A job that was meant to go on has ended, or is stuck."""
+    if cluster.record.status not in ACTIVE:
+        return
+    account = f"job {job.id} {how}" + (f". The end of its log:\n{log}" if log else "")
+    group = cluster.record.groups[job.group]
+    if job.group == SCHEDULER:
+        cluster.stop(f"the scheduler's {account}", failed=True)
+    elif job.joined_at and now > job.joined_at + _PROVEN:
+        group.failures = 0
+        cluster.tell(f"group {job.group}: {account}", now)
+    elif not (group.failing and now < group.submit_after):  # One step's jobs fail as one.
+        _fail(cluster, job.group, account, timers, now)
+
+
+def _fail(cluster: Cluster, name: str, trouble: str, timers: Timers, now: float) -> None:
+    group = cluster.record.groups[name]
+    # Until a worker joins, one job at a time finds out whether the fault is still there.
+    group.trouble, group.failing, group.largest_step = trouble, True, 1
+    _back_off(group, timers, now, timers.longest_retry)
+    cluster.tell(f"{'the' if name == SCHEDULER else 'group'} {name}: {trouble}", now)
+
+
+def _back_off(group: GroupState, timers: Timers, now: float, longest: float) -> None:
+    delay = timers.first_retry * 2 ** min(group.failures, 30)
+    group.submit_after = now + min(delay, longest, timers.longest_retry)
+    group.failures += 1

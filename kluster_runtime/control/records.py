@@ -1,0 +1,108 @@
+"""What the store keeps of a cluster. A change that old records do not fit needs a migration."""
+
+from enum import StrEnum
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from ..backends.base import State
+from ..spec.cluster import ClusterSpec
+from ..spec.values import Walltime
+from .identity import User
+
+
+class Status(StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    STOPPING = "STOPPING"
+    STOPPED = "STOPPED"
+    FAILED = "FAILED"
+
+
+ACTIVE = (Status.PENDING, Status.RUNNING)
+ENDED = (Status.STOPPED, Status.FAILED)
+
+
+class Intent(StrEnum):
+    KEEP = "keep"
+    DRAIN = "drain"
+    END = "end"
+
+
+class Doubt(BaseModel):
+    """A submit that gave no id. Until `settles_at`, its job may still turn up."""
+
+    message: str
+    settles_at: float
+    final: bool = False
+    """Whether the resource manager said no, and did not just fail to answer."""
+    over_quota: bool = False
+
+
+class Job(BaseModel):
+    name: str
+    group: str
+    tag: str
+    index: int
+    id: str | None = None
+    doubt: Doubt | None = None
+    state: State = State.PENDING
+    reason: str = ""
+    since: float
+    """When the job last changed state, or lost its workers."""
+    joined_at: float | None = None
+    intent: Intent = Intent.KEEP
+    recipients: tuple[str, ...] = ()
+    cancel_at: float = 0
+    stays_until: float = 0
+    stays_because: str = ""
+
+
+class GroupState(BaseModel):
+    """The scheduler has one too."""
+
+    minimum: int
+    maximum: int
+    steps: int = 0
+    submit_after: float = 0
+    largest_step: int | None = None
+    failures: int = 0
+    trouble: str = ""
+    failing: bool = False
+    """Whether `trouble` is a fault, and not just a reason to wait."""
+
+
+class Event(BaseModel):
+    number: int
+    time: float
+    text: str
+
+
+class Endpoint(BaseModel):
+    host: str
+    port: int
+    dashboard_port: int
+
+
+class ClusterRecord(BaseModel):
+    id: str
+    name: str
+    user: User
+    app: str
+    spec: ClusterSpec
+    folder: Path
+    status: Status = Status.PENDING
+    failed: bool = False
+    reason: str = ""
+    start_time: float
+    stop_time: float | None = None
+    leased: bool
+    published_timeout: Walltime | None
+    """The idle timeout while a dataset is published. None where the spec's own holds."""
+    tls_cert: str
+    tls_key: str = Field(repr=False)
+    token: str = Field(repr=False)
+    scheduler: Endpoint | None = None
+    groups: dict[str, GroupState]
+    jobs: dict[str, Job] = {}
+    events: list[Event] = []

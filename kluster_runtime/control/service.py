@@ -1,0 +1,171 @@
+"""What callers can do. Every API goes through here, so one set of rules holds."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable
+
+from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, SpecError
+from ..spec.cluster import SCHEDULER, ClusterSpec
+from ..spec.effective import check_bounds, effective_spec
+from ..spec.model import Model, nearest, quoted
+from ..spec.values import Count, Name
+from . import limits, workspace
+from .cluster import Cluster
+from .identity import Caller
+from .loop import Controller
+from .records import ACTIVE, ClusterRecord, GroupState, Status
+
+log = logging.getLogger("kluster")
+
+
+class Bounds(Model):
+    """A bound that is left out goes back to the spec's, as far as the other allows."""
+
+    group: Name | None = None
+    minimum: Count | None = None
+    maximum: Count | None = None
+
+
+class Service:
+    def __init__(
+        self, controller: Controller, new_keypair: Callable[[str], tuple[bytes, bytes]]
+    ) -> None:
+        self.controller = controller
+        self.site = controller.site
+        self.new_keypair = new_keypair
+
+    def validate(self, asked: ClusterSpec) -> ClusterSpec:
+        spec = effective_spec(asked, self.site, self.controller.backend)
+        workspace.check_runnable(spec, self.site)
+        return spec
+
+    async def create(self, caller: Caller, asked: ClusterSpec, *, leased: bool) -> Cluster:
+        spec = self.validate(asked)
+        account = self.controller.accounts.of(caller.user)
+        cluster_id = secrets.token_hex(16)
+        name = spec.name or f"cluster-{secrets.token_hex(3)}"
+        self._admit(caller, name, spec)
+        cert, key = await asyncio.to_thread(self.new_keypair, cluster_id)
+        # Again, with no wait between this and adding: simultaneous requests count each other.
+        self._admit(caller, name, spec)
+        groups = {
+            group: GroupState(minimum=shape.minimum, maximum=shape.maximum)
+            for group, shape in spec.groups.items()
+        }
+        own_timeout = "idle_timeout" in asked.model_fields_set
+        record = ClusterRecord(
+            id=cluster_id,
+            name=name,
+            user=caller.user,
+            app=caller.app,
+            spec=spec,
+            folder=account.jobs_dir / cluster_id,
+            start_time=time.time(),
+            leased=leased,
+            tls_cert=cert.decode(),
+            tls_key=key.decode(),
+            token=secrets.token_urlsafe(32),
+            groups={SCHEDULER: GroupState(minimum=1, maximum=1), **groups},
+            published_timeout=None,
+        )
+        if not own_timeout:
+            record.published_timeout = max(spec.idle_timeout, self.site.defaults.published_timeout)
+        log.info("cluster %s: created by %r with app %r", cluster_id, str(caller.user), caller.app)
+        return self.controller.add(record)
+
+    def visible(self, caller: Caller, *, ended: bool = False) -> list[Cluster]:
+        clusters = self.controller.of_user(caller.user)
+        if ended:
+            clusters = self._ended(caller)[::-1] + clusters
+        return [it for it in clusters if caller.may_manage(it.record.user, it.record.app)]
+
+    def by_id(self, cluster_id: str) -> Cluster | None:
+        if cluster_id in self.controller.clusters:
+            return self.controller.clusters[cluster_id]
+        record = self.controller.store.get(cluster_id)
+        return Cluster(record, time.time()) if record else None
+
+    def find(self, caller: Caller, name_or_id: str, *, manage: bool = False) -> Cluster:
+        """Another user's cluster is not found, whether it exists or not."""
+        cluster = self.by_id(name_or_id)
+        if not (cluster and caller.may_connect(cluster.record.user)):
+            return self._by_name(caller, name_or_id)
+        if manage and not caller.may_manage(cluster.record.user, cluster.record.app):
+            raise Forbidden(
+                f"cluster {cluster.record.name} belongs to the app {cluster.record.app!r}; "
+                "change it from there, or with your own login"
+            )
+        return cluster
+
+    def resize(self, cluster: Cluster, bounds: Bounds) -> None:
+        record = _active(cluster)
+        names = list(record.spec.groups)
+        if bounds.group is None and len(names) > 1:
+            raise SpecError(f"group: say which one: {', '.join(names)}")
+        name = bounds.group or names[0]
+        if name not in names:
+            raise SpecError(f"group: the cluster has no {name!r}; {nearest(name, names)}")
+        shape, minimum, maximum = record.spec.groups[name], bounds.minimum, bounds.maximum
+        if maximum is None:
+            maximum = max(shape.maximum, minimum or 0)
+        if minimum is None:
+            minimum = min(shape.minimum, maximum)
+        check_bounds(minimum, maximum, shape.processes)
+        record.groups[name].minimum, record.groups[name].maximum = minimum, maximum
+        self.controller.settle(cluster)
+
+    def renew(self, cluster: Cluster) -> None:
+        cluster.renewed_at = time.time()
+
+    def detach(self, cluster: Cluster) -> None:
+        _active(cluster).leased = False
+        self.controller.settle(cluster)
+
+    def stop(self, cluster: Cluster, reason: str = "stopped on request") -> None:
+        cluster.stop(reason)
+        self.controller.settle(cluster)
+
+    async def logs(self, cluster: Cluster) -> dict[str, str]:
+        record = cluster.record
+        try:
+            logs = await workspace.logs(cluster, self.controller.accounts.of(record.user))
+        except OSError as error:
+            raise GatewayError(f"the logs in {record.folder} cannot be read: {error}") from None
+        story = [event.text for event in record.events]
+        if record.status not in (Status.PENDING, Status.RUNNING):
+            story.append(record.reason)
+        return logs | ({"kluster": "\n".join(story) + "\n"} if story else {})
+
+    def _admit(self, caller: Caller, name: str, spec: ClusterSpec) -> None:
+        for other in self.visible(caller):
+            if other.record.name == name and other.record.status in ACTIVE:
+                raise KlusterError(
+                    f"name: you have a cluster {name!r} already; "
+                    "attach with Cluster.from_name, stop it, or choose another name"
+                )
+        limits.admit(spec, self.site.limits.per_user, self.controller.of_user(caller.user))
+
+    def _ended(self, caller: Caller, name: str | None = None) -> list[Cluster]:
+        return [Cluster(it, time.time()) for it in self.controller.store.ended(caller.user, name)]
+
+    def _by_name(self, caller: Caller, name: str) -> Cluster:
+        held = [cluster for cluster in self.visible(caller) if cluster.record.name == name]
+        active = [cluster for cluster in held if cluster.record.status in ACTIVE]
+        if len(active) > 1:
+            choices = ", ".join(f"{it.record.id} ({it.record.app})" for it in active)
+            raise KlusterError(
+                f"several of your apps have a cluster {name!r}; use an id: {choices}"
+            )
+        for cluster in active or held[::-1] or self._ended(caller, name):
+            if caller.may_manage(cluster.record.user, cluster.record.app):
+                return cluster
+        raise ClusterNotFound(f"you have no cluster {quoted(name)}; `kluster list` shows yours")
+
+
+def _active(cluster: Cluster) -> ClusterRecord:
+    record = cluster.record
+    if record.status not in ACTIVE:
+        raise KlusterError(f"cluster {record.name} is {record.status}: {record.reason}")
+    return record

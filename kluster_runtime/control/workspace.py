@@ -1,0 +1,144 @@
+"""A cluster's folder, which its jobs read: keys, the agent, settings, scripts and logs."""
+
+import io
+import json
+import sys
+import zipfile
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from ..backends import script
+from ..backends.account import Account
+from ..backends.base import Step
+from ..errors import SpecError
+from ..protocol import API
+from ..spec.cluster import SCHEDULER, ClusterSpec, JobShape
+from ..spec.policy import SiteEnvironment
+from ..spec.site import SiteConfig
+from .cluster import Cluster
+
+_SECRETS = ["cluster.key", "*.env", "*.json"]
+_MAIN = 'from kluster_agent.main import main\n\nif __name__ == "__main__":\n    main()\n'
+
+
+def check_runnable(spec: ClusterSpec, site: SiteConfig) -> None:
+    for shape in (spec.scheduler, *spec.groups.values()):
+        _environment(shape, site)
+
+
+async def prepare(
+    cluster: Cluster,
+    group: str,
+    name: str,
+    tag: str,
+    count: int,
+    account: Account,
+    site: SiteConfig,
+) -> Step:
+    """Write what a step's jobs will read."""
+    record, shape = cluster.record, cluster.shape(group)
+    environment = _environment(shape, site)
+    shape = shape.model_copy(update={"setup": environment.setup + shape.setup})
+    contents = {
+        f"{group}.json": json.dumps(_settings(cluster, group, site)).encode(),
+        f"{group}.env": script.env_file(environment.env | shape.env),
+        f"{group}.setup": script.setup_file(shape.setup),
+    }
+    if group == SCHEDULER:
+        contents["agent.zip"] = agent_archive()
+        contents["cluster.crt"] = record.tls_cert.encode()
+        contents["cluster.key"] = record.tls_key.encode()
+    await account.write(record.folder, contents)
+    inputs = [str(record.folder / "agent.zip"), str(record.folder / f"{group}.json")]
+    return Step(
+        account,
+        record.folder,
+        name,
+        tag,
+        count,
+        shape,
+        command=[environment.python, *inputs],
+        env_file=f"{group}.env",
+        setup_file=f"{group}.setup",
+        restartable=group != SCHEDULER,
+    )
+
+
+async def remove_secrets(cluster: Cluster, account: Account) -> None:
+    await account.remove(cluster.record.folder, _SECRETS)
+
+
+async def logs(cluster: Cluster, account: Account) -> dict[str, str]:
+    """The ends of the scheduler's log and of the 100 newest others, by job."""
+    found = await account.tails(cluster.record.folder, [f"{SCHEDULER}.*.log", "*.log"], 100, 2**16)
+    return {
+        SCHEDULER if name.startswith(f"{SCHEDULER}.") else name.removesuffix(".log"): text
+        for name, text in found.items()
+    }
+
+
+async def last_words(cluster: Cluster, job: str, account: Account) -> str:
+    """The end of a job's log, without Dask's routine lines."""
+    try:
+        found = await account.tails(cluster.record.folder, [f"{job}.log"], 1, 2**14)
+    except OSError as error:
+        return f"Its log cannot be read: {error}"
+    if not found:
+        return f"It left no log in {cluster.record.folder}. Can the job's node write there?"
+    lines = [line for line in found.popitem()[1].splitlines() if " - INFO - " not in line]
+    return "\n".join(lines[-15:])[-2000:]
+
+
+@cache
+def agent_archive() -> bytes:
+    """The agent under a name of its own, so that it shadows no Kluster that the user installed."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", _MAIN)
+        for source in (files("kluster_runtime") / "agent").iterdir():
+            if source.name.endswith(".py"):
+                archive.writestr(f"kluster_agent/{source.name}", source.read_bytes())
+    return buffer.getvalue()
+
+
+def _environment(shape: JobShape, site: SiteConfig) -> SiteEnvironment:
+    choice = shape.environment
+    if choice is None:
+        return SiteEnvironment(python=sys.executable)
+    if choice.name in site.environments:
+        return site.environments[choice.name]
+    if choice.python and not (choice.name or choice.dask or choice.packages or choice.image):
+        return SiteEnvironment(python=choice.python)
+    raise SpecError(
+        f"environment: this gateway cannot provide {choice.model_dump()}; "
+        "name one that the site offers, or give {python: PATH}"
+    )
+
+
+def _settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
+    record, shape = cluster.record, cluster.shape(group)
+    common = {"interface": shape.interface, "local_directory": shape.local_directory}
+    if group == SCHEDULER:
+        return common | {
+            "role": "scheduler",
+            "gateway": site.url,
+            "gateway_ca": site.tls and (site.tls.ca_file or site.tls.cert_file).read_text(),
+            "route": f"{API}/agent/{record.id}",
+            "token": record.token,
+            "drain": site.timers.drain,
+            "reach_gateway": site.timers.reach_gateway,
+            "without_gateway": site.timers.without_gateway,
+        }
+    assert record.scheduler, "workers are submitted once the scheduler runs"
+    workers = record.spec.groups[group]
+    return common | {
+        "role": "worker",
+        "scheduler": f"tls://{record.scheduler.host}:{record.scheduler.port}",
+        "processes": workers.processes,
+        "threads": workers.threads,
+        "memory": workers.memory,
+        "resources": workers.offers,
+        "nanny": workers.nanny,
+        "death_timeout": workers.death_timeout,
+    }

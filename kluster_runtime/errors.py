@@ -1,0 +1,49 @@
+"""Kluster's exceptions. The gateway sends them by name, and the client raises them again."""
+
+
+class KlusterError(Exception):
+    """The base of every error that Kluster raises."""
+
+    http_status = 409
+
+
+class SpecError(KlusterError, ValueError):
+    """A spec, a site config or an argument is wrong."""
+
+    http_status = 422
+
+
+class AuthError(KlusterError):
+    """There is no token, or it failed a check."""
+
+    http_status = 401
+
+
+class Forbidden(KlusterError):
+    """The caller is known, and may not do this."""
+
+    http_status = 403
+
+
+class ClusterNotFound(KlusterError):
+    """The caller has no cluster of that name or id."""
+
+    http_status = 404
+
+
+class LimitError(KlusterError):
+    """The request would pass one of the site's limits."""
+
+
+class ClusterFailed(KlusterError):
+    """The cluster, or a job that the caller waits for, did not start or has ended."""
+
+
+class GatewayError(KlusterError):
+    """The gateway cannot be reached, or cannot do its work."""
+
+    http_status = 503
+
+
+class WaitTimeout(KlusterError, TimeoutError):
+    """What the caller waited for did not come in time."""

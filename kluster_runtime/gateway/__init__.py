@@ -1,0 +1,1 @@
+"""The gateway's process and its HTTP face, on dask-gateway-server."""

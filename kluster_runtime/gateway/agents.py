@@ -1,0 +1,113 @@
+"""The gateway's end of each scheduler's websocket."""
+
+import asyncio
+import hmac
+import time
+from contextlib import suppress
+
+from aiohttp import WSCloseCode, WSMsgType, web
+from pydantic import ValidationError
+
+from ..control.cluster import Cluster
+from ..control.loop import Controller
+from ..control.records import ACTIVE, Endpoint, Status
+from ..control.reports import MESSAGE, Goodbye, Hello, Report
+from ..errors import AuthError
+from ..protocol import API
+from .cluster_tls import shake_hands
+from .proxy import KlusterProxy
+from .web import token_of
+
+_LARGEST_REPORT = 16 * 2**20
+_BETWEEN_REPORTS = 0.02
+
+
+class Agents:
+    def __init__(self, controller: Controller, proxy: KlusterProxy) -> None:
+        self.controller = controller
+        self.proxy = proxy
+        self._sockets: dict[Cluster, web.WebSocketResponse] = {}
+
+    def attach(self, app: web.Application) -> None:
+        app.router.add_get(API + "/agent/{id}", self._serve)
+        app.on_shutdown.append(self._close_all)
+
+    async def _close_all(self, app: web.Application) -> None:
+        sockets = list(self._sockets.values())
+        await asyncio.gather(*(it.close(code=WSCloseCode.GOING_AWAY) for it in sockets))
+
+    async def _serve(self, request: web.Request) -> web.StreamResponse:
+        token = token_of(request)
+        cluster = self.controller.clusters.get(request.match_info["id"])
+        if cluster is None:
+            raise web.HTTPGone
+        if not hmac.compare_digest(token, cluster.record.token):
+            raise AuthError("signature: this is not the cluster's token")
+
+        socket = web.WebSocketResponse(heartbeat=30, max_msg_size=_LARGEST_REPORT, timeout=1)
+        await socket.prepare(request)
+        earlier, self._sockets[cluster] = self._sockets.get(cluster), socket
+        orders = asyncio.create_task(_send_orders(cluster, socket))
+        try:
+            if earlier is not None:
+                await earlier.close()
+            await self._listen(cluster, socket)
+        finally:
+            orders.cancel()
+            if self._sockets.get(cluster) is socket:
+                del self._sockets[cluster]
+                cluster.linked = False
+                self.controller.expect_news(cluster)
+            await socket.close()
+        return socket
+
+    async def _listen(self, cluster: Cluster, socket: web.WebSocketResponse) -> None:
+        async for frame in socket:
+            if frame.type is not WSMsgType.TEXT:
+                return
+            try:
+                message = MESSAGE.validate_json(frame.data)
+            except ValidationError:
+                cluster.tell("the scheduler sent a report that makes no sense", time.time())
+                return
+            match message:
+                case Hello():
+                    await self._greet(cluster, message)
+                case Goodbye():
+                    cluster.stop("its scheduler was shut down")
+                case Report() if cluster.record.scheduler:
+                    if cluster.hear(message, time.time()):
+                        self.controller.expect_news(cluster)
+            self.controller.wake(cluster)
+            await asyncio.sleep(_BETWEEN_REPORTS)
+
+    async def _greet(self, cluster: Cluster, hello: Hello) -> None:
+        record = cluster.record
+        where = Endpoint(host=str(hello.host), port=hello.port, dashboard_port=hello.dashboard_port)
+        if record.scheduler:
+            if record.scheduler != where:
+                cluster.stop("its scheduler was restarted, and has lost its state", failed=True)
+            return
+        try:
+            await shake_hands(cluster, where.host, where.port)
+        except OSError as error:
+            cluster.stop(
+                f"the gateway cannot reach the scheduler at {where.host}:{where.port} "
+                f"({str(error) or 'no answer'}); set scheduler.interface, or open that route",
+                failed=True,
+            )
+        if record.status in ACTIVE:
+            record.scheduler, record.status = where, Status.RUNNING
+            await self.proxy.route(cluster)
+
+
+async def _send_orders(cluster: Cluster, socket: web.WebSocketResponse) -> None:
+    sent = None
+
+    def outdated() -> bool:
+        return cluster.orders() != sent
+
+    with suppress(ConnectionError):
+        while True:
+            await cluster.until(outdated, None)
+            await socket.send_json(sent := cluster.orders())

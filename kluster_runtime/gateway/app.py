@@ -1,0 +1,116 @@
+"""dask-gateway-server's application, with Kluster's authenticator, backend and routes."""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+from importlib.metadata import version
+
+from aiohttp import web
+from aiohttp.abc import AbstractAccessLogger
+from dask_gateway_server.app import DaskGateway
+from dask_gateway_server.tls import new_keypair
+
+from ..backends import make_backend
+from ..control.loop import Controller
+from ..control.service import Service
+from ..control.store import Store
+from ..errors import KlusterError
+from ..spec.site import SiteConfig
+from . import api, dashboards
+from .agents import Agents
+from .proxy import KlusterProxy, ProxyProcess
+from .state import StateDir
+from .stock import KlusterBackend, TokenAuthenticator
+from .tokens import Verifier
+from .web import SERVICE, VERIFIER, errors_as_json
+
+log = logging.getLogger("kluster")
+
+_PROXY_CHECK = 1.0
+
+
+class Gateway(DaskGateway):
+    def load_config_file(self, *args: object, **kwargs: object) -> None:
+        """The stock application runs any dask_gateway_config.py that it finds."""
+
+    def version_info(self) -> dict[str, str]:
+        return {**super().version_info(), "kluster": version("kluster-runtime")}
+
+
+class _Failures(AbstractAccessLogger):
+    """Logs the route and not the path, which may hold a dashboard's ticket."""
+
+    def log(self, request: web.BaseRequest, response: web.StreamResponse, time: float) -> None:
+        if response.status >= 500:
+            resource = isinstance(request, web.Request) and request.match_info.route.resource
+            route = resource.canonical if resource else "?"
+            log.warning("%d %s %s", response.status, request.method, route)
+
+
+async def serve(site: SiteConfig, ready: Callable[[], None]) -> None:
+    """Run until SIGTERM or SIGINT. The caller holds the state's lock."""
+    process = ProxyProcess(site)
+    with (
+        closing(Store(StateDir(site.state_dir).store)) as store,
+        process.inner_socket() as listener,
+    ):
+        controller = Controller(site, store, make_backend(site.backend))
+        proxy = KlusterProxy.of_site(site, listener.getsockname()[1], log=log)
+        runner = await _start(controller, proxy, listener)
+        try:
+            process.ensure(proxy)
+            ready()
+            await _until_signalled(lambda: process.ensure(proxy))
+        finally:
+            await runner.cleanup()
+            await controller.close()
+
+
+async def _start(
+    controller: Controller, proxy: KlusterProxy, listener: socket.socket
+) -> web.AppRunner:
+    gateway = Gateway(
+        authenticator_class=TokenAuthenticator,
+        backend_class=KlusterBackend,
+        address=proxy.gateway_address,
+        log_level=logging.WARNING,
+    )
+    gateway.initialize([])
+    app = gateway.app
+    app[SERVICE] = Service(controller, new_keypair)
+    app[VERIFIER] = Verifier(controller.site)
+    app.middlewares.append(errors_as_json)
+    app.add_routes(api.routes)
+    dashboards.attach(app)
+    Agents(controller, proxy).attach(app)
+    await gateway.backend.setup(app)
+    await proxy.setup(app)
+
+    controller.on_end = proxy.unroute
+    controller.start()
+    for cluster in controller.clusters.values():
+        await proxy.route(cluster)
+    runner = web.AppRunner(app, access_log_class=_Failures, access_log=log, shutdown_timeout=0.5)
+    await runner.setup()
+    await web.SockSite(runner, listener).start()
+    return runner
+
+
+async def _until_signalled(keep_proxy: Callable[[], None]) -> None:
+    told = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, told.set)
+    trouble = ""
+    while True:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(told.wait(), _PROXY_CHECK)
+            return
+        try:
+            keep_proxy()
+            trouble = ""
+        except (KlusterError, OSError) as error:
+            if str(error) != trouble:
+                log.error("the proxy is down: %s", trouble := str(error))

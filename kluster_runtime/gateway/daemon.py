@@ -1,0 +1,116 @@
+"""Starting and stopping the gateway's process."""
+
+import asyncio
+import http.client
+import logging
+import os
+import ssl
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+from ..backends import make_backend
+from ..control.loop import Controller
+from ..control.store import Store
+from ..errors import GatewayError
+from ..spec.site import SiteConfig
+from . import app
+from .check import check_config
+from .proxy import ProxyProcess, end_process
+from .state import StateDir
+
+log = logging.getLogger("kluster")
+
+_START_SECONDS = 60
+_STOP_SECONDS = 120
+
+
+def serve(site: SiteConfig) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
+    check_config(site)
+    if os.geteuid() == 0:
+        log.warning("running as root, and so will every job; use an unprivileged account")
+    with StateDir(site.state_dir).locked():
+        asyncio.run(app.serve(site, lambda: log.info("serving %s at %s", site.backend, site.url)))
+
+
+def serve_detached(site: SiteConfig, config: Path) -> bool:
+    """Return once it answers. False if it was running already."""
+    state = StateDir(site.state_dir)
+    check_config(site)
+    process = None
+    if not state.holder():
+        state.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "kluster_runtime", "gateway", "serve", "--config"]
+        with state.log.open("a") as output:
+            process = subprocess.Popen(
+                [*command, str(config.absolute())],
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+    deadline = time.monotonic() + _START_SECONDS
+    # Our own proxy first: another gateway on the port would answer too.
+    while not (ProxyProcess(site).find() and answers(site)):
+        if process and process.poll() is not None:
+            cause = "".join(state.log.read_text(errors="replace").splitlines()[-1:])
+            raise GatewayError(f"the gateway did not start: {cause.removeprefix('Error: ')}")
+        if time.monotonic() > deadline:
+            raise GatewayError(f"the gateway does not answer at {site.url}; see {state.log}")
+        time.sleep(0.1)
+    return process is not None
+
+
+def answers(site: SiteConfig) -> bool:
+    host = "127.0.0.1" if site.host == "0.0.0.0" else site.host
+    connection = http.client.HTTPConnection(host, site.port, timeout=5)
+    if site.tls:
+        # No secret is sent, and the certificate need not name this address.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(host, site.port, timeout=5, context=context)
+    with closing(connection), suppress(OSError, http.client.HTTPException):
+        connection.request("GET", "/api/health")
+        return connection.getresponse().status == 200
+    return False
+
+
+def stop(site: SiteConfig, *, keep_proxy: bool, clusters: bool) -> list[str]:
+    """Returns what was stopped."""
+    state, stopped = StateDir(site.state_dir), []
+    if pid := state.holder():
+        with suppress(psutil.NoSuchProcess):
+            end_process(psutil.Process(pid))
+        stopped.append("the gateway")
+    if not keep_proxy and ProxyProcess(site).stop():
+        stopped.append("the proxy")
+    if clusters and state.store.exists():
+        with state.locked(), closing(Store(state.store)) as store:
+            if count := asyncio.run(_stop_clusters(site, store)):
+                stopped.append(f"{count} cluster{'s' * (count > 1)}")
+    return stopped
+
+
+async def _stop_clusters(site: SiteConfig, store: Store) -> int:
+    controller = Controller(site, store, make_backend(site.backend))
+    controller.start()
+    count = len(controller.clusters)
+    for cluster in controller.clusters.values():
+        cluster.stop("the gateway was shut down")
+    deadline = time.monotonic() + _STOP_SECONDS
+    while controller.clusters and time.monotonic() < deadline:
+        await asyncio.sleep(0.1)
+    await controller.close()
+    if controller.clusters:
+        raise GatewayError(
+            f"{len(controller.clusters)} clusters still have jobs; "
+            "run this again when the resource manager answers"
+        )
+    return count

@@ -1,0 +1,127 @@
+"""Dask Gateway's own routes, answered by Kluster's service under Kluster's rules."""
+
+import secrets
+from contextvars import ContextVar
+from typing import Any
+
+from aiohttp import web
+from dask_gateway_server import models
+from dask_gateway_server.auth import Authenticator
+from dask_gateway_server.backends import Backend
+from dask_gateway_server.options import Integer, Options, String
+
+from ..control.cluster import Cluster
+from ..control.identity import Caller
+from ..control.records import ACTIVE, Status
+from ..control.service import Bounds, Service
+from ..errors import SpecError
+from ..spec.cluster import ClusterSpec
+from .web import SERVICE, Handler, body_of, caller_of
+
+# The stock list route hands its backend a user's name, and nothing of the app.
+_caller: ContextVar[Caller] = ContextVar("caller")
+_STOCK_NAMES = {"worker_cores": "cores", "worker_memory": "memory", "worker_threads": "threads"}
+_LONGEST_WAIT = 20
+
+
+class _StockUser(models.User):
+    """Stock routes ask one question for every verb; the answer depends on the request's."""
+
+    def __init__(self, caller: Caller, method: str) -> None:
+        super().__init__(str(caller.user))
+        self.caller = caller
+        self.reads = method in ("GET", "HEAD")
+
+    def has_permissions(self, cluster: "_StockCluster") -> bool:
+        record = cluster.ours.record
+        if self.reads:
+            return self.caller.may_connect(record.user)
+        return self.caller.may_manage(record.user, record.app)
+
+
+class _StockCluster(models.Cluster):
+    def __init__(self, cluster: Cluster) -> None:
+        record = cluster.record
+        super().__init__(
+            name=record.id,
+            username=str(record.user),
+            # The stock routes accept this in place of a user's token, so nobody gets to know it.
+            token=secrets.token_hex(),
+            options={"name": record.name},
+            config={},
+            status=models.ClusterStatus[record.status],
+            dashboard_address="relayed",
+            tls_cert=record.tls_cert.encode(),
+            tls_key=record.tls_key.encode(),
+            start_time=int(record.start_time * 1000),
+            stop_time=record.stop_time and int(record.stop_time * 1000),
+        )
+        self.ours = cluster
+
+
+class TokenAuthenticator(Authenticator):
+    async def authenticate_and_handle(
+        self, request: web.Request, handler: Handler
+    ) -> web.StreamResponse:
+        """Checks every request: the stock cookie cache would outlast the token."""
+        caller = await caller_of(request)
+        if request.method == "POST":
+            await body_of(request)
+        _caller.set(caller)
+        request["user"] = _StockUser(caller, request.method)
+        return await handler(request)
+
+
+class KlusterBackend(Backend):
+    service: Service
+
+    async def setup(self, app: web.Application) -> None:
+        self.service = app[SERVICE]
+
+    async def cleanup(self) -> None:
+        pass
+
+    async def get_cluster_options(self, user: _StockUser) -> Any:
+        """For the stock client's form. Any key of a spec is accepted beside these."""
+        return Options(
+            String("name", label="Name"),
+            Integer("worker_cores", self.service.site.defaults.group.cores, min=1, label="Cores"),
+            String("worker_memory", label="Memory, as in 4GiB"),
+            String("queue", label="Queue"),
+            String("account", label="Account"),
+            String("walltime", label="Walltime, as in 2h"),
+        )
+
+    async def start_cluster(self, user: _StockUser, cluster_options: object) -> str:
+        if not isinstance(cluster_options, dict):
+            raise SpecError("cluster_options must be a mapping")
+        keys = {_STOCK_NAMES.get(k, k): v for k, v in cluster_options.items() if v != ""}
+        cluster = await self.service.create(user.caller, ClusterSpec.parse(keys), leased=False)
+        return cluster.record.id
+
+    async def list_clusters(self, username: str, statuses: list[Any] | None) -> list[_StockCluster]:
+        wanted = set(ACTIVE) if statuses is None else {Status[status.name] for status in statuses}
+        clusters = self.service.visible(_caller.get(), ended=not wanted <= set(ACTIVE))
+        return [_StockCluster(cluster) for cluster in clusters if cluster.record.status in wanted]
+
+    async def get_cluster(self, cluster_name: str, wait: bool = False) -> _StockCluster | None:
+        cluster = self.service.by_id(cluster_name)
+        if cluster and wait and cluster.record.status is Status.PENDING:
+            await cluster.until(lambda: cluster.record.status is not Status.PENDING, _LONGEST_WAIT)
+        return _StockCluster(cluster) if cluster else None
+
+    async def stop_cluster(self, cluster_name: str, failed: bool = False) -> None:
+        self.service.stop(self.service.find(_caller.get(), cluster_name, manage=True))
+
+    async def forward_message_to_scheduler(
+        self, cluster: _StockCluster, msg: dict[str, Any]
+    ) -> None:
+        """Scaling is decided here, so the message goes no further."""
+        if msg["op"] == "scale":
+            minimum = maximum = msg["count"]
+        elif msg["active"]:
+            minimum, maximum = msg["minimum"], msg["maximum"]
+        else:
+            groups = cluster.ours.describe()["groups"].values()
+            minimum = maximum = sum(group["running"] + group["pending"] for group in groups)
+        self.service.resize(cluster.ours, Bounds.parse({"minimum": minimum, "maximum": maximum}))

@@ -1,0 +1,43 @@
+"""What the client and the gateway must agree on."""
+
+import hashlib
+import hmac
+import ipaddress
+import secrets
+import time
+
+API = "/api/kluster/v1"
+USER_SCOPE = "kluster:user"
+TICKET_SECONDS = 300
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def sign(tls_key: str, purpose: str, seconds: float) -> str:
+    """A pass to one cluster's dashboard. Whoever holds the cluster's key can write one."""
+    body = f"{int(time.time() + seconds)}.{secrets.token_hex(8)}"
+    return f"{body}.{_signature(tls_key, purpose, body)}"
+
+
+def is_signed(tls_key: str, purpose: str, text: str) -> bool:
+    """Whether `sign` wrote `text` with this key and purpose, and it has not expired."""
+    body, _, signature = text.rpartition(".")
+    return (
+        text.isascii()
+        and hmac.compare_digest(signature, _signature(tls_key, purpose, body))
+        and body.partition(".")[0].isdigit()
+        and expiry(text) > time.time()
+    )
+
+
+def expiry(signed: str) -> float:
+    return float(signed.partition(".")[0])
+
+
+def _signature(tls_key: str, purpose: str, body: str) -> str:
+    return hmac.new(tls_key.encode(), f"{purpose} {body}".encode(), hashlib.sha256).hexdigest()

@@ -1,0 +1,1 @@
+"""The scaling policy. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,1 @@
+"""The cluster spec and the site config: reading, checking, and filling in defaults."""

@@ -1,0 +1,196 @@
+"""The cluster spec. `effective.py` fills in the keys whose defaults depend on other things."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
+
+from ..errors import SpecError
+from .files import read_yaml
+from .model import Model, quoted, refuse
+from .values import (
+    Count,
+    Directives,
+    GpuType,
+    Line,
+    Lines,
+    Listed,
+    Memory,
+    Name,
+    OrEmpty,
+    Period,
+    Positive,
+    Queue,
+    Time,
+    Variables,
+    Walltime,
+    Word,
+)
+
+SCHEDULER = "scheduler"
+DEFAULT_GROUP = "default"
+MAX_GROUPS = 32
+
+SpecSource = Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+class Environment(Model):
+    """Where a job's Python comes from. A plain string stands for `name`."""
+
+    name: Name | None = None
+    python: Line | None = None
+    dask: Word | None = None
+    packages: Annotated[list[Line], Listed] = []
+    image: Line | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if not (self.name or self.python or self.dask or self.image):
+            raise ValueError("names no environment; give one of the site's, or {python: PATH}")
+        return self
+
+    @model_serializer
+    def _as_typed(self) -> str | dict[str, Any]:
+        return self.name or {key: value for key, value in self if value}
+
+
+EnvironmentChoice = Annotated[
+    Environment, BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+]
+
+
+class JobShape(Model):
+    """The keys that the scheduler and the groups share."""
+
+    other_names: ClassVar = {
+        "partition": "queue",
+        "project": "account",
+        "job_script_prologue": "setup",
+        "env_extra": "setup",
+        "job_extra_directives": "directives",
+        "job_extra": "directives",
+        "job_directives_skip": "skip_directives",
+        "header_skip": "skip_directives",
+    }
+    declined: ClassVar = {
+        "job_name": "Kluster names jobs itself, to find them again; name the cluster instead",
+        "log_directory": "logs are kept with the cluster; remove it, and use `kluster logs`",
+        "shebang": "jobs run in bash; remove it, and put shell commands in setup",
+        "worker_extra_args": "use resources, threads or nanny, or Dask's DASK_ variables in env",
+    }
+
+    cores: Positive = 1
+    memory: Memory = 2 * 2**30
+    gpus: Count = 0
+    gpu_type: GpuType | None = None
+    gpu_vendor: Literal["nvidia", "amd"] = "nvidia"
+    queue: Queue | None = None
+    account: Word | None = None
+    qos: Word | None = None
+    walltime: Walltime = 3600
+    environment: EnvironmentChoice | None = None
+    interface: Word | None = None
+    local_directory: Line | None = None
+    env: Variables = {}
+    setup: Lines = []
+    directives: Directives = []
+    skip_directives: Directives = []
+    job_cpu: Positive = 1
+    job_mem: Memory = 2 * 2**30
+
+    @property
+    def per_job(self) -> int:
+        """How many times a job holds `cores`, `memory` and `gpus`."""
+        return 1
+
+    @property
+    def job_gpus(self) -> int:
+        return self.gpus * self.per_job
+
+    @classmethod
+    def expand(cls, data: dict[Any, Any]) -> dict[Any, Any]:
+        if "python" in data and "environment" not in data:
+            data["environment"] = {"python": data.pop("python")}
+        return data
+
+
+class Group(JobShape):
+    other_names: ClassVar = {**JobShape.other_names, "n_workers": "minimum", "nthreads": "threads"}
+
+    profile: Name | None = None
+    threads: Positive = 1
+    processes: Positive = 1
+    resources: Annotated[dict[Word, Annotated[float, Field(gt=0)]], OrEmpty] = {}
+    minimum: Count = 0
+    maximum: Count = 10
+    idle_timeout: Time = 30
+    cost: Annotated[float, Field(ge=0)] = 1
+    nanny: bool = True
+    gpu_check: bool = True
+    death_timeout: Period = 60
+
+    @property
+    def per_job(self) -> int:
+        return self.processes
+
+    @property
+    def offers(self) -> dict[str, float]:
+        """The Dask resources of each worker."""
+        return {"memory": self.memory, **({"GPU": self.gpus} if self.gpus else {})} | self.resources
+
+
+class ClusterSpec(Model):
+    name: Name | None = None
+    backend: Name | None = None
+    head: Literal["job", "here"] = "job"
+    environment: EnvironmentChoice | None = None
+    scheduler: Annotated[JobShape, OrEmpty] = JobShape()
+    groups: Annotated[dict[Name, Annotated[Group, OrEmpty]], OrEmpty] = {}
+    idle_timeout: Walltime = 3600
+    lease: Period = 120
+    seal: bool = True
+
+    @classmethod
+    def likely_keys(cls) -> list[str]:
+        return list(dict.fromkeys([*cls.model_fields, *Group.model_fields]))
+
+    @classmethod
+    def expand(cls, data: dict[Any, Any]) -> dict[Any, Any]:
+        """A group's keys at the top describe the one group of a spec that has no `groups`."""
+        group_keys = {*Group.model_fields, *Group.declined, "python"} - set(cls.model_fields)
+        loose = [key for key in data if Group.key_for(key) in group_keys]
+        if loose and data.get("groups"):
+            raise refuse(loose[0], "is a key of a group; move it under groups.NAME")
+        if loose:
+            data["groups"] = {DEFAULT_GROUP: {key: data.pop(key) for key in loose}}
+        return data
+
+    def without_env(self) -> Self:
+        """The values of `env` may be secrets."""
+
+        def cleared(shape: JobShape) -> JobShape:
+            return shape.model_copy(update={"env": dict.fromkeys(shape.env, "")})
+
+        groups = {name: cleared(group) for name, group in self.groups.items()}
+        return self.model_copy(update={"scheduler": cleared(self.scheduler), "groups": groups})
+
+    @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        if SCHEDULER in self.groups:
+            raise refuse("groups.scheduler", "is not a group; move it up, beside groups")
+        if len(self.groups) > MAX_GROUPS:
+            raise refuse("groups", f"has {len(self.groups)}, and the limit is {MAX_GROUPS}")
+        return self
+
+
+def load_spec(spec: SpecSource = None, /, **keys: Any) -> ClusterSpec:
+    """A spec from a mapping or a YAML file, with `keys` laid over it."""
+    source, data = "", spec
+    if isinstance(spec, str | os.PathLike):
+        source, data = os.fspath(spec), read_yaml(spec)
+    if not isinstance(data, Mapping | None):
+        raise SpecError(
+            f"{source or 'spec'}: {quoted(data)} must be a mapping of keys, such as name and groups"
+        )
+    return ClusterSpec.parse({**(data or {}), **keys}, source)

@@ -1,0 +1,161 @@
+"""The spec in effect: the user's keys over the site's defaults, checked against its rules."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from ..errors import SpecError
+from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Environment, Group, JobShape
+from .model import nearest
+from .policy import Policy
+from .units import NEVER, format_memory
+
+Shape = TypeVar("Shape", bound=JobShape)
+
+# Where jobs run is the site's knowledge, so the scheduler shares these with the default group.
+_PLACEMENT = (
+    "queue", "account", "qos", "interface", "local_directory",
+    "env", "setup", "directives", "skip_directives",
+)  # fmt: skip
+_ALLOW_LISTS = {"queue": "queues", "account": "accounts", "qos": "qos", "gpu_type": "gpu_types"}
+_SCHEDULER_WALLTIME = 8 * 3600
+
+
+class BackendRules(Protocol):
+    """What a backend has to say about a spec. Its errors are `SpecError`s that start with a key."""
+
+    @property
+    def has_walltime(self) -> bool: ...
+
+    def capacity(self, group: Group) -> int | None:
+        """How many such workers there is room for, where that is known."""
+
+    def check_directives(self, shape: JobShape, policy: Policy) -> None:
+        """Refuse the user's directives that are malformed, or that the site does not allow."""
+
+    def directed_memory(self, shape: JobShape) -> int | None:
+        """The job's memory, where a directive sets it."""
+
+
+def effective_spec(spec: ClusterSpec, policy: Policy, rules: BackendRules) -> ClusterSpec:
+    if spec.backend not in (None, policy.backend):
+        raise SpecError(
+            f"backend: this gateway runs {policy.backend}, not {spec.backend!r}; remove the key"
+        )
+    defaults = policy.defaults
+    environment = spec.environment or defaults.environment
+    _check_environment(environment, policy)
+    common = {"environment": environment} if environment else {}
+    asked = spec.groups or {DEFAULT_GROUP: Group()}
+
+    groups = {}
+    for name, group in asked.items():
+        with _under(f"groups.{name}"):
+            _check_asked(group, policy, rules)
+            groups[name] = _fill_group(_layered(group, _set_keys(defaults.group), common), rules)
+
+    site_placement = {k: v for k, v in _set_keys(defaults.group).items() if k in _PLACEMENT}
+    accounts = {group.account for group in asked.values()}
+    paid_by = {"account": accounts.pop()} if len(accounts) == 1 and None not in accounts else {}
+    with _under(SCHEDULER):
+        _check_asked(spec.scheduler, policy, rules)
+        layers = site_placement, _set_keys(defaults.scheduler), common, paid_by
+        scheduler = _fill_job(_layered(spec.scheduler, *layers), rules, _SCHEDULER_WALLTIME)
+
+    timers = {"idle_timeout": defaults.idle_timeout, "lease": defaults.lease}
+    filled = {"backend": policy.backend, "scheduler": scheduler, "groups": groups, **common}
+    return spec.model_copy(update=timers | _set_keys(spec) | filled)
+
+
+def check_bounds(minimum: int, maximum: int, processes: int) -> None:
+    if minimum > maximum:
+        raise SpecError(f"minimum: {minimum} is above the maximum of {maximum}; lower it")
+    if minimum == 0 < maximum < processes:
+        raise SpecError(
+            f"maximum: {maximum} is less than the {processes} processes of one job; "
+            "raise it, or lower processes"
+        )
+
+
+@contextmanager
+def _under(path: str) -> Iterator[None]:
+    """Put a path before the key that an error starts with."""
+    try:
+        yield
+    except SpecError as error:
+        raise SpecError(f"{path}.{error}") from None
+
+
+def _set_keys(model: JobShape | ClusterSpec) -> dict[str, Any]:
+    return {key: value for key, value in model if key in model.model_fields_set}
+
+
+def _layered(shape: Shape, *below: dict[str, Any]) -> Shape:
+    """`shape` over the layers below it. Lists and mappings add up; other values replace."""
+    values: dict[str, Any] = {}
+    for layer in (*below, _set_keys(shape)):
+        for key, value in layer.items():
+            if isinstance(value, list):
+                values[key] = values.get(key, []) + value
+            elif isinstance(value, dict):
+                values[key] = values.get(key, {}) | value
+            elif value is not None:
+                values[key] = value
+    return shape.model_copy(update=values)
+
+
+def _check_asked(shape: JobShape, policy: Policy, rules: BackendRules) -> None:
+    for key, list_name in _ALLOW_LISTS.items():
+        allowed, value = getattr(policy.allow, list_name), getattr(shape, key)
+        for item in value.split(",") if value and allowed is not None else []:
+            if item not in allowed:
+                raise SpecError(
+                    f"{key}: this site does not allow {item!r}; {nearest(item, allowed)}"
+                )
+    if isinstance(shape, Group) and shape.profile:
+        raise SpecError(f"profile: this site offers no profile {shape.profile!r}; give the keys")
+    _check_environment(shape.environment, policy)
+    rules.check_directives(shape, policy)
+
+
+def _check_environment(environment: Environment | None, policy: Policy) -> None:
+    if environment and environment.name and environment.name not in policy.environments:
+        raise SpecError(
+            f"environment: this site offers no {environment.name!r}; "
+            f"{nearest(environment.name, policy.environments)}"
+        )
+
+
+def _fill_job(shape: Shape, rules: BackendRules, walltime: float) -> Shape:
+    given = shape.model_fields_set
+    if shape.gpu_type and not shape.gpus:
+        raise SpecError(f"gpu_type: {shape.gpu_type!r} is set, but gpus is 0; add gpus: 1")
+    if "walltime" not in given:
+        shape = shape.model_copy(update={"walltime": walltime if rules.has_walltime else NEVER})
+    if "job_cpu" not in given:
+        shape = shape.model_copy(update={"job_cpu": shape.cores * shape.per_job})
+
+    job_mem = rules.directed_memory(shape) or (shape.job_mem if "job_mem" in given else None)
+    if job_mem is None:
+        return shape.model_copy(update={"job_mem": shape.memory * shape.per_job})
+    share = job_mem // shape.per_job
+    if not share:
+        raise SpecError(f"job_mem: {format_memory(job_mem)} leaves nothing for a worker; raise it")
+    memory = min(share, shape.memory) if "memory" in given else share
+    return shape.model_copy(update={"job_mem": job_mem, "memory": memory})
+
+
+def _fill_group(group: Group, rules: BackendRules) -> Group:
+    group = _fill_job(group, rules, group.walltime)
+    capacity = rules.capacity(group)
+    derived = {
+        "threads": group.cores,
+        "maximum": max(
+            group.maximum if capacity is None else capacity, group.minimum, group.processes
+        ),
+        "cost": group.cores + math.ceil(group.memory / 2**30) / 8 + 1000 * group.gpus,
+    }
+    group = group.model_copy(update=derived | _set_keys(group))
+    check_bounds(group.minimum, group.maximum, group.processes)
+    return group

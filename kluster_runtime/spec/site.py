@@ -1,0 +1,152 @@
+"""The site config: how the gateway runs, whom it trusts, and its `Policy`."""
+
+import os
+import re
+import socket
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
+
+from ..protocol import is_loopback
+from .files import read_yaml
+from .model import Model, refuse
+from .policy import Policy
+from .values import Line, Listed, OrEmpty, Period, Variables, matching
+
+BUILT_IN_ISSUER = "kluster"
+
+
+def _beside_config(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or not re.fullmatch(r'[^\x00-\x1f"\\]+', str(value)):
+        raise ValueError("must be a path, with no line break, double quote or backslash")
+    folder = (info.context or {}).get("folder", Path.cwd())
+    return Path(os.path.normpath(folder / Path(value).expanduser()))
+
+
+def _check_port(address: str) -> str:
+    if not 0 < int(address.rpartition(":")[2]) < 65536:
+        raise ValueError("has no such port; choose one from 1 to 65535")
+    return address
+
+
+def _check_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.port == 0 or (parts.scheme == "http" and not is_loopback(parts.hostname or "")):
+        raise ValueError("must be https://, since plain HTTP is for loopback only")
+    return url.rstrip("/")
+
+
+File = Annotated[Path, BeforeValidator(_beside_config)]
+Address = Annotated[
+    str,
+    matching(r"[\w.-]*:\d{1,5}", "is not HOST:PORT; write it as in 127.0.0.1:8000"),
+    AfterValidator(_check_port),
+]
+Url = Annotated[
+    str,
+    matching(r"https?://[^\s/?#@]+[^\s?#]*", "is not a URL; write it as in https://host:8000"),
+    AfterValidator(_check_url),
+]
+
+
+class Tls(Model):
+    cert_file: File
+    key_file: File
+    ca_file: File | None = None
+
+
+class Issuer(Model):
+    issuer: Line
+    audience: Line | None
+    public_key_file: File
+    user_claim: Line = "sub"
+    app_claim: Line = "client_id"
+    accounts: Annotated[dict[Line, Line], OrEmpty] = {}
+    same_names: bool = False
+
+    @classmethod
+    def expand(cls, data: dict[object, object]) -> dict[object, object]:
+        if data.get("accounts") == "same":
+            return data | {"accounts": {}, "same_names": True}
+        return data
+
+
+class Auth(Model):
+    issuers: Annotated[list[Issuer], Listed] = []
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        names = [BUILT_IN_ISSUER]
+        for entry in self.issuers:
+            if entry.issuer in names:
+                raise refuse("issuers", f"{entry.issuer!r} is there already; list each issuer once")
+            names.append(entry.issuer)
+        return self
+
+
+class Timers(Model):
+    poll_soonest: Period = 0.5
+    poll_waiting: Period = 10
+    poll_quiet: Period = 30
+    command: Period = 60
+    lost_submit: Period = 30
+    submit_gap: Period = 1
+    first_retry: Period = 2
+    longest_retry: Period = 300
+    start: Period = 600
+    drain: Period = 120
+    reach_gateway: Period = 30
+    without_gateway: Period = 3600
+
+
+class SiteConfig(Policy):
+    listen: Address
+    state_dir: File
+    run_as: Literal["self"]
+    trust_all_users: bool = False
+    tls: Tls | None = None
+    public_url: Url | None = None
+    jobs_dir: File | None = None
+    command_env: Variables = {}
+    auth: Annotated[Auth, OrEmpty] = Auth()
+    timers: Annotated[Timers, OrEmpty] = Timers()
+
+    @property
+    def host(self) -> str:
+        return self.listen.rpartition(":")[0] or "0.0.0.0"
+
+    @property
+    def port(self) -> int:
+        return int(self.listen.rpartition(":")[2])
+
+    @property
+    def url(self) -> str:
+        """Where users and jobs find the gateway."""
+        host = socket.getfqdn() if self.host == "0.0.0.0" else self.host
+        return self.public_url or f"{'https' if self.tls else 'http'}://{host}:{self.port}"
+
+    @model_validator(mode="after")
+    def _check_exposure(self) -> Self:
+        if not self.tls and not is_loopback(self.host):
+            raise refuse(
+                "listen",
+                f"{self.listen!r} is not on loopback, so tokens would cross the network in the "
+                "clear; add tls: {cert_file: ..., key_file: ...}, or listen on 127.0.0.1",
+            )
+        shared = self.auth.issuers or not is_loopback(self.host)
+        if self.run_as == "self" and shared and not self.trust_all_users:
+            raise refuse(
+                "run_as",
+                "'self' lets any user's task read the gateway's keys; off loopback, or with an "
+                "outside issuer, accept that with trust_all_users: true",
+            )
+        return self
+
+
+def load_site(path: str | os.PathLike[str], *, converted: bool = False) -> SiteConfig:
+    """A site config. Relative paths in it start from its folder."""
+    folder = Path(path).expanduser().absolute().parent
+    data = read_yaml(path, converted=converted)
+    return SiteConfig.parse(data, os.fspath(path), folder=folder, converted=converted)

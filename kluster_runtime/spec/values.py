@@ -1,0 +1,143 @@
+"""The kinds of value that specs and configs hold."""
+
+import os
+import re
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SerializationInfo,
+    ValidationInfo,
+)
+
+from .units import NEVER, format_time, parse_memory, parse_time
+
+MAX_WORKERS = 100_000
+
+
+def _text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, int | float):
+        raise ValueError(
+            "must be text; quote it, since unquoted YAML turns 0123 into 83 and 3.10 into 3.1"
+        )
+    if not isinstance(value, str):
+        raise ValueError("must be text")
+    if re.search("[\0\ud800-\udfff]", value):
+        raise ValueError("holds a character that is not text; remove it")
+    return value
+
+
+def matching(pattern: str, fix: str) -> BeforeValidator:
+    """Text that matches `pattern`, once the blanks around it are gone."""
+
+    def check(value: object) -> str:
+        text = _text(value).strip(" ")
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(fix)
+        return text
+
+    return BeforeValidator(check)
+
+
+def _variable(value: object, info: ValidationInfo) -> str:
+    # A whole number from Python is what its author meant; one from Ansible may not be.
+    exact = type(value) is int and not (info.context or {}).get("converted")
+    return str(value) if exact else _text(value)
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a whole number")
+    return value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else [] if value is None else value
+
+
+def _lines(value: object) -> object:
+    listed = _listed(value)
+    if not isinstance(listed, list | tuple):
+        return listed
+    if any(isinstance(item, dict) for item in listed):
+        raise ValueError("has a line with ': ', which YAML takes for a mapping; quote that line")
+    return [line for item in listed for line in re.split(r"\r\n?|\n", _text(item).rstrip("\r\n"))]
+
+
+def _directive(value: object) -> str:
+    text = _text(value).strip(" ")
+    if not text.isprintable() or re.search(r"[$`;<>\\]", text):
+        raise ValueError("holds a line break or shell syntax; give one plain option an item")
+    return text
+
+
+def _above_zero(seconds: float) -> float:
+    if seconds <= 0:
+        raise ValueError("must be above zero, as in 30m")
+    return seconds
+
+
+def _finite(seconds: float) -> float:
+    if seconds == NEVER:
+        raise ValueError("is not allowed here; write a time, as in 2m")
+    return seconds
+
+
+def _dump_time(seconds: float, info: SerializationInfo) -> Any:
+    if seconds == NEVER or not (info.context or {}).get("numbers"):
+        return format_time(seconds)
+    return int(seconds) if seconds == int(seconds) else seconds
+
+
+def _dump_memory(size: int, info: SerializationInfo) -> int | str:
+    return size if (info.context or {}).get("numbers") else f"{size}B"
+
+
+Listed = BeforeValidator(_listed)
+OrEmpty = BeforeValidator(lambda value: {} if value is None else value)
+
+Text = Annotated[str, BeforeValidator(_text)]
+Line = Annotated[str, matching(r"[^\x00-\x1f\x7f]{1,4096}", "must be one line of text")]
+Lines = Annotated[list[str], BeforeValidator(_lines)]
+Directives = Annotated[list[Annotated[str, BeforeValidator(_directive)]], Listed]
+Word = Annotated[
+    str,
+    matching(
+        r"\w[\w.@+:/=-]{0,127}",
+        "may hold only letters, digits and _ . @ + : / = -; remove spaces and shell syntax",
+    ),
+]
+Queue = Annotated[
+    str,
+    matching(
+        r"\w[\w.@+-]{0,127}(, *\w[\w.@+-]{0,127}){0,15}",
+        "is not a queue's name; write it as in gpu_p or short,long, with no shell syntax",
+    ),
+    AfterValidator(lambda text: text.replace(" ", "")),
+]
+GpuType = Annotated[
+    str, matching(r"\w[\w.+-]{0,127}", "is not a GPU type; write it as in a100 or 2g.10gb")
+]
+Name = Annotated[
+    str,
+    matching(r"\w[\w.-]{0,62}", "is not a name; use up to 63 letters, digits and _ . -"),
+]
+Variables = Annotated[
+    dict[
+        Annotated[str, matching(r"[A-Za-z_]\w*", "is not a variable's name; write it as MY_VAR")],
+        Annotated[str, BeforeValidator(_variable)],
+    ],
+    OrEmpty,
+]
+Count = Annotated[int, Field(ge=0, le=MAX_WORKERS), BeforeValidator(_not_a_switch)]
+Positive = Annotated[int, Field(ge=1, le=MAX_WORKERS), BeforeValidator(_not_a_switch)]
+Memory = Annotated[int, PlainValidator(parse_memory), PlainSerializer(_dump_memory)]
+Time = Annotated[float, PlainValidator(parse_time), PlainSerializer(_dump_time)]
+Walltime = Annotated[Time, AfterValidator(_above_zero)]
+Period = Annotated[Walltime, AfterValidator(_finite)]

@@ -1,0 +1,132 @@
+"""A real gateway for tests, started with the `kluster` command."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import psutil
+import yaml
+
+from kluster_runtime import Cluster
+from kluster_runtime.client.api import Api
+from kluster_runtime.gateway.state import StateDir
+from kluster_runtime.gateway.tokens import TokenRequest, issue
+
+ROOT = Path(__file__).parent.parent
+QUICK = {"poll_soonest": "0.2s", "submit_gap": "0.2s", "first_retry": "0.5s", "lost_submit": "2s"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(probe, timeout=45):
+    """The first true result of `probe`."""
+    deadline = time.monotonic() + timeout
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"still {result!r} after {timeout} s"
+        time.sleep(0.1)
+    return result
+
+
+def run(*argv, check=True, **options):
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, **options)
+    assert not check or done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
+    return done
+
+
+def kluster(*args, **options):
+    return run(sys.executable, "-m", "kluster_runtime", *args, **options)
+
+
+def group_of(cluster, name="default"):
+    return cluster.describe()["groups"][name]
+
+
+def processes_in(folder):
+    """The live processes whose command line names something in `folder`."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if any(str(folder) in word for word in process.info["cmdline"] or ())
+    ]
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    def redirect_request(self, *args):
+        return None
+
+
+def fetch(url, method="GET", body=None, headers=None):
+    """The status, text and headers of one answer."""
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), _NoRedirects)
+    try:
+        response = opener.open(urllib.request.Request(url, data, headers or {}, method=method))
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode(), response.headers
+
+
+class Site:
+    def __init__(self, folder, backend="local", env=None, **config):
+        self.folder = folder
+        self.state = folder / "state"
+        self.config = folder / "site.yml"
+        self.env = os.environ | (env or {})
+        port = free_port()
+        self.url = f"{'https' if 'tls' in config else 'http'}://127.0.0.1:{port}"
+        first = {"listen": f"127.0.0.1:{port}", "state_dir": "state", "backend": backend}
+        timers = QUICK | config.pop("timers", {})
+        self.config.write_text(yaml.dump({**first, "run_as": "self", "timers": timers, **config}))
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.gateway("stop", "--clusters")
+        print((self.state / "gateway.log").read_text())
+        assert "Traceback" not in (self.state / "gateway.log").read_text()
+
+    def start(self):
+        self.gateway("serve", "--detach")
+
+    def kill(self):
+        process = psutil.Process(StateDir(self.state).holder())
+        process.kill()
+        eventually(lambda: StateDir(self.state).holder() is None)
+
+    def gateway(self, command, *args, **options):
+        return kluster("gateway", command, "--config", self.config, *args, env=self.env, **options)
+
+    def token(self, user="alice", app="default", scope=(), expires="1h"):
+        request = TokenRequest(user=user, app=app, scope=scope, expires=expires)
+        return issue(StateDir(self.state), request)
+
+    def cluster(self, spec=None, token=None, **keys):
+        return Cluster(spec, gateway=self.url, token=token or self.token(), **keys)
+
+    def api(self, **who):
+        return Api(self.url, self.token(**who))
+
+    def user_env(self, **who):
+        return os.environ | {"DASK_KLUSTER__GATEWAY": self.url, "KLUSTER_TOKEN": self.token(**who)}
+
+    def cli(self, *args, **options):
+        return kluster(*args, env=self.user_env(), **options)
+
+    def request(self, method, path, token=None, body=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        return fetch(self.url + path, method, body, headers)[:2]
+
+    def folder_of(self, cluster):
+        return self.state / "clusters" / cluster.id

@@ -1,0 +1,74 @@
+import os
+import shutil
+
+import pytest
+
+from ..harness import Site, run
+
+# Values that would change a request or hide a job, if they reached Slurm's commands.
+HOSTILE = {
+    "SBATCH_PARTITION": "gpu",
+    "SBATCH_GRES": "gpu:4",
+    "SQUEUE_PARTITION": "closed",
+    "SQUEUE_FORMAT": "%j",
+    "SQUEUE_NAMES": "none",
+    "SCANCEL_PARTITION": "closed",
+    "SLURM_CLUSTERS": "nowhere",
+    "SLURM_ARRAY_TASK_ID": "7",
+}
+
+
+class Commands:
+    """Slurm's real commands behind wrappers, which count calls and can add a fault."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+        for name in ("sbatch", "squeue"):
+            path = folder / name
+            path.write_text(
+                f'#!/bin/bash\nreal={shutil.which(name)}\necho "$*" >>"$0.calls"\n'
+                '[ -e "$0.fault" ] && source "$0.fault"\nexec $real "$@"\n'
+            )
+            path.chmod(0o755)
+
+    def calls(self, name):
+        path = self.folder / f"{name}.calls"
+        return path.read_text().splitlines() if path.exists() else []
+
+    def fault(self, name, script):
+        (self.folder / f"{name}.fault").write_text(script)
+
+    def mend(self):
+        for path in self.folder.glob("*.fault"):
+            path.unlink()
+
+
+def queue(fields="%i", *options):
+    return run("squeue", "-h", "-r", "--me", "-o", fields, *options).stdout.splitlines()
+
+
+@pytest.fixture(scope="module")
+def _slurm_site(tmp_path_factory, _has_slurm):
+    if not _has_slurm:
+        yield None
+        return
+    folder = tmp_path_factory.mktemp("slurm") / "50% of it"
+    folder.mkdir()
+    commands = Commands(folder / "bin")
+    (folder / ".bash_profile").write_text(
+        'module() { [ "$2" = gcc ] && export LOADED=$2 || { echo "no module $2" >&2; return 1; }; }'
+    )
+    env = HOSTILE | {"PATH": f"{commands.folder}:{os.environ['PATH']}", "HOME": str(folder)}
+    with Site(folder, "slurm", env, timers={"command": "5s", "poll_waiting": "1s"}) as site:
+        site.commands = commands
+        yield site
+
+
+@pytest.fixture
+def site(slurm, _slurm_site):
+    for path in _slurm_site.commands.folder.glob("*.calls"):
+        path.unlink()
+    yield _slurm_site
+    _slurm_site.commands.mend()
+    assert queue() == []

@@ -1,0 +1,93 @@
+"""Real Slurm, behind commands that misbehave as sites' do."""
+
+import time
+
+import pytest
+
+from ..harness import eventually, group_of
+from .conftest import queue
+
+TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        f'$real "$@" >/dev/null; echo "{TIMED_OUT}" >&2; exit 1',
+        '$real "$@" >/dev/null; sleep 30',
+        '$real "$@" >/dev/null; echo 2026; echo 17; exit 0',
+        '$real "$@" >/dev/null; echo "site filter crashed" >&2; exit 1',
+        'echo "Maintenance on 24 Dec"; echo "$($real --parsable "$@");kluster-test"; exit 0',
+    ],
+    ids=["times-out", "hangs", "ambiguous", "false-refusal", "banner"],
+)
+def test_a_submit_with_an_odd_answer_makes_its_jobs_once(site, fault):
+    site.commands.fault("sbatch", fault)
+    with site.cluster(queue="closed", minimum=2) as cluster:
+        eventually(lambda: group_of(cluster)["reason"] == "waiting: PartitionDown")
+        time.sleep(2.5)
+        assert (len(queue()), len(site.commands.calls("sbatch"))) == (3, 2)
+
+
+def test_a_gateway_killed_during_a_submit_finds_the_jobs(site):
+    with site.cluster(queue="closed") as cluster:
+        site.commands.fault("sbatch", '$real "$@" >/dev/null; sleep 3; exit 1')
+        cluster.scale(2)
+        eventually(lambda: len(queue()) == 3)
+        site.kill()
+        site.commands.mend()
+        site.start()
+        eventually(lambda: group_of(cluster)["reason"] == "waiting: PartitionDown")
+        assert (len(queue()), len(site.commands.calls("sbatch"))) == (3, 2)
+
+
+def test_a_submit_that_was_lost_is_made_again(site):
+    site.commands.fault("sbatch", f'rm "$0.fault"; echo "{TIMED_OUT}" >&2; exit 1')
+    with site.cluster():
+        assert (len(queue()), len(site.commands.calls("sbatch"))) == (1, 2)
+
+
+def test_a_failing_poll_takes_no_job_for_dead(site):
+    with site.cluster(queue="closed", minimum=2) as cluster:
+        jobs = eventually(lambda: len(queue()) == 3 and queue())
+        for fault in (
+            "exit 1",
+            "exit 0",
+            "echo 'slurm_load_jobs error: Socket timed out' >&2; exit 0",
+        ):
+            site.commands.fault("squeue", fault)
+            polls = len(site.commands.calls("squeue")) + 3
+            eventually(lambda polls=polls: len(site.commands.calls("squeue")) >= polls)
+        site.commands.mend()
+        assert (cluster.describe()["status"], queue()) == ("RUNNING", jobs)
+        assert len(site.commands.calls("sbatch")) == 2
+
+
+def test_under_a_cap_on_submitted_jobs_a_group_takes_what_fits(site):
+    # The real cap needs Slurm's accounting database, so the wrapper counts in its place.
+    site.commands.fault(
+        "sbatch",
+        """last=$(sed -n 's/^#SBATCH --array=0-//p' "$1")
+        if (( $(squeue -h -r --me | wc -l) + ${last:-0} + 1 > 4 )); then
+          echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2; exit 1
+        fi""",
+    )
+    with site.cluster(queue="closed", minimum=8) as cluster:
+        eventually(lambda: len(queue()) == 4 and "QOSMaxSubmit" in group_of(cluster)["reason"])
+        assert not group_of(cluster)["failing"]
+        site.commands.mend()
+        eventually(lambda: len(queue()) == 9)
+
+
+def test_endless_refusals_leave_a_bounded_trace(site):
+    with site.cluster(queue="nope", minimum=3) as cluster:
+
+        def trace():
+            log = (site.state / "gateway.log").read_text()
+            return sorted(site.folder_of(cluster).iterdir()), log, cluster.describe()["events"]
+
+        eventually(lambda: group_of(cluster)["failing"])
+        before, started = trace(), time.monotonic()
+        eventually(lambda: len(site.commands.calls("sbatch")) == 1 + 4)
+        assert time.monotonic() - started > 0.5 + 1 + 2 - 0.5
+        assert trace() == before

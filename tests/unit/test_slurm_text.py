@@ -1,0 +1,159 @@
+"""What is written to Slurm, and what is read from it."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from kluster_runtime.backends import slurm_replies
+from kluster_runtime.backends.account import Reply
+from kluster_runtime.backends.base import BackendError, JobRef, OverQuota, Refused, State, Step
+from kluster_runtime.backends.slurm import Slurm
+from kluster_runtime.backends.slurm_directives import header
+from kluster_runtime.client.offline import validate_offline
+from kluster_runtime.spec.cluster import load_spec
+
+
+def directives(count=1, **keys):
+    shape = validate_offline(load_spec(backend="slurm", **keys)).groups["default"]
+    step = Step(None, Path("/a b/50%"), "g.1", "tag", count, shape, [], "", "", True)
+    return [line.removeprefix("#SBATCH ") for line in header(step)]
+
+
+def test_requests_are_rounded_up():
+    lines = directives(3, memory="1GB", processes=2, gpus=1, gpu_type="2g.10gb", walltime="61s")
+    assert {"--mem=1908M", "--time=2", "--gres=gpu:2g.10gb:2", "--array=0-2"} <= set(lines)
+    assert '--output="/a b/50%%/g.1.%a.log"' in lines
+    assert not any(line.startswith(("--account", "--partition")) for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({}, ["--mem=2048M"]),
+        ({"directives": "--mem-per-cpu 1G"}, ["--mem-per-cpu=1024M"]),
+        (
+            {"directives": "#SBATCH --mem-per-cpu=1G", "skip_directives": "--mem"},
+            ["--mem-per-cpu=1024M"],
+        ),
+        ({"directives": ["--mem=3G", "--mem-per-cpu=100"]}, ["--mem-per-cpu=100M"]),
+        ({"skip_directives": "--mem="}, []),
+        ({"skip_directives": ["--me", "-t"]}, ["--mem=2048M"]),
+    ],
+)
+def test_a_job_has_one_memory_option_and_skipping_is_by_name(keys, expected):
+    assert [line for line in directives(**keys) if line.startswith("--mem")] == expected
+
+
+def test_a_directive_replaces_ours_and_other_gres_keep_the_gpus():
+    lines = directives(gpus=1, directives=["-t 5", "--gres=scratch:10", "-C 'intel|amd'"])
+    assert {"--time=5", "--gres=gpu:1,scratch:10", '--constraint="intel|amd"'} <= set(lines)
+    assert "--time=60" not in lines
+
+
+@pytest.mark.parametrize(
+    ("out", "expected"),
+    [
+        ("Submitted batch job 4711\n", ("4711", "")),
+        ("4711\n", ("4711", "")),
+        ("4711;west\n", ("4711", "west")),
+        ("Submitted batch job 4711 on cluster west\r\n", ("4711", "west")),
+        ("Down on 24 Dec\n2026\nSubmitted batch job 4711\nQuota: 80%\n", ("4711", "")),
+        ("You have 300 hours left\n4711\n", ("4711", "")),
+    ],
+)
+def test_the_id_is_found_among_banners(out, expected):
+    assert slurm_replies.submitted(Reply(0, out, "sbatch: warning: 99 nodes")) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"),
+    [
+        (Reply(0, "2026\n4711\n", ""), BackendError),
+        (Reply(0, "", ""), BackendError),
+        (Reply(None, "", "no answer"), BackendError),
+        (Reply(1, "", "sbatch: error: Socket timed out on send/recv operation"), BackendError),
+        (Reply(1, "", "sbatch: error: invalid partition specified: nope"), Refused),
+        (Reply(1, "", "sbatch: error: QOSMaxSubmitJobPerUserLimit"), OverQuota),
+        (Reply(1, "", "sbatch: error: AssocMaxSubmitJobLimit"), OverQuota),
+    ],
+)
+def test_a_failed_submit_says_whether_the_job_may_exist(reply, kind):
+    with pytest.raises(BackendError) as caught:
+        slurm_replies.submitted(reply)
+    assert type(caught.value) is kind
+
+
+class Transcript:
+    """An account whose commands give recorded answers."""
+
+    uid = 1000
+
+    def __init__(self, **replies):
+        self.replies = replies
+
+    async def run(self, argv):
+        return self.replies[argv[0] + "_west" * ("--clusters=west" in argv)]
+
+
+def poll(job_id, index, listing, scontrol=None, **others):
+    scontrol = scontrol or Reply(0, "JobId=4711 JobName=tag JobState=PENDING", "")
+    squeue = listing if isinstance(listing, Reply) else Reply(0, listing, "")
+    account = Transcript(squeue=squeue, scontrol=scontrol, **others)
+    job = JobRef(account, "tag", index, job_id)
+    return asyncio.run(Slurm().poll(account, [job])).get(job)
+
+
+@pytest.mark.parametrize(
+    ("listing", "state", "reason"),
+    [
+        ("4711_3|1000|PENDING|Priority|tag", State.PENDING, "Priority"),
+        ("4711_[3-4%2]|1000|PENDING|JobArrayTaskLimit|tag", State.PENDING, "JobArrayTaskLimit"),
+        ("4711_[1-9:2]|1000|PENDING|None|tag", State.PENDING, "queued"),
+        ("4711_[0,1,|1000|PENDING|None|tag", State.PENDING, "queued"),
+        ("hello\n4711_3|1000|PENDING|Nodes DOWN, or a|b|tag", State.PENDING, "Nodes DOWN, or a|b"),
+        ("4711_3|1000|SUSPENDED|None|tag", State.PENDING, "suspended"),
+        ("4711_3|1000|REQUEUED|None|tag", State.PENDING, "requeued"),
+        ("4711_3|1000|RUNNING|None|tag", State.RUNNING, ""),
+        ("4711_3|1000|COMPLETING|None|tag", State.UNKNOWN, ""),
+        ("4711_3|1000|BRAND_NEW|None|tag", State.UNKNOWN, ""),
+        ("4711_3|1000|OUT_OF_MEMORY|OutOfMemory|tag", State.ENDED, "out of memory (OUT_OF_MEMORY)"),
+        ("4711|1000|CANCELLED|JobHeldUser|tag", State.ENDED, "cancelled (CANCELLED)"),
+        ("4711_[0-2]|1000|PENDING|None|tag", State.ENDED, "cancelled"),
+    ],
+)
+def test_states(listing, state, reason):
+    seen = poll("4711_3", 3, listing)
+    assert (seen.state, seen.reason) == (state, reason)
+
+
+@pytest.mark.parametrize("listing", ["", "4711|1001|FAILED|None|tag", "4712|1000|FAILED|None|tag"])
+def test_an_empty_list_or_a_copied_tag_ends_no_job(listing):
+    assert poll("4711", 0, listing) is None
+
+
+@pytest.mark.parametrize(
+    "scontrol",
+    [
+        Reply(1, "", "slurm_load_jobs error: Invalid job id specified"),
+        Reply(0, "JobId=4711 JobName=other ", ""),
+    ],
+)
+def test_a_purged_or_reused_id_has_ended(scontrol):
+    assert poll("4711", 0, "", scontrol).state is State.ENDED
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_failed_poll_says_nothing_of_any_job(code):
+    with pytest.raises(BackendError, match="timed out"):
+        poll(None, 0, Reply(code, "", "slurm_load_jobs error: Socket timed out"))
+
+
+def test_a_lost_id_is_found_by_the_tag():
+    assert poll(None, 1, "4711_[0-1]|1000|PENDING|None|tag").id == "4711_1"
+
+
+def test_a_job_on_another_cluster_is_polled_there():
+    west = Reply(0, "CLUSTER: west\n4711|1000|RUNNING|None|tag\n", "")
+    seen = poll("4711;west", 0, "", squeue_west=west)
+    assert (seen.state, seen.id) == (State.RUNNING, "4711;west")
