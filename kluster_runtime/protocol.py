@@ -5,6 +5,7 @@ import hmac
 import ipaddress
 import secrets
 import time
+from urllib.parse import urlsplit
 
 API = "/api/kluster/v1"
 USER_SCOPE = "kluster:user"
@@ -16,6 +17,22 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_protected(url: str) -> bool:
+    """Whether secrets may be sent to it: it has TLS, or is on loopback."""
+    try:
+        parts = urlsplit(url)
+        if not parts.hostname or parts.port == 0:
+            return False
+    except ValueError:
+        return False
+    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
+
+
+def munge_payload(url: str) -> str:
+    """A credential names its gateway, so that one gateway cannot replay it to another."""
+    return f"kluster sign-in to {url.lower()}"
 
 
 def sign(tls_key: str, purpose: str, seconds: float) -> str:

@@ -45,7 +45,8 @@ class Link:
                 if time.monotonic() > give_up_at and self.scheduler.idle_since:
                     raise Fatal(
                         f"{socket.gethostname()} cannot reach the gateway at "
-                        f"{self.settings['gateway']}: {error}"
+                        f"{self.settings['gateway']} ({error}); "
+                        "open that port to compute nodes, or set job_url in the site config"
                     ) from None
                 delay = min(2 * delay, 2)
             else:

@@ -2,8 +2,8 @@
 
 import asyncio
 import base64
-import getpass
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from . import launcher
 # All that commands and jobs inherit. Leaving out the rest keeps secrets away from jobs, and keeps
 # SBATCH_*, SQUEUE_* and an enclosing job's SLURM_* from changing a request or a reply.
 _INHERITED = (
-    "HOME", "LANG", "LD_LIBRARY_PATH", "PATH", "PYTHONPATH", "TMPDIR", "TZ",
+    "HOME", "LANG", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "PYTHONPATH", "TMPDIR", "TZ", "USER",
     "SLURM_CONF", "SLURM_CONF_SERVER",
 )  # fmt: skip
 
@@ -34,18 +34,12 @@ class Reply:
         return "; ".join(lines[-5:])[-1000:] or f"exit status {self.code}, with no message"
 
 
-class Account:
-    """The gateway's own account. Failures are `OSError`s."""
+class Account(ABC):
+    """Failures are `OSError`s."""
 
-    def __init__(self, jobs_dir: Path, env: Mapping[str, str], timeout: float) -> None:
-        self.uid = os.getuid()
-        self.name = getpass.getuser()
-        self.jobs_dir = jobs_dir
-        self.timeout = timeout
-        inherited = {key: os.environ[key] for key in _INHERITED if key in os.environ}
-        self.env = {"PATH": os.defpath, **inherited, "USER": self.name, "LOGNAME": self.name, **env}
-        # Threads of its own, so that its commands can hang without holding up anything else.
-        self._threads = ThreadPoolExecutor(16, thread_name_prefix="account")
+    uid: int
+    env: dict[str, str]
+    timeout: float
 
     async def run(self, argv: Sequence[str], cwd: Path = Path("/")) -> Reply:
         arguments = {"argv": list(argv), "env": self.env, "cwd": str(cwd), "timeout": self.timeout}
@@ -66,9 +60,22 @@ class Account:
     async def remove(self, folder: Path, patterns: Sequence[str]) -> None:
         await self._do("remove", {"folder": str(folder), "patterns": patterns})
 
+    @abstractmethod
     async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
-        work = partial(self._perform, verb, arguments)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        """One of the launcher's verbs."""
 
-    def _perform(self, verb: str, arguments: dict[str, Any]) -> Any:
-        return launcher.VERBS[verb](**arguments)
+
+class OwnAccount(Account):
+    """The gateway's."""
+
+    def __init__(self, env: Mapping[str, str], timeout: float) -> None:
+        self.uid = os.getuid()
+        self.timeout = timeout
+        inherited = {key: os.environ[key] for key in _INHERITED if key in os.environ}
+        self.env = {"PATH": os.defpath, **inherited, **env}
+        # Threads of its own, so that its commands can hang without holding up anything else.
+        self._threads = ThreadPoolExecutor(16, thread_name_prefix="account")
+
+    async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
+        work = partial(launcher.VERBS[verb], **arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)

@@ -71,6 +71,8 @@ class OverQuota(Refused):
 
 
 class Backend(ABC):
+    commands: ClassVar[tuple[str, ...]]
+    """The programs that it runs in a user's account."""
     has_walltime: ClassVar[bool] = True
     largest_step: ClassVar[int] = 1000
 
@@ -80,7 +82,10 @@ class Backend(ABC):
 
     @abstractmethod
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
-        """Each job's state. A job that is left out is unknown; one that never was has ended."""
+        """Each job's state. One that never was has ended.
+
+        A job that is left out is unknown, or hidden from a `viewer` that is not its owner.
+        """
 
     @abstractmethod
     async def cancel(self, account: Account, ids: Sequence[str]) -> None:

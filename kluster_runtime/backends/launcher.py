@@ -1,15 +1,29 @@
 """Everything that the gateway does in a Unix account: run a command, and keep a cluster's files.
 
-Requests and replies are JSON data, and only the standard library is used.
+With `run_as: sudo`, a root-owned copy of this file is the one program that the sudo rule names.
+It has no privilege: sudo starts it as the user. It reads one JSON request, and prints one reply.
+It needs only the standard library of Python 3.9.
 """
 
+from __future__ import annotations
+
 import base64
+import grp
+import json
 import os
+import pwd
+import re
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+
+TYPE_CHECKING = False  # Importing typing would slow every call.
+if TYPE_CHECKING:
+    from typing import Any
+
+_NOBODY = 65534
 
 
 def run(argv: list[str], env: dict[str, str], cwd: str, timeout: float) -> dict[str, Any]:
@@ -62,3 +76,44 @@ def remove(folder: str, patterns: list[str]) -> None:
 
 
 VERBS: dict[str, Any] = {"run": run, "write": write, "tails": tails, "remove": remove}
+
+
+def refusal(user: pwd.struct_passwd, rules: dict[str, Any]) -> str:
+    """Why jobs may not run as this user. Empty if they may."""
+    if user.pw_uid < rules["min_uid"] or user.pw_uid in (0, _NOBODY):
+        return f"{user.pw_name} is root or a system account"
+    with suppress(KeyError):
+        if grp.getgrnam(rules["group"]).gr_gid in os.getgrouplist(user.pw_name, user.pw_gid):
+            return ""
+    return f"{user.pw_name} is not in the group {rules['group']}"
+
+
+def jobs_dir(user: pwd.struct_passwd, rules: dict[str, Any]) -> Path:
+    return Path(user.pw_dir, rules["jobs_dir"].removeprefix("~/").replace("{user}", user.pw_name))
+
+
+def _confined(verb: str, arguments: dict[str, Any], rules: dict[str, Any]) -> Any:
+    user = pwd.getpwuid(os.getuid())
+    if reason := refusal(user, rules):
+        raise PermissionError(reason)
+    if verb == "run":
+        if arguments["argv"][0] not in rules["commands"]:
+            raise PermissionError(f"the launcher runs only {', '.join(rules['commands'])}")
+        names = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+        arguments["env"] = {**rules["env"], **names, "SHELL": user.pw_shell}
+    else:
+        folder = Path(arguments["folder"])
+        parts = [folder.name, *arguments.get("files", ()), *arguments.get("patterns", ())]
+        plain = all(re.fullmatch(r"[\w*][\w.*-]*", name) for name in parts)
+        if folder.parent != jobs_dir(user, rules) or not plain:
+            raise PermissionError(f"the launcher keeps files only in {jobs_dir(user, rules)}")
+    return VERBS[verb](**arguments)
+
+
+def main(rules: dict[str, Any]) -> None:
+    """`kluster gateway launcher` appends the call, with the site's rules."""
+    try:
+        request = json.load(sys.stdin)
+        json.dump(_confined(request["verb"], request["arguments"], rules), sys.stdout)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        sys.exit(f"kluster-launcher: {error}")

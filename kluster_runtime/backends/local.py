@@ -40,6 +40,7 @@ done
 
 
 class Local(Backend):
+    commands: ClassVar = ("bash",)
     has_walltime: ClassVar[bool] = False
 
     async def submit(self, step: Step) -> list[str]:

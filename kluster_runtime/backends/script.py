@@ -12,6 +12,11 @@ trap 'status=$?; if [ ${{#BASH_SOURCE[@]}} -le 2 ]; then
 source {setup}
 trap - ERR
 """
+_NO_PYTHON = """\
+command -v {python} >/dev/null || {{
+  echo "kluster: $HOSTNAME cannot see" {python} "(put the environment on a shared path)" >&2
+  exit 127
+}}"""
 
 
 def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
@@ -32,6 +37,7 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
         "cd 2>/dev/null",
         f"source {shlex.quote(str(folder / step.env_file))} || exit",
         _SETUP.format(setup=shlex.quote(str(folder / step.setup_file))) if shape.setup else None,
+        _NO_PYTHON.format(python=shlex.quote(step.command[0])),
         f'exec {shlex.join(step.command)} "$kluster_job"\n',
     ]
     return "\n".join(line for line in lines if line).encode()

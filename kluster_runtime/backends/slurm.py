@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import ClassVar
 
 from ..spec.cluster import JobShape
 from ..spec.model import nearest
@@ -17,6 +18,8 @@ _MOST_LOOKUPS = 10
 
 
 class Slurm(Backend):
+    commands: ClassVar = ("sbatch", "squeue", "scancel", "scontrol")
+
     async def submit(self, step: Step) -> list[str]:
         script = job_script(step, slurm_directives.header(step), "${SLURM_ARRAY_TASK_ID:-0}")
         await step.account.write(step.folder, {step.script.name: script})
@@ -35,6 +38,8 @@ class Slurm(Backend):
         # An empty list can be a fault, so a job that had an id is gone only if scontrol agrees.
         absent_steps = defaultdict(list)
         for job in jobs:
+            if job.account is not viewer:
+                continue  # With PrivateData=jobs, only the owner's word counts.
             if job.id is None:
                 seen.setdefault(job, Seen(State.ENDED))
             elif job not in seen:
@@ -53,7 +58,7 @@ class Slurm(Backend):
                 raise BackendError(reply.message)
 
     async def check(self, account: Account, policy: Policy) -> str:
-        for command in ("sbatch", "squeue", "scancel"):
+        for command in self.commands:
             await account.run([command, "--version"])
         reply = await account.run(["scontrol", "--oneliner", "--all", "show", "partition"])
         queues = re.findall(r"^PartitionName=(\S+)", reply.out, re.M)

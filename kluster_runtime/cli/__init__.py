@@ -24,5 +24,5 @@ def main() -> None:
     """A Dask cluster for every user and app of a site."""
 
 
-for _command in (*clusters.COMMANDS, login.login, login.logout, gateway.gateway):
+for _command in (*clusters.COMMANDS, *login.COMMANDS, gateway.gateway):
     main.add_command(_command)

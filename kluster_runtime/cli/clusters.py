@@ -1,5 +1,8 @@
 """The commands that users run on their clusters."""
 
+import signal
+import time
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -7,7 +10,8 @@ import click
 from ..client import settings
 from ..client.api import Api, Description
 from ..client.notices import Notices
-from ..errors import ClusterNotFound
+from ..errors import ClusterNotFound, Forbidden, WaitTimeout
+from ..spec.units import NEVER, format_time, parse_time
 from . import output
 from .options import gateway_option, group_option, json_option
 
@@ -44,11 +48,13 @@ def create(
 
 @click.command("list")
 @click.option("-a", "--all", "ended", is_flag=True, help="Add clusters that have ended.")
+@click.option("--everyone", is_flag=True, help="For admins: every user's clusters.")
 @gateway_option
 @json_option
-def list_(ended: bool, gateway: str | None, as_json: bool) -> None:
+def list_(ended: bool, everyone: bool, gateway: str | None, as_json: bool) -> None:
     """List your clusters."""
-    (output.print_json if as_json else output.print_clusters)(Api(gateway).clusters(ended=ended))
+    clusters = Api(gateway).clusters(ended=ended, everyone=everyone)
+    (output.print_json if as_json else output.print_clusters)(clusters)
 
 
 @click.command()
@@ -61,8 +67,9 @@ def show(name: str, gateway: str | None, as_json: bool) -> None:
     cluster = api.describe(name)
     _print(cluster, as_json)
     if cluster["status"] == "RUNNING" and not as_json:
-        key = api.connection(cluster["id"])["tls_key"]
-        click.echo(f"Dashboard: {api.dashboard_link(cluster['id'], key)}")
+        with suppress(Forbidden):  # An admin sees others' clusters, and not their dashboards.
+            key = api.connection(cluster["id"])["tls_key"]
+            click.echo(f"Dashboard: {api.dashboard_link(cluster['id'], key)}")
 
 
 @click.command()
@@ -138,4 +145,28 @@ def validate(spec_file: str, offline: bool, gateway: str | None, as_json: bool) 
     (output.print_json if as_json else output.print_spec)(shown)
 
 
-COMMANDS = (create, list_, show, scale, adapt, logs, delete, validate)
+@click.command()
+@click.option("-f", "--file", "spec_file", metavar="SPEC", help="A YAML spec.")
+@click.option("--timeout", default="10m", type=parse_time, metavar="TIME", show_default=True)
+@gateway_option
+def verify(spec_file: str | None, timeout: float, gateway: str | None) -> None:
+    """Start a cluster, compute on one of its workers, and stop it."""
+    from ..client.cluster import Cluster
+
+    def give_up(*signalled: object) -> None:
+        raise WaitTimeout(f"no result within {format_time(timeout)}; any wait is named above")
+
+    started = time.monotonic()
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(0 if timeout == NEVER else int(timeout) + 1)
+    with Cluster(spec_file, gateway=gateway) as cluster:
+        cluster.scale(1, group=next(iter(cluster.describe()["groups"])))
+        cluster.wait_for_workers(1)
+        total = cluster.get_client().submit(sum, range(101)).result()
+        signal.alarm(0)
+    if total != 5050:
+        raise click.ClickException(f"a worker added 1 to 100 and got {total!r}")
+    click.echo(f"A worker added 1 to 100 and got {total}, in {time.monotonic() - started:.1f} s")
+
+
+COMMANDS = (create, list_, show, scale, adapt, logs, delete, validate, verify)

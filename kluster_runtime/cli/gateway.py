@@ -1,7 +1,8 @@
 """`kluster gateway ...`. The gateway's modules load only when one of these is called."""
 
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
@@ -17,10 +18,14 @@ config_option = click.option(
 )
 
 
-def _site(config: Path, *, converted: bool = False) -> "SiteConfig":
+def _site(config: Path, *, converted: bool = False, as_owner: bool = True) -> "SiteConfig":
+    from ..gateway.daemon import become_owner
     from ..spec.site import load_site
 
-    return load_site(config, converted=converted)
+    site = load_site(config, converted=converted)
+    if as_owner:
+        become_owner(site)
+    return site
 
 
 @click.group()
@@ -35,7 +40,7 @@ def serve(config: Path, detach: bool) -> None:
     """Run the gateway. Its proxy and its clusters outlive it."""
     from ..gateway import daemon
 
-    site = _site(config)
+    site = _site(config, as_owner=False)
     if not detach:
         daemon.serve(site)
     elif daemon.serve_detached(site, config):
@@ -83,8 +88,82 @@ def check(config: Path, backend: bool, port: bool, converted: bool) -> None:
 @click.option("--expires", default="30d", show_default=True, help="How long it lasts.")
 def token(config: Path, user: str, app: str, scope: tuple[str, ...], expires: str) -> None:
     """Print a token from the built-in issuer."""
-    from ..gateway.state import StateDir
-    from ..gateway.tokens import TokenRequest, issue
+    from ..gateway import admin
 
-    request = TokenRequest.parse({"user": user, "app": app, "scope": scope, "expires": expires})
-    click.echo(issue(StateDir(_site(config).state_dir), request))
+    asked = {"user": user, "app": app, "scope": scope, "expires": expires}
+    click.echo(admin.write_token(_site(config), asked))
+
+
+@gateway.command("rotate-key")
+@config_option
+def rotate_key(config: Path) -> None:
+    """Replace the built-in issuer's key. Its tokens end at once; clusters go on."""
+    from ..gateway import admin
+
+    admin.rotate_key(_site(config))
+    click.echo("The built-in issuer has a new key")
+
+
+@gateway.command()
+@config_option
+@click.option("--wait", is_flag=True, help="Give it a minute to come up.")
+def status(config: Path, wait: bool) -> None:
+    """Exit with 0 if the gateway answers through its proxy."""
+    from ..gateway.daemon import is_up
+
+    site = _site(config)
+    if not is_up(site, wait=wait):
+        raise click.ClickException(f"the gateway does not answer at {site.url}")
+    click.echo(f"The gateway answers at {site.url}")
+
+
+@gateway.command()
+@config_option
+@click.option("--user", required=True, help="A user of the site.")
+@click.option("-f", "--file", "spec", type=click.File(), help="A YAML spec.")
+@click.option("--timeout", default="10m", show_default=True)
+def verify(config: Path, user: str, spec: TextIO | None, timeout: str) -> None:
+    """Compute on a real cluster, as one of the site's users."""
+    from ..gateway import admin
+
+    site, text = _site(config, as_owner=False), spec.read() if spec else ""
+    sys.exit(admin.verify(site, user, text, timeout))
+
+
+@gateway.command()
+@config_option
+def launcher(config: Path) -> None:
+    """Print the program that the sudo rule names, with this site's rules in it."""
+    from ..gateway import admin
+
+    click.echo(admin.launcher(_site(config, as_owner=False)))
+
+
+@gateway.command()
+@config_option
+@click.option("--inner-port", required=True, type=click.IntRange(1, 65535))
+def proxy(config: Path, inner_port: int) -> None:
+    """Run the proxy in the foreground, for a service manager."""
+    from ..gateway.proxy import KlusterProxy, ProxyProcess
+
+    site = _site(config)
+    ProxyProcess(site).become(KlusterProxy.of_site(site, inner_port))
+
+
+@gateway.command()
+@click.option("--cert", required=True, type=click.Path(path_type=Path))
+@click.option("--key", required=True, type=click.Path(path_type=Path))
+@click.option("--host", required=True, help="The name or address that clients use.")
+def certificate(cert: Path, key: Path, host: str) -> None:
+    """Make a self-signed certificate, unless a good one is there."""
+    from ..gateway.certificate import ensure_certificate
+
+    click.echo(f"{'Made' if ensure_certificate(cert, key, host) else 'Kept'} {cert}")
+
+
+@gateway.command("check-pair")
+def check_pair() -> None:
+    """Check that the PEM certificate and key on standard input belong together."""
+    from ..gateway import certificate
+
+    certificate.check_pair(sys.stdin.read())

@@ -1,4 +1,4 @@
-"""`kluster login` and `kluster logout`."""
+"""Signing in and out."""
 
 import sys
 
@@ -6,31 +6,67 @@ import click
 
 from ..client import settings
 from ..client.api import Api
+from ..client.credentials import SavedLogin, choose_issuer
+from ..client.http import Http
+from ..client.oidc import Grant, Provider
 from ..errors import AuthError
-from .options import gateway_option
+from . import output
+from .options import gateway_option, json_option
 
 
 @click.command()
 @gateway_option
-@click.option("--with-token", is_flag=True, help="Read a token from standard input.")
-@click.option("--status", is_flag=True, help="Only say who you are signed in as.")
-def login(gateway: str | None, with_token: bool, status: bool) -> None:
-    """Check a token, and save it for this gateway."""
-    url, token = settings.gateway_url(gateway), None
+@click.option("--issuer", envvar="KLUSTER_ISSUER", help="Needed where the gateway has several.")
+@click.option("--with-token", is_flag=True, help="Read a token from standard input instead.")
+@click.option("--status", is_flag=True, help="Only try the saved login.")
+def login(gateway: str | None, issuer: str | None, with_token: bool, status: bool) -> None:
+    """Sign in through the site's provider, or with a token, and save the login."""
+    url = settings.gateway_url(gateway)
+    saved = SavedLogin(url)
+    grant = saved.grant() if status else _sign_in(url, issuer, with_token)
+    if not grant["access_token"]:
+        raise AuthError("no token was given")
+    who = Api(url, grant["access_token"]).whoami()
     if not status:
-        token = (sys.stdin.read() if with_token else click.prompt("Token", hide_input=True)).strip()
-        if not token:
-            raise AuthError("standard input held no token")
-    who = Api(url, token).whoami()
-    if token:
-        settings.save_login(url, token)
+        saved.save(grant)
     click.echo(f"Signed in to {url} as {who['user']}")
+
+
+def _sign_in(url: str, issuer: str | None, with_token: bool) -> Grant:
+    if with_token:
+        return {"access_token": sys.stdin.read().strip()}
+    entry = choose_issuer(Http(url), issuer, for_login=True)
+    if entry is None:
+        return {"access_token": click.prompt("A token from the admin", hide_input=True).strip()}
+    grant = Provider(entry["issuer"]).device_flow(entry["login"], _tell)
+    return grant | {"issuer": entry["issuer"], "client_id": entry["login"]["client_id"]}
+
+
+def _tell(text: str) -> None:
+    click.echo(output.harmless(text), err=True)
 
 
 @click.command()
 @gateway_option
 def logout(gateway: str | None) -> None:
     """Forget the saved login for this gateway."""
-    path = settings.login_file(url := settings.gateway_url(gateway))
+    path = SavedLogin(url := settings.gateway_url(gateway)).path
     click.echo(f"Signed out of {url}" if path.exists() else f"There is no saved login for {url}")
     path.unlink(missing_ok=True)
+
+
+@click.command()
+@gateway_option
+@json_option
+def whoami(gateway: str | None, as_json: bool) -> None:
+    """Say who the gateway takes you for, and which profiles it offers you."""
+    who = Api(gateway).whoami()
+    if as_json:
+        output.print_json(who)
+        return
+    click.echo(f"{who['user']}{', an admin,' * who['admin']} with the app {who['app']}")
+    if who["profiles"]:
+        click.echo(f"Profiles: {', '.join(who['profiles'])}")
+
+
+COMMANDS = (login, logout, whoami)

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from ..client.api import Description
+from ..spec.units import format_memory, format_time
 
 
 def print_json(data: object) -> None:
@@ -40,13 +41,14 @@ def print_clusters(clusters: list[Description]) -> None:
         return sum(group[state] for group in cluster["groups"].values())
 
     print_table(
-        ("NAME", "STATUS", "RUNNING", "PENDING", "APP", "ID"),
+        ("NAME", "STATUS", "RUNNING", "PENDING", "USER", "APP", "ID"),
         [
             (
                 it["name"],
                 it["status"],
                 workers(it, "running"),
                 workers(it, "pending"),
+                it["user"],
                 it["app"],
                 it["id"],
             )
@@ -66,8 +68,6 @@ def print_cluster(cluster: Description) -> None:
 
 
 def print_spec(spec: dict[str, Any]) -> None:
-    from ..spec.units import format_memory, format_time
-
     def row(name: str, shape: dict[str, Any]) -> tuple[object, ...]:
         per_job, gpus, walltime = shape.get("processes", 1), shape["gpus"], shape["walltime"]
 

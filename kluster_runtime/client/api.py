@@ -7,8 +7,9 @@ from typing import Any
 from urllib.parse import quote
 
 from .. import protocol
-from ..errors import ClusterFailed, GatewayError, SpecError, WaitTimeout
+from ..errors import AuthError, ClusterFailed, GatewayError, SpecError, WaitTimeout
 from . import settings
+from .credentials import find_credentials
 from .http import Http
 
 Description = dict[str, Any]
@@ -23,8 +24,9 @@ _STOP_SECONDS = 30
 class Api:
     def __init__(self, gateway: str | None = None, token: str | None = None) -> None:
         self.url = settings.gateway_url(gateway)
-        self._token = settings.find_token(self.url, token)
-        self._http = Http(self.url, settings.setting("ca-file"))
+        self._http = Http(self.url)
+        self._credentials = find_credentials(self._http, token)
+        self._lease_keys: dict[str, str] = {}
 
     def whoami(self) -> Description:
         return dict(self._call("GET", "/whoami"))
@@ -33,10 +35,14 @@ class Api:
         return dict(self._call("POST", "/validate", {"spec": spec}))
 
     def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
-        return _plain(self._call("POST", "/clusters", {"spec": spec, "leased": leased}))
+        cluster = _plain(self._call("POST", "/clusters", {"spec": spec, "leased": leased}))
+        if leased:
+            self._lease_keys[cluster["id"]] = cluster.pop("lease_key")
+        return cluster
 
-    def clusters(self, *, ended: bool = False) -> list[Description]:
-        return list(self._call("GET", "/clusters?all" if ended else "/clusters"))
+    def clusters(self, *, ended: bool = False, everyone: bool = False) -> list[Description]:
+        query = "?everyone" if everyone else "?all" if ended else ""
+        return list(self._call("GET", f"/clusters{query}"))
 
     def describe(self, name: str) -> Description:
         return _plain(self._call("GET", _path(name)))
@@ -53,8 +59,12 @@ class Api:
         bounds = {"group": group, "minimum": _whole(minimum), "maximum": _whole(maximum)}
         return _plain(self._call("PUT", _path(name, "/bounds"), bounds))
 
-    def renew(self, name: str) -> Description:
-        return _plain(self._call("PUT", _path(name, "/lease")))
+    def renew(self, cluster_id: str) -> Description:
+        path = _path(cluster_id, "/lease")
+        try:
+            return _plain(self._http.call("PUT", protocol.API + path, self._lease_keys[cluster_id]))
+        except AuthError:  # The key has gone with the cluster.
+            return self.describe(cluster_id)
 
     def detach(self, name: str) -> Description:
         return _plain(self._call("DELETE", _path(name, "/lease")))
@@ -105,7 +115,13 @@ class Api:
         return f"{self.url}/clusters/{cluster_id}/status?ticket={ticket}"
 
     def _call(self, method: str, path: str, body: object = None) -> Any:
-        return self._http.call(method, protocol.API + path, self._token, body)
+        token = self._credentials.token()
+        try:
+            return self._http.call(method, protocol.API + path, token, body)
+        except AuthError:
+            if (renewed := self._credentials.token(refused=token)) == token:
+                raise
+        return self._http.call(method, protocol.API + path, renewed, body)
 
 
 def require_active(cluster: Description) -> Description:

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 from dask_gateway.client import GatewaySecurity  # Also teaches Dask the gateway:// scheme.
 from distributed import Client
@@ -16,10 +15,10 @@ from distributed.utils import NoOpAwaitable
 from ..errors import ClusterFailed, KlusterError, SpecError
 from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
-from . import settings
 from .api import ACTIVE, Api, Description, require_active
 from .keeper import Keeper
 from .notices import log
+from .route import check_route, scheduler_address
 
 
 class Cluster:
@@ -88,7 +87,7 @@ class Cluster:
             self._left.set()
             raise
         self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
-        self.scheduler_address = f"gateway://{_proxy_address(self._api.url)}/{self.id}"
+        self.scheduler_address = scheduler_address(self._api.url, keys["proxy_address"], self.id)
 
     def _check_not_left(self, cluster: Description) -> None:
         if self._left.is_set():
@@ -112,6 +111,9 @@ class Cluster:
         if self.status is Status.closed:
             reason = self._keeper.latest["reason"] if self._keeper else ""
             raise ClusterFailed(f"cluster {self.name} is closed" + (reason and f": {reason}"))
+        check_route(
+            self.scheduler_address, self.security.get_connection_args("client")["ssl_context"]
+        )
         client = Client(self, set_as_default=set_as_default, asynchronous=self.asynchronous)
         self._clients.add(client)
         return client
@@ -249,9 +251,3 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<Cluster {self.name}, {self.status.name}>"
-
-
-def _proxy_address(url: str) -> str:
-    parts = urlsplit(url)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    return str(settings.setting("proxy-address") or f"{parts.hostname}:{port}")

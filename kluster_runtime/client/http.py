@@ -11,6 +11,7 @@ from urllib.request import HTTPRedirectHandler, HTTPSHandler, ProxyHandler, Requ
 from .. import errors
 from ..errors import GatewayError, KlusterError, SpecError
 from ..protocol import is_loopback
+from .settings import setting
 
 _TIMEOUT = 60
 
@@ -23,46 +24,58 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 class Http:
-    def __init__(self, url: str, ca_file: str | None) -> None:
+    def __init__(self, url: str) -> None:
         self.url = url
         parts = urlsplit(url)
         direct = is_loopback(parts.hostname or "")
-        tls = HTTPSHandler(context=_trusting(ca_file) if parts.scheme == "https" else None)
+        tls = HTTPSHandler(
+            context=_trusting(setting("ca-file")) if parts.scheme == "https" else None
+        )
         self._opener = build_opener(ProxyHandler({} if direct else None), tls, _NoRedirects)
 
-    def call(self, method: str, path: str, token: str, body: object = None) -> Any:
-        request = Request(
-            self.url + path,
-            data=None if body is None else json.dumps(body).encode(),
-            headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
-            method=method,
-        )
+    def call(self, method: str, path: str, token: str | None, body: object = None) -> Any:
+        headers = {"Content-Type": "application/json"}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        data = None if body is None else json.dumps(body).encode()
         try:
-            with self._opener.open(request, timeout=_TIMEOUT) as response:
-                return json.load(response)
-        except HTTPError as error:
-            with error:
-                raise self._refusal(error) from None
-        except (OSError, HTTPException) as error:
-            cause = error.reason if isinstance(error, URLError) else error
+            status, answer = self.exchange(Request(self.url + path, data, headers, method=method))
+        except OSError as cause:
             if isinstance(cause, ssl.SSLCertVerificationError):
                 fix = "give its authority's certificate as Dask's config key kluster.ca-file"
             else:
                 fix = "check the URL, and that the gateway runs"
             raise GatewayError(f"cannot reach the gateway at {self.url}: {cause}; {fix}") from None
-        except ValueError:
-            raise GatewayError(f"{self.url} answers, but not as a Kluster gateway") from None
+        if status >= 300 or answer is None:
+            raise self._refusal(status, answer)
+        return answer
 
-    def _refusal(self, error: HTTPError) -> KlusterError:
+    def exchange(self, request: Request) -> tuple[int, Any]:
+        """The status and the JSON of the answer, or None for what is not JSON."""
         try:
-            body = json.load(error)
-            kind: type[KlusterError] = getattr(errors, body["kind"], KlusterError)
-            return kind(body["error"])
-        except (OSError, ValueError, LookupError, TypeError):
-            if error.code == 413:
-                return SpecError("the spec is over the gateway's limit of 1 MiB")
-            what = "is down or restarting" if error.code > 500 else "is no working Kluster gateway"
-            return GatewayError(f"{self.url} {what} (HTTP {error.code})")
+            try:
+                response = self._opener.open(request, timeout=_TIMEOUT)
+            except HTTPError as error:
+                response = error
+            with response:
+                status, content = response.status, response.read()
+        except URLError as error:
+            raise error.reason if isinstance(error.reason, OSError) else error from None
+        except HTTPException as error:
+            raise ConnectionError(f"the answer is not HTTP ({type(error).__name__})") from None
+        try:
+            return status, json.loads(content)
+        except ValueError:
+            return status, None
+
+    def _refusal(self, status: int, answer: Any) -> KlusterError:
+        if isinstance(answer, dict) and "kind" in answer:
+            kind: type[KlusterError] = getattr(errors, answer["kind"], KlusterError)
+            return kind(answer["error"])
+        if status == 413:
+            return SpecError("the spec is over the gateway's limit of 1 MiB")
+        what = "is down or restarting" if status > 500 else "is no working Kluster gateway"
+        return GatewayError(f"{self.url} {what} (HTTP {status})")
 
 
 def _trusting(ca_file: str | None) -> ssl.SSLContext:

@@ -4,7 +4,7 @@ import os
 import threading
 from contextlib import suppress
 
-from ..errors import AuthError, ClusterNotFound, KlusterError
+from ..errors import AuthError, ClusterNotFound, Forbidden, KlusterError
 from .api import ACTIVE, Api, Description
 from .notices import Notices, log
 
@@ -47,7 +47,7 @@ class Keeper:
             look = self.api.renew if self.owns else self.api.describe
             try:
                 self.latest = cluster = look(self.latest["id"])
-            except (AuthError, ClusterNotFound) as error:
+            except (AuthError, ClusterNotFound, Forbidden) as error:
                 log.warning("Cluster %s is out of reach: %s", self.latest["name"], error)
                 return
             except KlusterError:

@@ -7,7 +7,7 @@ from ..spec.policy import ANY, Allow, Policy, SiteEnvironment
 
 
 def validate_offline(spec: ClusterSpec) -> ClusterSpec:
-    """With Kluster's own defaults, and taking on trust what only a site could know."""
+    """With Kluster's own defaults, and without a site's profiles and environments."""
     chosen = [spec.environment, *(it.environment for it in (spec.scheduler, *spec.groups.values()))]
     offered = {choice.name for choice in chosen if choice and choice.name}
     policy = Policy(
@@ -15,4 +15,7 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
         allow=Allow(directives=[ANY]),
         environments=dict.fromkeys(offered, SiteEnvironment(python="python")),
     )
-    return effective_spec(spec, policy, make_backend(policy.backend))
+    plain = {name: it.model_copy(update={"profile": None}) for name, it in spec.groups.items()}
+    return effective_spec(
+        spec.model_copy(update={"groups": plain}), policy, make_backend(policy.backend)
+    )

@@ -1,14 +1,10 @@
-"""Which gateway to use, and with which token."""
+"""The client's settings, which live in Dask's config."""
 
-import json
-import os
-from pathlib import Path
+import re
 from typing import Any
-from urllib.parse import quote, urlsplit
 
-from ..errors import AuthError, GatewayError, SpecError
-from ..private_files import write_private
-from ..protocol import is_loopback
+from ..errors import GatewayError, SpecError
+from ..protocol import is_protected
 
 PERSONAL = "personal"
 
@@ -25,15 +21,14 @@ def configured_gateway(gateway: str | None) -> str | None:
     url = gateway or setting("gateway") or PERSONAL
     if url == PERSONAL:
         return None
-    try:
-        parts = urlsplit(url := str(url).strip().rstrip("/"))
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        sound = False
-    if not sound or not url.isascii() or any(mark in url for mark in " @?#"):
+    url = str(url).strip().rstrip("/")
+    if not re.fullmatch(r"https?://[!-~]+", url) or re.search("[@?#]", url):
         raise SpecError("gateway: this is not a plain URL; write it as in https://host:8000")
-    if parts.scheme == "http" and not is_loopback(parts.hostname or ""):
-        raise SpecError(f"gateway: {url!r} would send your token in the clear; use https://")
+    if not is_protected(url):
+        raise SpecError(
+            f"gateway: {url!r} is malformed, or would send your token in the clear; "
+            "write it as in https://host:8000"
+        )
     return url
 
 
@@ -45,32 +40,3 @@ def gateway_url(gateway: str | None) -> str:
             "key kluster.gateway, or start one with `make up`"
         )
     return url
-
-
-def login_file(url: str) -> Path:
-    """One for each gateway, so that no token goes to a gateway that it is not for."""
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    return config / "kluster" / "logins" / f"{quote(url, safe='')}.json"
-
-
-def save_login(url: str, token: str) -> None:
-    write_private(login_file(url), json.dumps({"format": 1, "token": token}))
-
-
-def find_token(url: str, token: str | None) -> str:
-    token = (token or os.environ.get("KLUSTER_TOKEN") or _saved_token(url)).strip()
-    if not (token.isascii() and token.isprintable()):
-        raise AuthError("format: the token is malformed; it must be one line of ASCII")
-    return token
-
-
-def _saved_token(url: str) -> str:
-    path = login_file(url)
-    try:
-        return str(json.loads(path.read_bytes())["token"])
-    except FileNotFoundError:
-        raise AuthError(
-            f"there is no token for {url}; set KLUSTER_TOKEN, or save one with `kluster login`"
-        ) from None
-    except (OSError, ValueError, LookupError, TypeError):
-        raise AuthError(f"{path} cannot be read; save it again with `kluster login`") from None

@@ -34,6 +34,8 @@ class Cluster:
         self.notes: dict[str, Note] = {}
         self.submitting: set[str] = set()
         """The groups with a submit under way."""
+        self.hidden: set[str] = set()
+        """The tags of jobs that only their owner can see."""
         # These two start afresh, so that time without a gateway does not count against the user.
         self.renewed_at = now
         self.used_at = now

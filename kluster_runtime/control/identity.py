@@ -1,8 +1,16 @@
 """Who is asking, and what they may do to a cluster."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from ..protocol import USER_SCOPE
+
+
+class Verb(StrEnum):
+    SEE = "see"
+    CONNECT = "connect to"
+    CHANGE = "change"
+    STOP = "stop"
 
 
 @dataclass(frozen=True)
@@ -20,10 +28,13 @@ class Caller:
     user: User
     app: str
     scopes: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    """As the token has them."""
+    admin: bool = False
 
-    def may_connect(self, user: User) -> bool:
-        """Given its id: that is how one app hands a cluster to another."""
-        return user == self.user
-
-    def may_manage(self, user: User, app: str) -> bool:
-        return user == self.user and (app == self.app or USER_SCOPE in self.scopes)
+    def may(self, verb: Verb, user: User, app: str) -> bool:
+        """Do `verb` to a cluster of this user and app, given its id."""
+        if user != self.user:
+            return self.admin and verb in (Verb.SEE, Verb.STOP)
+        # Any of the user's apps may connect: that is how one hands a cluster to another.
+        return verb in (Verb.SEE, Verb.CONNECT) or app == self.app or USER_SCOPE in self.scopes

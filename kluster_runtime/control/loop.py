@@ -22,7 +22,7 @@ from .cluster import Cluster
 from .identity import User
 from .records import ClusterRecord, Doubt, Intent, Job, Status
 from .store import Store
-from .watcher import Watcher
+from .watcher import Watchers
 
 log = logging.getLogger("kluster")
 
@@ -36,7 +36,7 @@ class Controller:
         self.site = site
         self.store = store
         self.backend = backend
-        self.accounts = Accounts(site)
+        self.accounts = Accounts(site, backend)
         self.clusters: dict[str, Cluster] = {}
         self.on_end: Callable[[Cluster], Coroutine[Any, Any, None]] | None = None
         self._by_user: dict[User, dict[str, Cluster]] = defaultdict(dict)
@@ -45,7 +45,9 @@ class Controller:
         self._ending: set[Cluster] = set()
         self._wake = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._watcher = Watcher(backend, self.accounts.own, site.timers, self._watched, self.wake)
+        self._watchers = Watchers(
+            backend, self.accounts.own, site.timers, self._watched, self.wake, self._spawn
+        )
 
     def start(self) -> None:
         now = time.time()
@@ -54,9 +56,11 @@ class Controller:
                 if job.id is None and job.doubt is None:
                     settles_at = now + self.site.timers.lost_submit
                     job.doubt = Doubt(message="the gateway restarted", settles_at=settles_at)
-            self._hold(Cluster(record, now))
+            self._hold(cluster := Cluster(record, now))
+            self.expect_news(cluster)
+            if str(record.user) in self.site.auth.barred:
+                cluster.stop("the admin has barred its user")
         self._spawn(self._run())
-        self._spawn(self._watcher.run())
 
     async def close(self) -> None:
         """Stop controlling. Clusters go on, and the next gateway takes them over."""
@@ -78,7 +82,7 @@ class Controller:
         self._wake.set()
 
     def expect_news(self, cluster: Cluster) -> None:
-        self._watcher.expect_news()
+        self._watchers.expect_news(cluster, self.accounts.of(cluster.record))
 
     def settle(self, cluster: Cluster) -> None:
         """Act on a change now, and store it before anyone is told that it is done."""
@@ -93,7 +97,7 @@ class Controller:
 
     def _watched(self) -> Iterator[tuple[Cluster, Account]]:
         for cluster in self.clusters.values():
-            yield cluster, self.accounts.of(cluster.record.user)
+            yield cluster, self.accounts.of(cluster.record)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -175,7 +179,7 @@ class Controller:
     async def _send(self, cluster: Cluster, name: str, jobs: list[Job]) -> None:
         group, tag = jobs[0].group, jobs[0].tag
         try:
-            account = self.accounts.of(cluster.record.user)
+            account = self.accounts.of(cluster.record)
             step = await workspace.prepare(cluster, group, name, tag, len(jobs), account, self.site)
             for job, job_id in zip(jobs, await self.backend.submit(step), strict=True):
                 job.id = job.id or job_id
@@ -198,7 +202,7 @@ class Controller:
     async def _end(self, cluster: Cluster) -> None:
         record = cluster.record
         try:
-            await workspace.remove_secrets(cluster, self.accounts.of(record.user))
+            await workspace.remove_secrets(cluster, self.accounts.of(record))
         except (KlusterError, OSError) as error:
             log.warning("cluster %s: its keys could not be removed: %s", record.id, error)
         if self.on_end:

@@ -90,6 +90,7 @@ class ClusterRecord(BaseModel):
     user: User
     app: str
     spec: ClusterSpec
+    uid: int
     folder: Path
     status: Status = Status.PENDING
     failed: bool = False

@@ -1,23 +1,22 @@
 """What callers can do. Every API goes through here, so one set of rules holds."""
 
 import asyncio
-import logging
 import secrets
 import time
 from collections.abc import Callable
 
-from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, SpecError
+from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, LimitError, SpecError
 from ..spec.cluster import SCHEDULER, ClusterSpec
 from ..spec.effective import check_bounds, effective_spec
 from ..spec.model import Model, nearest, quoted
 from ..spec.values import Count, Name
 from . import limits, workspace
+from .accounts import unix_groups
+from .audit import audit
 from .cluster import Cluster
-from .identity import Caller
+from .identity import Caller, Verb
 from .loop import Controller
 from .records import ACTIVE, ClusterRecord, GroupState, Status
-
-log = logging.getLogger("kluster")
 
 
 class Bounds(Model):
@@ -36,14 +35,20 @@ class Service:
         self.site = controller.site
         self.new_keypair = new_keypair
 
-    def validate(self, asked: ClusterSpec) -> ClusterSpec:
-        spec = effective_spec(asked, self.site, self.controller.backend)
+    async def user_groups(self, caller: Caller) -> frozenset[str]:
+        if not self.site.profiles:
+            return caller.groups
+        return caller.groups | await asyncio.to_thread(unix_groups, caller.user)
+
+    async def validate(self, caller: Caller, asked: ClusterSpec) -> ClusterSpec:
+        user_groups = await self.user_groups(caller)
+        spec = effective_spec(asked, self.site, self.controller.backend, user_groups)
         workspace.check_runnable(spec, self.site)
         return spec
 
     async def create(self, caller: Caller, asked: ClusterSpec, *, leased: bool) -> Cluster:
-        spec = self.validate(asked)
-        account = self.controller.accounts.of(caller.user)
+        spec = await self.validate(caller, asked)
+        uid, jobs_dir = await asyncio.to_thread(self.controller.accounts.place, caller.user)
         cluster_id = secrets.token_hex(16)
         name = spec.name or f"cluster-{secrets.token_hex(3)}"
         self._admit(caller, name, spec)
@@ -61,7 +66,8 @@ class Service:
             user=caller.user,
             app=caller.app,
             spec=spec,
-            folder=account.jobs_dir / cluster_id,
+            uid=uid,
+            folder=jobs_dir / cluster_id,
             start_time=time.time(),
             leased=leased,
             tls_cert=cert.decode(),
@@ -72,14 +78,19 @@ class Service:
         )
         if not own_timeout:
             record.published_timeout = max(spec.idle_timeout, self.site.defaults.published_timeout)
-        log.info("cluster %s: created by %r with app %r", cluster_id, str(caller.user), caller.app)
+        self._audit(caller, "create", record)
         return self.controller.add(record)
 
     def visible(self, caller: Caller, *, ended: bool = False) -> list[Cluster]:
         clusters = self.controller.of_user(caller.user)
         if ended:
             clusters = self._ended(caller)[::-1] + clusters
-        return [it for it in clusters if caller.may_manage(it.record.user, it.record.app)]
+        return [it for it in clusters if caller.may(Verb.CHANGE, it.record.user, it.record.app)]
+
+    def everyones(self, caller: Caller) -> list[Cluster]:
+        if not caller.admin:
+            raise Forbidden("only an admin, with their own login, may list everyone's clusters")
+        return list(self.controller.clusters.values())
 
     def by_id(self, cluster_id: str) -> Cluster | None:
         if cluster_id in self.controller.clusters:
@@ -87,19 +98,25 @@ class Service:
         record = self.controller.store.get(cluster_id)
         return Cluster(record, time.time()) if record else None
 
-    def find(self, caller: Caller, name_or_id: str, *, manage: bool = False) -> Cluster:
+    def find(self, caller: Caller, name_or_id: str, verb: Verb) -> Cluster:
         """Another user's cluster is not found, whether it exists or not."""
         cluster = self.by_id(name_or_id)
-        if not (cluster and caller.may_connect(cluster.record.user)):
+        if cluster is None or not caller.may(Verb.SEE, cluster.record.user, cluster.record.app):
             return self._by_name(caller, name_or_id)
-        if manage and not caller.may_manage(cluster.record.user, cluster.record.app):
+        record = cluster.record
+        if not caller.may(verb, record.user, record.app):
             raise Forbidden(
-                f"cluster {cluster.record.name} belongs to the app {cluster.record.app!r}; "
-                "change it from there, or with your own login"
+                f"cluster {record.name} belongs to the app {record.app!r} of {record.user}, "
+                f"and this token may not {verb} it"
             )
         return cluster
 
-    def resize(self, cluster: Cluster, bounds: Bounds) -> None:
+    def connect(self, caller: Caller, cluster: Cluster) -> ClusterRecord:
+        """The record, for the sake of its keys."""
+        self._audit(caller, "connect", cluster.record)
+        return cluster.record
+
+    def resize(self, caller: Caller, cluster: Cluster, bounds: Bounds) -> None:
         record = _active(cluster)
         names = list(record.spec.groups)
         if bounds.group is None and len(names) > 1:
@@ -113,30 +130,42 @@ class Service:
         if minimum is None:
             minimum = min(shape.minimum, maximum)
         check_bounds(minimum, maximum, shape.processes)
+        profile = self.site.profiles.get(shape.profile or "")
+        if profile and "maximum" in profile.model_fields_set and maximum > profile.maximum:
+            raise LimitError(f"the profile {shape.profile!r} allows {profile.maximum} workers")
+        self._audit(caller, "resize", record, group=name, minimum=minimum, maximum=maximum)
         record.groups[name].minimum, record.groups[name].maximum = minimum, maximum
         self.controller.settle(cluster)
 
     def renew(self, cluster: Cluster) -> None:
         cluster.renewed_at = time.time()
 
-    def detach(self, cluster: Cluster) -> None:
-        _active(cluster).leased = False
+    def detach(self, caller: Caller, cluster: Cluster) -> None:
+        self._audit(caller, "detach", _active(cluster))
+        cluster.record.leased = False
         self.controller.settle(cluster)
 
-    def stop(self, cluster: Cluster, reason: str = "stopped on request") -> None:
-        cluster.stop(reason)
-        self.controller.settle(cluster)
+    def stop(self, caller: Caller, cluster: Cluster) -> None:
+        if cluster.record.status in ACTIVE:
+            self._audit(caller, "stop", cluster.record)
+            own = caller.user == cluster.record.user
+            cluster.stop("stopped on request" if own else f"stopped by the admin {caller.user}")
+            self.controller.settle(cluster)
 
     async def logs(self, cluster: Cluster) -> dict[str, str]:
         record = cluster.record
         try:
-            logs = await workspace.logs(cluster, self.controller.accounts.of(record.user))
+            logs = await workspace.logs(cluster, self.controller.accounts.of(record))
         except OSError as error:
             raise GatewayError(f"the logs in {record.folder} cannot be read: {error}") from None
         story = [event.text for event in record.events]
         if record.status not in (Status.PENDING, Status.RUNNING):
             story.append(record.reason)
         return logs | ({"kluster": "\n".join(story) + "\n"} if story else {})
+
+    def _audit(self, caller: Caller, action: str, record: ClusterRecord, **details: object) -> None:
+        about = {"cluster": record.id, "name": record.name, "owner": str(record.user)}
+        audit(self.site.state_dir, action, caller.user, app=caller.app, **about, **details)
 
     def _admit(self, caller: Caller, name: str, spec: ClusterSpec) -> None:
         for other in self.visible(caller):
@@ -159,7 +188,7 @@ class Service:
                 f"several of your apps have a cluster {name!r}; use an id: {choices}"
             )
         for cluster in active or held[::-1] or self._ended(caller, name):
-            if caller.may_manage(cluster.record.user, cluster.record.app):
+            if caller.may(Verb.CHANGE, cluster.record.user, cluster.record.app):
                 return cluster
         raise ClusterNotFound(f"you have no cluster {quoted(name)}; `kluster list` shows yours")
 

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
+from typing import Any
 
 from ..backends.account import Account
 from ..backends.base import Backend, BackendError, JobRef, Seen, State
@@ -23,23 +24,53 @@ _CANCEL_AGAIN = 10
 Watched = dict[JobRef, tuple[Cluster, Job]]
 
 
-class Watcher:
+class Watchers:
+    """The gateway's account polls for everyone. A job that it cannot see passes to its owner's."""
+
     def __init__(
         self,
         backend: Backend,
-        viewer: Account,
+        own: Account,
         timers: Timers,
         clusters: Callable[[], Iterable[tuple[Cluster, Account]]],
         changed: Callable[[Cluster], None],
+        spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
         self.backend = backend
-        self.viewer = viewer
+        self.own = own
         self.timers = timers
         self.clusters = clusters
         self.changed = changed
+        self.spawn = spawn
+        self._watchers: dict[Account, _Watcher] = {}
+
+    def expect_news(self, cluster: Cluster, account: Account) -> None:
+        """Poll soon, for this cluster's sake."""
+        for viewer in {self.own, account if cluster.hidden else self.own}:
+            if viewer not in self._watchers:
+                self._watchers[viewer] = _Watcher(self, viewer)
+                self.spawn(self._watchers[viewer].run())
+            self._watchers[viewer].expect_news()
+
+    def seen_by(self, viewer: Account) -> Watched:
+        return {
+            JobRef(account, job.tag, job.index, job.id): (cluster, job)
+            for cluster, account in self.clusters()
+            if viewer in (self.own, account)
+            for job in cluster.record.jobs.values()
+            if viewer is (account if job.tag in cluster.hidden else self.own)
+        }
+
+
+class _Watcher:
+    def __init__(self, shared: Watchers, viewer: Account) -> None:
+        self.shared = shared
+        self.viewer = viewer
+        self.timers = shared.timers
         self._trouble = ""
         self._news = asyncio.Event()
         self._news_at = time.monotonic()
+        self._in_hand: set[tuple[str, int]] = set()
 
     def expect_news(self) -> None:
         """Poll now. Polls then thin out again, in step with the time since."""
@@ -49,86 +80,95 @@ class Watcher:
     async def run(self) -> None:
         while True:
             self._news.clear()
-            watched = self._watched()
-            try:
-                await self._round(watched)
-                self._complain("")
-            except (BackendError, OSError) as error:
-                self._complain(str(error))
-            except Exception:
-                log.exception("a poll failed")
-            await asyncio.sleep(self.timers.poll_soonest)
-            waiting = any(_awaited(*entry) for entry in watched.values())
-            longest = self.timers.poll_waiting if waiting else self.timers.poll_quiet
-            pause = min(longest, (time.monotonic() - self._news_at) / 4 if waiting else longest)
+            if watched := self.shared.seen_by(self.viewer):
+                await self._reporting(self._round(watched))
+                await asyncio.sleep(self.timers.poll_soonest)
+            pause = self.timers.poll_quiet
+            if any(_awaited(*entry) for entry in watched.values()):
+                pause = min(self.timers.poll_waiting, (time.monotonic() - self._news_at) / 4)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), pause - self.timers.poll_soonest)
 
-    def _watched(self) -> Watched:
-        return {
-            JobRef(account, job.tag, job.index, job.id): (cluster, job)
-            for cluster, account in self.clusters()
-            for job in cluster.record.jobs.values()
-        }
-
     async def _round(self, watched: Watched) -> None:
-        if not watched:
-            return
         asked_at = time.time()
-        polled = await self.backend.poll(self.viewer, list(watched))
+        polled = await self.shared.backend.poll(self.viewer, list(watched))
         now = time.time()
-        to_cancel: dict[Account, list[Job]] = defaultdict(list)
+        to_cancel: dict[tuple[Cluster, Account], list[Job]] = defaultdict(list)
         refused: dict[tuple[Cluster, str], list[Job]] = defaultdict(list)
-        lost = []
-        for ref, seen in polled.items():
-            cluster, job = watched[ref]
-            if cluster.record.jobs.get(job.name) is not job:
+        for ref, (cluster, job) in watched.items():
+            seen = polled.get(ref)
+            if not self._is_current(cluster, job, ref):
                 continue
-            if job.id != ref.id or (job.id is None and seen.state is State.ENDED and not job.doubt):
-                continue  # The submit answered during the poll, or has yet to.
-            if outcomes.observe(job, seen, asked_at, now):
+            if seen is None:
+                if ref.account is not self.viewer and (job.id or job.doubt):
+                    cluster.hidden.add(job.tag)
+                    self.shared.expect_news(cluster, ref.account)
+            elif seen.state is State.ENDED and job.id is None and job.doubt is None:
+                continue  # The submit has yet to answer.
+            elif outcomes.observe(job, seen, asked_at, now):
                 if job.id is None and job.doubt and (job.doubt.final or seen.id is None):
                     refused[cluster, job.tag].append(job)
                 else:
-                    lost.append(self._ended(cluster, job, ref.account, seen))
+                    self._aside(cluster, [job], self._ended(cluster, job, ref.account, seen))
             elif outcomes.is_stuck(cluster, job, self.timers, now):
                 job.intent = Intent.END
                 how = f"ran for {format_time(self.timers.start)} without starting Dask"
-                lost.append(self._report_loss(cluster, job, ref.account, how))
-            if job.intent is Intent.END and now >= job.cancel_at and seen.state is not State.ENDED:
-                to_cancel[ref.account].append(job)
+                self._aside(cluster, [job], self._report_loss(cluster, job, ref.account, how))
+            elif job.id and job.intent is Intent.END and now >= job.cancel_at:
+                to_cancel[cluster, ref.account].append(job)
 
         for (cluster, _), jobs in refused.items():
             outcomes.refused(cluster, jobs, self.timers, now)
-        cancels = [self._cancel(account, jobs) for account, jobs in to_cancel.items()]
-        results = await asyncio.gather(*lost, *cancels, return_exceptions=True)
+        for (cluster, account), jobs in to_cancel.items():
+            self._aside(cluster, jobs, self._cancel(account, jobs))
         for cluster in {cluster for cluster, _ in watched.values()}:
-            self.changed(cluster)
-        for result in results:
-            if isinstance(result, BaseException):
-                raise result
+            self.shared.changed(cluster)
+
+    def _is_current(self, cluster: Cluster, job: Job, ref: JobRef) -> bool:
+        """False if something else has happened to the job since the poll began."""
+        held = cluster.record.jobs.get(job.name) is job and job.id == ref.id
+        return held and (job.tag, job.index) not in self._in_hand
+
+    def _aside(self, cluster: Cluster, jobs: list[Job], work: Coroutine[Any, Any, None]) -> None:
+        """Work in a user's account can hang, and must not hold up the next poll."""
+        keys = {(job.tag, job.index) for job in jobs}
+        self._in_hand |= keys
+
+        async def finish() -> None:
+            await self._reporting(work)
+            self._in_hand -= keys
+            self.shared.changed(cluster)
+
+        self.shared.spawn(finish())
 
     async def _ended(self, cluster: Cluster, job: Job, account: Account, seen: Seen) -> None:
-        job.id = job.id or seen.id
+        job.id, job.doubt = job.id or seen.id, None
         if job.intent is Intent.KEEP:
             how = f"ended: {seen.reason}" if seen.reason else "ended"
             await self._report_loss(cluster, job, account, how)
         del cluster.record.jobs[job.name]
+        cluster.hidden &= {other.tag for other in cluster.record.jobs.values()}
 
     async def _report_loss(self, cluster: Cluster, job: Job, account: Account, how: str) -> None:
         words = await workspace.last_words(cluster, job.name, account)
         outcomes.lost(cluster, job, how, words, self.timers, time.time())
 
     async def _cancel(self, account: Account, jobs: list[Job]) -> None:
-        await self.backend.cancel(account, [job.id for job in jobs if job.id])
         for job in jobs:
             job.cancel_at = time.time() + _CANCEL_AGAIN
+        await self.shared.backend.cancel(account, [job.id for job in jobs if job.id])
         self.expect_news()
 
-    def _complain(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            log.warning("the resource manager: %s", trouble or "it answers again")
-        self._trouble = trouble
+    async def _reporting(self, work: Coroutine[Any, Any, None]) -> None:
+        """A failure changes nothing, and is logged once for as long as it stays the same."""
+        try:
+            await work
+        except (BackendError, OSError) as error:
+            if str(error) != self._trouble:
+                self._trouble = str(error)
+                log.warning("the resource manager: %r", self._trouble)
+        except Exception:
+            log.exception("a poll failed")
 
 
 def _awaited(cluster: Cluster, job: Job) -> bool:

@@ -122,7 +122,7 @@ def _settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
     if group == SCHEDULER:
         return common | {
             "role": "scheduler",
-            "gateway": site.url,
+            "gateway": site.job_url or site.url,
             "gateway_ca": site.tls and (site.tls.ca_file or site.tls.cert_file).read_text(),
             "route": f"{API}/agent/{record.id}",
             "token": record.token,

@@ -1,18 +1,20 @@
 """Kluster's own routes."""
 
+import hmac
 from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import Field
 
 from ..control.cluster import Cluster
+from ..control.identity import Caller, Verb
 from ..control.records import Status
 from ..control.service import Bounds
 from ..errors import ClusterFailed
 from ..protocol import API
 from ..spec.cluster import ClusterSpec
 from ..spec.model import Model
-from .web import SERVICE, body_of, caller_of
+from .web import SERVICE, body_of, caller_of, token_of
 
 routes = web.RouteTableDef()
 _CLUSTER = API + "/clusters/{cluster}"
@@ -28,32 +30,51 @@ class _Watch(Model):
     wait: Annotated[float, Field(ge=0, le=30)] = 0
 
 
-async def _cluster(request: web.Request, *, manage: bool = False) -> Cluster:
+async def _cluster(request: web.Request, verb: Verb) -> tuple[Caller, Cluster]:
     caller = await caller_of(request)
-    return request.app[SERVICE].find(caller, request.match_info["cluster"], manage=manage)
+    return caller, request.app[SERVICE].find(caller, request.match_info["cluster"], verb)
 
 
-def _described(cluster: Cluster, status: int = 200) -> web.Response:
-    return web.json_response(cluster.describe() | {"version": cluster.version}, status=status)
+def _described(cluster: Cluster, status: int = 200, **more: object) -> web.Response:
+    return web.json_response(
+        {**cluster.describe(), "version": cluster.version, **more}, status=status
+    )
+
+
+def _lease_key(cluster: Cluster) -> str:
+    """Renews this one lease, so a cluster outlasts its creator's token, and an issuer's outage."""
+    return hmac.new(cluster.record.token.encode(), b"lease", "sha256").hexdigest()
 
 
 @routes.get(API + "/whoami")
 async def whoami(request: web.Request) -> web.Response:
-    caller = await caller_of(request)
-    who = {"user": str(caller.user), "app": caller.app, "scopes": sorted(caller.scopes)}
-    return web.json_response(who)
+    caller, service = await caller_of(request), request.app[SERVICE]
+    groups = await service.user_groups(caller)
+    return web.json_response(
+        {
+            "user": str(caller.user),
+            "app": caller.app,
+            "scopes": sorted(caller.scopes),
+            "admin": caller.admin,
+            "profiles": [name for name, it in service.site.profiles.items() if it.is_for(groups)],
+        }
+    )
 
 
 @routes.post(API + "/validate")
 async def validate(request: web.Request) -> web.Response:
-    await caller_of(request)
+    caller = await caller_of(request)
     asked = ClusterSpec.parse(_NewCluster.parse(await body_of(request)).spec)
-    return web.json_response(request.app[SERVICE].validate(asked).shown())
+    return web.json_response((await request.app[SERVICE].validate(caller, asked)).shown())
 
 
 @routes.get(API + "/clusters")
 async def list_clusters(request: web.Request) -> web.Response:
-    clusters = request.app[SERVICE].visible(await caller_of(request), ended="all" in request.query)
+    caller, service = await caller_of(request), request.app[SERVICE]
+    if "everyone" in request.query:
+        clusters = service.everyones(caller)
+    else:
+        clusters = service.visible(caller, ended="all" in request.query)
     return web.json_response([cluster.describe() for cluster in clusters])
 
 
@@ -62,13 +83,14 @@ async def create(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     new = _NewCluster.parse(await body_of(request))
     asked = ClusterSpec.parse(new.spec)
-    return _described(await request.app[SERVICE].create(caller, asked, leased=new.leased), 201)
+    cluster = await request.app[SERVICE].create(caller, asked, leased=new.leased)
+    return _described(cluster, 201, **({"lease_key": _lease_key(cluster)} if new.leased else {}))
 
 
 @routes.get(_CLUSTER)
 async def describe(request: web.Request) -> web.Response:
     """With `after=VERSION&wait=SECONDS`, the answer waits for a change."""
-    cluster = await _cluster(request)
+    _, cluster = await _cluster(request, Verb.SEE)
     watch = _Watch.parse(dict(request.query))
     await cluster.until(lambda: cluster.version != watch.after, watch.wait)
     return _described(cluster)
@@ -76,40 +98,46 @@ async def describe(request: web.Request) -> web.Response:
 
 @routes.delete(_CLUSTER)
 async def stop(request: web.Request) -> web.Response:
-    cluster = await _cluster(request, manage=True)
-    request.app[SERVICE].stop(cluster)
+    caller, cluster = await _cluster(request, Verb.STOP)
+    request.app[SERVICE].stop(caller, cluster)
     return _described(cluster)
 
 
 @routes.get(_CLUSTER + "/connection")
 async def connection(request: web.Request) -> web.Response:
-    record = (await _cluster(request)).record
+    service = request.app[SERVICE]
+    record = service.connect(*await _cluster(request, Verb.CONNECT))
     if record.status is not Status.RUNNING:
         raise ClusterFailed(f"cluster {record.name} is {record.status}: {record.reason}")
-    return web.json_response({"tls_cert": record.tls_cert, "tls_key": record.tls_key})
+    keys = {"tls_cert": record.tls_cert, "tls_key": record.tls_key}
+    return web.json_response({**keys, "proxy_address": service.site.proxy_address})
 
 
 @routes.put(_CLUSTER + "/bounds")
 async def resize(request: web.Request) -> web.Response:
-    cluster = await _cluster(request, manage=True)
-    request.app[SERVICE].resize(cluster, Bounds.parse(await body_of(request)))
+    caller, cluster = await _cluster(request, Verb.CHANGE)
+    request.app[SERVICE].resize(caller, cluster, Bounds.parse(await body_of(request)))
     return _described(cluster)
 
 
 @routes.put(_CLUSTER + "/lease")
 async def renew(request: web.Request) -> web.Response:
-    cluster = await _cluster(request, manage=True)
-    request.app[SERVICE].renew(cluster)
+    service = request.app[SERVICE]
+    cluster = service.controller.clusters.get(request.match_info["cluster"])
+    if not (cluster and hmac.compare_digest(token_of(request), _lease_key(cluster))):
+        _, cluster = await _cluster(request, Verb.CHANGE)
+    service.renew(cluster)
     return _described(cluster)
 
 
 @routes.delete(_CLUSTER + "/lease")
 async def detach(request: web.Request) -> web.Response:
-    cluster = await _cluster(request, manage=True)
-    request.app[SERVICE].detach(cluster)
+    caller, cluster = await _cluster(request, Verb.CHANGE)
+    request.app[SERVICE].detach(caller, cluster)
     return _described(cluster)
 
 
 @routes.get(_CLUSTER + "/logs")
 async def logs(request: web.Request) -> web.Response:
-    return web.json_response(await request.app[SERVICE].logs(await _cluster(request)))
+    _, cluster = await _cluster(request, Verb.CONNECT)
+    return web.json_response(await request.app[SERVICE].logs(cluster))

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
 from importlib.metadata import version
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.abc import AbstractAccessLogger
@@ -19,11 +20,12 @@ from ..control.service import Service
 from ..control.store import Store
 from ..errors import KlusterError
 from ..spec.site import SiteConfig
-from . import api, dashboards
+from . import api, dashboards, sign_in
 from .agents import Agents
 from .proxy import KlusterProxy, ProxyProcess
 from .state import StateDir
 from .stock import KlusterBackend, TokenAuthenticator
+from .systemd import inherited_socket, notify_ready
 from .tokens import Verifier
 from .web import SERVICE, VERIFIER, errors_as_json
 
@@ -50,20 +52,24 @@ class _Failures(AbstractAccessLogger):
             log.warning("%d %s %s", response.status, request.method, route)
 
 
-async def serve(site: SiteConfig, ready: Callable[[], None]) -> None:
+async def serve(site: SiteConfig) -> None:
     """Run until SIGTERM or SIGINT. The caller holds the state's lock."""
-    process = ProxyProcess(site)
-    with (
-        closing(Store(StateDir(site.state_dir).store)) as store,
-        process.inner_socket() as listener,
-    ):
+    state, process, inherited = StateDir(site.state_dir), ProxyProcess(site), inherited_socket()
+    state.secret("issuer")
+    with closing(Store(state.store)) as store, inherited or process.inner_socket() as listener:
         controller = Controller(site, store, make_backend(site.backend))
         proxy = KlusterProxy.of_site(site, listener.getsockname()[1], log=log)
+
+        def keep_proxy() -> None:
+            if not inherited:
+                process.ensure(proxy)
+
         runner = await _start(controller, proxy, listener)
         try:
-            process.ensure(proxy)
-            ready()
-            await _until_signalled(lambda: process.ensure(proxy))
+            keep_proxy()
+            notify_ready()
+            log.info("serving %s at %s", site.backend, site.url)
+            await _until_signalled(keep_proxy)
         finally:
             await runner.cleanup()
             await controller.close()
@@ -83,11 +89,14 @@ async def _start(
     app[SERVICE] = Service(controller, new_keypair)
     app[VERIFIER] = Verifier(controller.site)
     app.middlewares.append(errors_as_json)
-    app.add_routes(api.routes)
+    app.add_routes([*api.routes, *sign_in.routes])
     dashboards.attach(app)
     Agents(controller, proxy).attach(app)
     await gateway.backend.setup(app)
     await proxy.setup(app)
+    # Whatever stands in front of the proxy may strip the URL's path, or leave it on.
+    if prefix := urlsplit(controller.site.url).path:
+        await proxy.add_route(kind="PATH", path=f"{prefix}/", target=proxy.gateway_url)
 
     controller.on_end = proxy.unroute
     controller.start()

@@ -1,6 +1,7 @@
 """`kluster gateway check`: everything about a config that can be known without serving it."""
 
 import asyncio
+import grp
 import os
 import ssl
 
@@ -9,9 +10,9 @@ from ..backends.base import BackendError
 from ..control import workspace
 from ..control.accounts import Accounts
 from ..errors import GatewayError, SpecError
-from ..spec.cluster import ClusterSpec
+from ..spec.cluster import ClusterSpec, Group
 from ..spec.effective import effective_spec
-from ..spec.site import SiteConfig
+from ..spec.site import SiteConfig, Sudo
 from .tokens import Verifier
 
 
@@ -22,6 +23,16 @@ def check_config(site: SiteConfig) -> None:
         workspace.check_runnable(effective_spec(ClusterSpec(), site, backend), site)
     except SpecError as error:
         raise SpecError(f"defaults: {str(error).replace('groups.default', 'group')}") from None
+    for name, profile in site.profiles.items():
+        spec = ClusterSpec(groups={name: Group(profile=name)})
+        try:
+            spec = effective_spec(spec, site, backend, frozenset(profile.user_groups or ()))
+            workspace.check_runnable(spec, site)
+        except SpecError as error:
+            if profile.user_groups != []:
+                raise SpecError(str(error).replace("groups.", "profiles.", 1)) from None
+    if site.sudo:
+        _check_sudo(site.sudo)
     Verifier(site)
     for key, folder in (("state_dir", site.state_dir), ("jobs_dir", site.jobs_dir)):
         nearest = folder and next(it for it in (folder, *folder.parents) if os.path.lexists(it))
@@ -39,10 +50,23 @@ def check_config(site: SiteConfig) -> None:
             ) from None
 
 
+def _check_sudo(sudo: Sudo) -> None:
+    try:
+        grp.getgrnam(sudo.group)
+    except KeyError:
+        raise SpecError(f"sudo.group: this host has no group {sudo.group!r}; make it") from None
+    # Whoever can change either of these can act as every user.
+    for key, path in (("launcher", sudo.launcher), ("python", sudo.python)):
+        for part in (path, *path.parents, path.resolve(), *path.resolve().parents):
+            if part.exists() and (part.stat().st_uid or part.stat().st_mode & 0o022):
+                raise SpecError(f"sudo.{key}: {part} is not root's alone to write; choose another")
+
+
 def check_backend(site: SiteConfig) -> str:
     """Ask the resource manager."""
+    backend = make_backend(site.backend)
     try:
-        return asyncio.run(make_backend(site.backend).check(Accounts(site).own, site))
+        return asyncio.run(backend.check(Accounts(site, backend).own, site))
     except FileNotFoundError as error:
         raise GatewayError(
             f"backend: {error.filename} is not on the gateway's PATH; "

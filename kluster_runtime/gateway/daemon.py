@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import logging
 import os
+import pwd
 import ssl
 import subprocess
 import sys
@@ -32,11 +33,35 @@ _STOP_SECONDS = 120
 def serve(site: SiteConfig) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
+    if os.geteuid() == 0 and site.sudo:
+        raise GatewayError("run_as: sudo is refused as root; use an unprivileged account")
+    become_owner(site)
     check_config(site)
     if os.geteuid() == 0:
         log.warning("running as root, and so will every job; use an unprivileged account")
     with StateDir(site.state_dir).locked():
-        asyncio.run(app.serve(site, lambda: log.info("serving %s at %s", site.backend, site.url)))
+        asyncio.run(app.serve(site))
+
+
+def become_owner(site: SiteConfig) -> None:
+    """Root acts as the gateway's account, so that it sees the same and leaves no root's files."""
+    if os.geteuid() == 0 and site.state_dir.exists() and (uid := site.state_dir.stat().st_uid):
+        owner = pwd.getpwuid(uid)
+        os.chdir("/")
+        os.initgroups(owner.pw_name, owner.pw_gid)
+        os.setgid(owner.pw_gid)
+        os.setuid(uid)
+        os.environ.update(HOME=owner.pw_dir, USER=owner.pw_name, LOGNAME=owner.pw_name)
+
+
+def is_up(site: SiteConfig, *, wait: bool) -> bool:
+    deadline = time.monotonic() + _START_SECONDS * wait
+    # Our own processes first: another gateway on the port would answer too.
+    while not (StateDir(site.state_dir).holder() and ProxyProcess(site).find() and _answers(site)):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.1)
+    return True
 
 
 def serve_detached(site: SiteConfig, config: Path) -> bool:
@@ -57,8 +82,7 @@ def serve_detached(site: SiteConfig, config: Path) -> bool:
                 start_new_session=True,
             )
     deadline = time.monotonic() + _START_SECONDS
-    # Our own proxy first: another gateway on the port would answer too.
-    while not (ProxyProcess(site).find() and answers(site)):
+    while not is_up(site, wait=False):
         if process and process.poll() is not None:
             cause = "".join(state.log.read_text(errors="replace").splitlines()[-1:])
             raise GatewayError(f"the gateway did not start: {cause.removeprefix('Error: ')}")
@@ -68,7 +92,7 @@ def serve_detached(site: SiteConfig, config: Path) -> bool:
     return process is not None
 
 
-def answers(site: SiteConfig) -> bool:
+def _answers(site: SiteConfig) -> bool:
     host = "127.0.0.1" if site.host == "0.0.0.0" else site.host
     connection = http.client.HTTPConnection(host, site.port, timeout=5)
     if site.tls:

@@ -17,6 +17,7 @@ from yarl import URL
 
 from .. import protocol
 from ..control.cluster import Cluster
+from ..control.identity import Verb
 from ..control.records import Status
 from ..errors import AuthError, ClusterNotFound, GatewayError
 from .cluster_tls import context_for
@@ -80,7 +81,7 @@ async def _visit(request: web.Request) -> web.StreamResponse:
     cluster, root = _running(request), _root(request)
     if "Authorization" in request.headers:
         caller = await caller_of(request)
-        if not (cluster and caller.may_connect(cluster.record.user)):
+        if not (cluster and caller.may(Verb.CONNECT, cluster.record.user, cluster.record.app)):
             raise ClusterNotFound("you have no running cluster with this id")
         return await _relay(request, cluster, root)
     if cluster is None:

@@ -2,11 +2,12 @@
 
 import errno
 import json
+import os
 import socket
 import subprocess
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 from aiohttp import web
@@ -46,6 +47,13 @@ class KlusterProxy(Proxy):
         self.offset = time.time_ns() // 1000
         self._next_id = self.offset + 1
 
+    async def routes_handler(self, request: web.Request) -> web.StreamResponse:
+        try:
+            response: web.StreamResponse = await super().routes_handler(request)
+        except ConnectionError:  # The proxy drops each watch after a minute, and opens another.
+            return web.Response()
+        return response
+
     async def route(self, cluster: Cluster) -> None:
         if scheduler := cluster.record.scheduler:
             target = f"tls://{scheduler.host}:{scheduler.port}"
@@ -78,17 +86,15 @@ class ProxyProcess:
 
     def ensure(self, proxy: KlusterProxy) -> None:
         """Leave a running proxy alone, unless its settings or its certificate have changed."""
-        command, record = proxy.get_start_command(is_child_process=False), self._record()
-        certificate = self.site.tls.cert_file.read_text() if self.site.tls else ""
-        if self.find() and (record["command"], record["certificate"]) == (command, certificate):
+        settings = self._settings(proxy)
+        if self.find() and settings.items() <= self._record().items():
             return
         self.stop()
-        _check_free(self.site)
-        inner_port = int(proxy.gateway_address.rpartition(":")[2])
+        _check_free(self.site, bind=True)
         # The proxy keeps the inner port bound, so no other user can take it during a restart.
-        with _shared_port(inner_port) as held, self.state.proxy_log.open("a") as log:
+        with _shared_port(settings["inner_port"]) as held, self.state.proxy_log.open("a") as log:
             process = subprocess.Popen(
-                command,
+                settings["command"],
                 env={"DASK_GATEWAY_PROXY_TOKEN": proxy.api_token},
                 cwd="/",
                 stdin=subprocess.DEVNULL,
@@ -97,14 +103,29 @@ class ProxyProcess:
                 pass_fds=[held.fileno()],
                 start_new_session=True,
             )
-        started = {"pid": process.pid, "command": command, "certificate": certificate}
-        ports = {"port": self.site.port, "inner_port": inner_port}
-        write_private(self.state.proxy_record, json.dumps(started | ports))
+        self._remember(process.pid, proxy)
+
+    def become(self, proxy: KlusterProxy) -> NoReturn:
+        """Turn this process into the proxy, for a service manager."""
+        self._remember(os.getpid(), proxy)
+        command = proxy.get_start_command(is_child_process=False)
+        os.execve(command[0], command, {"DASK_GATEWAY_PROXY_TOKEN": proxy.api_token})
+
+    def _settings(self, proxy: KlusterProxy) -> dict[str, Any]:
+        return {
+            "command": proxy.get_start_command(is_child_process=False),
+            "certificate": self.site.tls.cert_file.read_text() if self.site.tls else "",
+            "port": self.site.port,
+            "inner_port": int(proxy.gateway_address.rpartition(":")[2]),
+        }
+
+    def _remember(self, pid: int, proxy: KlusterProxy) -> None:
+        write_private(self.state.proxy_record, json.dumps({"pid": pid, **self._settings(proxy)}))
 
     def check_port(self) -> None:
         """The public port must be free, or our proxy's."""
         if not (self.find() and self._record()["port"] == self.site.port):
-            _check_free(self.site)
+            _check_free(self.site, bind=False)
 
     def stop(self) -> bool:
         process = self.find()
@@ -117,10 +138,12 @@ class ProxyProcess:
         return dict(json.loads(path.read_text())) if path.exists() else {}
 
 
-def _check_free(site: SiteConfig) -> None:
+def _check_free(site: SiteConfig, *, bind: bool) -> None:
     try:
         socket.create_server((site.host, site.port)).close()
     except OSError as error:
+        if error.errno == errno.EACCES and not bind:
+            return  # A service manager may grant a low port.
         if error.errno == errno.EADDRINUSE:
             raise GatewayError(
                 f"listen: port {site.port} is taken by another program; "

@@ -22,7 +22,7 @@ class StateDir:
 
     def secret(self, name: str) -> str:
         """Made on first use."""
-        path = self.path / "keys" / f"{name}.key"
+        path = self._key(name)
         if not path.exists():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_private(path, secrets.token_hex(32), replace=False)
@@ -30,6 +30,13 @@ class StateDir:
         if len(secret) < 32:
             raise GatewayError(f"{path} holds under 32 characters; delete it to get a new key")
         return secret
+
+    def rotate(self, name: str) -> None:
+        self.secret(name)
+        write_private(self._key(name), secrets.token_hex(32))
+
+    def _key(self, name: str) -> Path:
+        return self.path / "keys" / f"{name}.key"
 
     @contextmanager
     def locked(self) -> Iterator[None]:

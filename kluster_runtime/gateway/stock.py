@@ -11,7 +11,7 @@ from dask_gateway_server.backends import Backend
 from dask_gateway_server.options import Integer, Options, String
 
 from ..control.cluster import Cluster
-from ..control.identity import Caller
+from ..control.identity import Caller, Verb
 from ..control.records import ACTIVE, Status
 from ..control.service import Bounds, Service
 from ..errors import SpecError
@@ -30,13 +30,11 @@ class _StockUser(models.User):
     def __init__(self, caller: Caller, method: str) -> None:
         super().__init__(str(caller.user))
         self.caller = caller
-        self.reads = method in ("GET", "HEAD")
+        # A stock GET hands out the cluster's keys.
+        self.verb = {"POST": Verb.CHANGE, "DELETE": Verb.STOP}.get(method, Verb.CONNECT)
 
     def has_permissions(self, cluster: "_StockCluster") -> bool:
-        record = cluster.ours.record
-        if self.reads:
-            return self.caller.may_connect(record.user)
-        return self.caller.may_manage(record.user, record.app)
+        return self.caller.may(self.verb, cluster.ours.record.user, cluster.ours.record.app)
 
 
 class _StockCluster(models.Cluster):
@@ -85,8 +83,9 @@ class KlusterBackend(Backend):
         """For the stock client's form. Any key of a spec is accepted beside these."""
         return Options(
             String("name", label="Name"),
-            Integer("worker_cores", self.service.site.defaults.group.cores, min=1, label="Cores"),
+            Integer("worker_cores", 0, min=0, label="Cores, or 0 for the site's default"),
             String("worker_memory", label="Memory, as in 4GiB"),
+            String("profile", label="Profile"),
             String("queue", label="Queue"),
             String("account", label="Account"),
             String("walltime", label="Walltime, as in 2h"),
@@ -95,7 +94,7 @@ class KlusterBackend(Backend):
     async def start_cluster(self, user: _StockUser, cluster_options: object) -> str:
         if not isinstance(cluster_options, dict):
             raise SpecError("cluster_options must be a mapping")
-        keys = {_STOCK_NAMES.get(k, k): v for k, v in cluster_options.items() if v != ""}
+        keys = {_STOCK_NAMES.get(k, k): v for k, v in cluster_options.items() if v not in ("", 0)}
         cluster = await self.service.create(user.caller, ClusterSpec.parse(keys), leased=False)
         return cluster.record.id
 
@@ -111,7 +110,8 @@ class KlusterBackend(Backend):
         return _StockCluster(cluster) if cluster else None
 
     async def stop_cluster(self, cluster_name: str, failed: bool = False) -> None:
-        self.service.stop(self.service.find(_caller.get(), cluster_name, manage=True))
+        caller = _caller.get()
+        self.service.stop(caller, self.service.find(caller, cluster_name, Verb.STOP))
 
     async def forward_message_to_scheduler(
         self, cluster: _StockCluster, msg: dict[str, Any]
@@ -124,4 +124,5 @@ class KlusterBackend(Backend):
         else:
             groups = cluster.ours.describe()["groups"].values()
             minimum = maximum = sum(group["running"] + group["pending"] for group in groups)
-        self.service.resize(cluster.ours, Bounds.parse({"minimum": minimum, "maximum": maximum}))
+        bounds = Bounds.parse({"minimum": minimum, "maximum": maximum})
+        self.service.resize(_caller.get(), cluster.ours, bounds)

@@ -2,43 +2,30 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import jwt
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from ..control.identity import Caller, User
-from ..errors import AuthError, SpecError
+from ..errors import AuthError, Forbidden
+from ..protocol import USER_SCOPE
 from ..spec.model import Model, quoted
 from ..spec.site import BUILT_IN_ISSUER, Issuer, SiteConfig
 from ..spec.values import Line, Period
+from .issuer_keys import Key, KeyFile, KeySet
 from .state import StateDir
 
 DEFAULT_APP = "default"
 
-# The key decides which algorithms are allowed. The token never does.
-_ALGORITHMS: dict[Any, list[str]] = {
-    rsa.RSAPublicKey: ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
-    ec.EllipticCurvePublicKey: ["ES256", "ES384", "ES512"],
-    ed25519.Ed25519PublicKey: ["EdDSA"],
-    ed448.Ed448PublicKey: ["EdDSA"],
-}
 _FAILED_CHECKS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "expiry: the token has expired; get a new one",
     jwt.ImmatureSignatureError: "not before: the token is not valid yet; check the clocks",
     jwt.InvalidAudienceError: "audience: the token was written for another service",
-    jwt.InvalidSignatureError: "signature: the token was not signed with its issuer's key",
-    jwt.InvalidAlgorithmError: "signature: the token's algorithm is not that of its issuer's key",
 }
 
 
-@dataclass(frozen=True)
-class _Key:
-    key: Any
-    algorithms: Sequence[str]
+class _WrongKey(AuthError):
+    pass
 
 
 class TokenRequest(Model):
@@ -64,41 +51,49 @@ def issue(state: StateDir, request: TokenRequest) -> str:
 
 class Verifier:
     def __init__(self, site: SiteConfig) -> None:
+        self._auth = site.auth
         self._state = StateDir(site.state_dir)
         self._issuers = {entry.issuer: entry for entry in site.auth.issuers}
-        self._keys = {entry.issuer: _public_key(entry) for entry in site.auth.issuers}
+        self._keys = {
+            entry.issuer: KeyFile(entry) if entry.public_key_file else KeySet(entry, site)
+            for entry in site.auth.issuers
+        }
 
     async def verify(self, token: str) -> Caller:
         header, issuer = _peek(token)
         if str(header.get("alg")).lower() == "none":
             raise AuthError("signature: the token is unsigned")
         if issuer == BUILT_IN_ISSUER:
-            key = _Key(self._state.secret("issuer"), ["HS256"])
-            claims = _decode(token, key, BUILT_IN_ISSUER)
-            return _caller(User(_name(claims, "sub")), claims, "client_id")
+            # Read each time, so that a new key takes effect at once.
+            claims = _decode(token, [Key(self._state.secret("issuer"), ["HS256"])], issuer)
+            user, app = User(_name(claims, "sub")), _name(claims, "client_id")
+            return self._caller(user, app, _words(claims.get("scope")), frozenset())
         if not isinstance(issuer, str) or issuer not in self._issuers:
             raise AuthError(f"issuer: this gateway does not trust {quoted(issuer)}")
-        entry = self._issuers[issuer]
-        claims = _decode(token, self._keys[issuer], entry.audience)
+        entry, keys, key_id = self._issuers[issuer], self._keys[issuer], header.get("kid")
+        try:
+            claims = _decode(token, await keys.find(key_id), entry.audience)
+        except _WrongKey:
+            claims = _decode(token, await keys.find(key_id, again=True), entry.audience)
+        return self._outside_caller(entry, claims)
+
+    def _outside_caller(self, entry: Issuer, claims: dict[str, Any]) -> Caller:
         name = _name(claims, entry.user_claim)
         account = name if entry.same_names else entry.accounts.get(name)
-        return _caller(User(account) if account else User(name, issuer), claims, entry.app_claim)
+        user = User(account) if account else User(name, entry.issuer)
+        app = DEFAULT_APP if claims.get(entry.app_claim) is None else _name(claims, entry.app_claim)
+        scopes = _words(claims.get("scope"))
+        if entry.login and app == entry.login.client_id:
+            scopes |= {USER_SCOPE}
+        return self._caller(user, app, scopes, _words(claims.get(entry.groups_claim or "")))
 
-
-def _public_key(entry: Issuer) -> _Key:
-    where = f"auth.issuers: public_key_file {entry.public_key_file}"
-    try:
-        key = load_pem_public_key(entry.public_key_file.read_bytes())
-    except OSError as error:
-        raise SpecError(f"{where}: {error.strerror}") from None
-    except (ValueError, UnsupportedAlgorithm):
-        raise SpecError(
-            f"{where} is no PEM public key; it must start with BEGIN PUBLIC KEY"
-        ) from None
-    for kind, algorithms in _ALGORITHMS.items():
-        if isinstance(key, kind):
-            return _Key(key, algorithms)
-    raise SpecError(f"{where} cannot sign tokens; give an RSA, EC or EdDSA key")
+    def _caller(
+        self, user: User, app: str, scopes: frozenset[str], groups: frozenset[str]
+    ) -> Caller:
+        if str(user) in self._auth.barred:
+            raise Forbidden(f"the admin has barred {user} from this gateway")
+        admin = not user.issuer and user.name in self._auth.admins and USER_SCOPE in scopes
+        return Caller(user, app, scopes, groups, admin)
 
 
 def _peek(token: str) -> tuple[dict[str, Any], object]:
@@ -109,17 +104,25 @@ def _peek(token: str) -> tuple[dict[str, Any], object]:
     return unverified["header"], unverified["payload"].get("iss")
 
 
-def _decode(token: str, key: _Key, audience: str | None) -> dict[str, Any]:
+def _decode(token: str, keys: Sequence[Key], audience: str | None) -> dict[str, Any]:
     # Some issuers write `sub` as a number, and `iat` only says that two clocks differ.
     lenient = {"verify_sub": False, "verify_iat": False, "verify_jti": False}
     options: Any = {"require": ["exp"], "verify_aud": audience is not None, **lenient}
-    try:
-        return jwt.decode(token, key.key, key.algorithms, options, audience=audience)
-    except jwt.MissingRequiredClaimError as error:
-        check = {"exp": "expiry", "aud": "audience"}.get(error.claim, "claims")
-        raise AuthError(f"{check}: the token has no {error.claim!r} claim") from None
-    except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
-        raise AuthError(_FAILED_CHECKS.get(type(error), "format: the token is malformed")) from None
+    check = ""
+    for key in keys:
+        try:
+            return jwt.decode(token, key.key, key.algorithms, options, audience=audience)
+        except jwt.InvalidAlgorithmError:
+            check = check or "signature: the token's algorithm is not that of its issuer's key"
+        except (jwt.InvalidSignatureError, jwt.InvalidKeyError):
+            check = "signature: the token was not signed with its issuer's current key"
+        except jwt.MissingRequiredClaimError as error:
+            check = {"exp": "expiry", "aud": "audience"}.get(error.claim, "claims")
+            raise AuthError(f"{check}: the token has no {error.claim!r} claim") from None
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+            check = _FAILED_CHECKS.get(type(error), "format: the token is malformed")
+            raise AuthError(check) from None
+    raise _WrongKey(check)
 
 
 def _name(claims: dict[str, Any], claim: str) -> str:
@@ -130,8 +133,5 @@ def _name(claims: dict[str, Any], claim: str) -> str:
     return text
 
 
-def _caller(user: User, claims: dict[str, Any], app_claim: str) -> Caller:
-    app = DEFAULT_APP if claims.get(app_claim) is None else _name(claims, app_claim)
-    scope = claims.get("scope")
-    scopes = scope if isinstance(scope, list) else str(scope or "").split()
-    return Caller(user, app, frozenset(map(str, scopes)))
+def _words(claim: object) -> frozenset[str]:
+    return frozenset(map(str, claim if isinstance(claim, list) else str(claim or "").split()))

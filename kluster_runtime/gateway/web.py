@@ -60,7 +60,14 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return await handler(request)
     except KlusterError as error:
         return web.json_response(
-            {"error": str(error), "kind": type(error).__name__},
+            {"error": str(error), "kind": _kind(error)},
             status=error.http_status,
             headers={"WWW-Authenticate": "Bearer"} if isinstance(error, AuthError) else None,
         )
+
+
+def _kind(error: KlusterError) -> str:
+    """The nearest of the classes that the client has too."""
+    return next(
+        it.__name__ for it in type(error).__mro__ if it.__module__ == KlusterError.__module__
+    )

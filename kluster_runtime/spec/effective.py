@@ -9,7 +9,7 @@ from ..errors import SpecError
 from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Environment, Group, JobShape
 from .model import nearest
 from .policy import Policy
-from .units import NEVER, format_memory
+from .units import NEVER, format_memory, format_time
 
 Shape = TypeVar("Shape", bound=JobShape)
 
@@ -19,6 +19,7 @@ _PLACEMENT = (
     "env", "setup", "directives", "skip_directives",
 )  # fmt: skip
 _ALLOW_LISTS = {"queue": "queues", "account": "accounts", "qos": "qos", "gpu_type": "gpu_types"}
+_SIZE = ("cores", "memory", "gpus", "gpu_type", "gpu_vendor", "processes", "job_cpu", "job_mem")
 _SCHEDULER_WALLTIME = 8 * 3600
 
 
@@ -38,7 +39,12 @@ class BackendRules(Protocol):
         """The job's memory, where a directive sets it."""
 
 
-def effective_spec(spec: ClusterSpec, policy: Policy, rules: BackendRules) -> ClusterSpec:
+def effective_spec(
+    spec: ClusterSpec,
+    policy: Policy,
+    rules: BackendRules,
+    user_groups: frozenset[str] = frozenset(),
+) -> ClusterSpec:
     if spec.backend not in (None, policy.backend):
         raise SpecError(
             f"backend: this gateway runs {policy.backend}, not {spec.backend!r}; remove the key"
@@ -53,15 +59,18 @@ def effective_spec(spec: ClusterSpec, policy: Policy, rules: BackendRules) -> Cl
     for name, group in asked.items():
         with _under(f"groups.{name}"):
             _check_asked(group, policy, rules)
-            groups[name] = _fill_group(_layered(group, _set_keys(defaults.group), common), rules)
+            profile = _profile_keys(group, policy, rules, user_groups)
+            layers = _set_keys(defaults.group), profile, {"environment": spec.environment}
+            groups[name] = _fill_group(_layered(group, common, *layers), rules)
 
     site_placement = {k: v for k, v in _set_keys(defaults.group).items() if k in _PLACEMENT}
     accounts = {group.account for group in asked.values()}
     paid_by = {"account": accounts.pop()} if len(accounts) == 1 and None not in accounts else {}
     with _under(SCHEDULER):
         _check_asked(spec.scheduler, policy, rules)
-        layers = site_placement, _set_keys(defaults.scheduler), common, paid_by
-        scheduler = _fill_job(_layered(spec.scheduler, *layers), rules, _SCHEDULER_WALLTIME)
+        layers = site_placement, _set_keys(defaults.scheduler), {"environment": spec.environment}
+        scheduler = _layered(spec.scheduler, common, *layers, paid_by)
+        scheduler = _fill_job(scheduler, rules, _SCHEDULER_WALLTIME)
 
     timers = {"idle_timeout": defaults.idle_timeout, "lease": defaults.lease}
     filled = {"backend": policy.backend, "scheduler": scheduler, "groups": groups, **common}
@@ -113,10 +122,38 @@ def _check_asked(shape: JobShape, policy: Policy, rules: BackendRules) -> None:
                 raise SpecError(
                     f"{key}: this site does not allow {item!r}; {nearest(item, allowed)}"
                 )
-    if isinstance(shape, Group) and shape.profile:
-        raise SpecError(f"profile: this site offers no profile {shape.profile!r}; give the keys")
+    longest = policy.allow.walltime
+    if longest and "walltime" in shape.model_fields_set and shape.walltime > longest:
+        raise SpecError(
+            f"walltime: {format_time(shape.walltime)} is over this site's "
+            f"{format_time(longest)}; lower it"
+        )
     _check_environment(shape.environment, policy)
     rules.check_directives(shape, policy)
+
+
+def _profile_keys(
+    group: Group, policy: Policy, rules: BackendRules, user_groups: frozenset[str]
+) -> dict[str, Any]:
+    """A profile may grant what `allow` does not, so it is taken as it is."""
+    if group.profile is None:
+        return {}
+    offered = [name for name, profile in policy.profiles.items() if profile.is_for(user_groups)]
+    if group.profile not in offered:
+        raise SpecError(
+            f"profile: this site offers you no {group.profile!r}; {nearest(group.profile, offered)}"
+        )
+    keys, asked = _set_keys(policy.profiles[group.profile]), _set_keys(group)
+    if rules.directed_memory(group) or group.skip_directives:
+        raise SpecError(f"directives: the profile {group.profile!r} fixes the request; remove them")
+    for key, value in asked.items():
+        fixed = key in _SIZE or (key in keys and key in ("queue", "account", "qos"))
+        if fixed and value != keys.get(key):
+            raise SpecError(f"{key}: the profile {group.profile!r} fixes it; remove the key")
+        ceiling = keys.get("maximum" if key == "minimum" else key)
+        if key in ("minimum", "maximum", "walltime") and ceiling is not None and value > ceiling:
+            raise SpecError(f"{key}: is over that of the profile {group.profile!r}; lower it")
+    return {key: value for key, value in keys.items() if key != "user_groups"}
 
 
 def _check_environment(environment: Environment | None, policy: Policy) -> None:

@@ -40,6 +40,7 @@ class Allow(Model):
     accounts: Annotated[list[Word], Listed] | None = None
     qos: Annotated[list[Word], Listed] | None = None
     gpu_types: Annotated[list[GpuType], Listed] | None = None
+    walltime: Walltime | None = None
     directives: (
         Annotated[
             list[Annotated[str, matching(r"\*|[\w-]+", "is not an option's name, such as nice")]],
@@ -67,9 +68,17 @@ class SiteEnvironment(Model):
     setup: Lines = []
 
 
+class Profile(Group):
+    user_groups: Annotated[list[Line], Listed] | None = None
+
+    def is_for(self, groups: frozenset[str]) -> bool:
+        return self.user_groups is None or not groups.isdisjoint(self.user_groups)
+
+
 class Policy(Model):
     backend: Name
     defaults: Annotated[Defaults, OrEmpty] = Defaults()
     allow: Annotated[Allow, OrEmpty] = Allow()
     limits: Annotated[Limits, OrEmpty] = Limits()
     environments: Annotated[dict[Name, SiteEnvironment], OrEmpty] = {}
+    profiles: Annotated[dict[Name, Annotated[Profile, OrEmpty]], OrEmpty] = {}

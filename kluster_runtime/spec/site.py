@@ -5,11 +5,10 @@ import re
 import socket
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from ..protocol import is_loopback
+from ..protocol import is_loopback, is_protected
 from .files import read_yaml
 from .model import Model, refuse
 from .policy import Policy
@@ -32,10 +31,9 @@ def _check_port(address: str) -> str:
 
 
 def _check_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.port == 0 or (parts.scheme == "http" and not is_loopback(parts.hostname or "")):
-        raise ValueError("must be https://, since plain HTTP is for loopback only")
-    return url.rstrip("/")
+    if not is_protected(url):
+        raise ValueError("must be an https:// URL, since plain HTTP is for loopback only")
+    return url
 
 
 File = Annotated[Path, BeforeValidator(_beside_config)]
@@ -48,6 +46,7 @@ Url = Annotated[
     str,
     matching(r"https?://[^\s/?#@]+[^\s?#]*", "is not a URL; write it as in https://host:8000"),
     AfterValidator(_check_url),
+    AfterValidator(lambda url: url.rstrip("/")),
 ]
 
 
@@ -57,14 +56,47 @@ class Tls(Model):
     ca_file: File | None = None
 
 
+class Sudo(Model):
+    group: Line
+    launcher: File = Path("/usr/local/libexec/kluster-launcher")
+    python: File = Path("/usr/bin/python3")
+    min_uid: Annotated[int, Field(ge=1)] = 1000
+    jobs_dir: Annotated[
+        str, matching(r'(~/|/.*\{user\})[^\x00-\x1f"\\]*', "must start with ~/, or hold {user}")
+    ] = "~/.local/state/kluster/clusters"
+
+
+class Login(Model):
+    """How `kluster login` asks the issuer for a token."""
+
+    client_id: Line
+    scope: Line = "openid offline_access"
+    parameters: Annotated[dict[Line, Line], OrEmpty] = {}
+
+
 class Issuer(Model):
     issuer: Line
     audience: Line | None
-    public_key_file: File
+    public_key_file: File | None = None
+    jwks_url: Annotated[Line, AfterValidator(_check_url)] | None = None
     user_claim: Line = "sub"
     app_claim: Line = "client_id"
+    groups_claim: Line | None = "groups"
     accounts: Annotated[dict[Line, Line], OrEmpty] = {}
     same_names: bool = False
+    login: Login | None = None
+
+    @model_validator(mode="after")
+    def _one_source_of_keys(self) -> Self:
+        if self.public_key_file and self.jwks_url:
+            raise refuse("jwks_url", "is given beside public_key_file; keep one")
+        if not (self.public_key_file or self.jwks_url or is_protected(self.issuer)):
+            raise refuse(
+                "issuer",
+                f"{self.issuer!r} is no https:// URL to discover keys at; "
+                "give public_key_file or jwks_url",
+            )
+        return self
 
     @classmethod
     def expand(cls, data: dict[object, object]) -> dict[object, object]:
@@ -75,6 +107,9 @@ class Issuer(Model):
 
 class Auth(Model):
     issuers: Annotated[list[Issuer], Listed] = []
+    munge: bool = True
+    admins: Annotated[list[Line], Listed] = []
+    barred: Annotated[list[Line], Listed] = []
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -97,6 +132,8 @@ class Timers(Model):
     longest_retry: Period = 300
     start: Period = 600
     drain: Period = 120
+    keys_soonest: Period = 5
+    keys_latest: Period = 600
     reach_gateway: Period = 30
     without_gateway: Period = 3600
 
@@ -104,10 +141,13 @@ class Timers(Model):
 class SiteConfig(Policy):
     listen: Address
     state_dir: File
-    run_as: Literal["self"]
+    run_as: Literal["self", "sudo"]
+    sudo: Sudo | None = None
     trust_all_users: bool = False
     tls: Tls | None = None
     public_url: Url | None = None
+    job_url: Url | None = None
+    proxy_address: Address | None = None
     jobs_dir: File | None = None
     command_env: Variables = {}
     auth: Annotated[Auth, OrEmpty] = Auth()
@@ -123,7 +163,7 @@ class SiteConfig(Policy):
 
     @property
     def url(self) -> str:
-        """Where users and jobs find the gateway."""
+        """Where users find the gateway, and jobs unless `job_url` is set."""
         host = socket.getfqdn() if self.host == "0.0.0.0" else self.host
         return self.public_url or f"{'https' if self.tls else 'http'}://{host}:{self.port}"
 
@@ -135,12 +175,14 @@ class SiteConfig(Policy):
                 f"{self.listen!r} is not on loopback, so tokens would cross the network in the "
                 "clear; add tls: {cert_file: ..., key_file: ...}, or listen on 127.0.0.1",
             )
+        if (self.run_as == "sudo") != bool(self.sudo):
+            raise refuse("sudo", "goes with run_as: sudo, which needs it: sudo: {group: GROUP}")
         shared = self.auth.issuers or not is_loopback(self.host)
         if self.run_as == "self" and shared and not self.trust_all_users:
             raise refuse(
                 "run_as",
                 "'self' lets any user's task read the gateway's keys; off loopback, or with an "
-                "outside issuer, accept that with trust_all_users: true",
+                "outside issuer, use run_as: sudo, or set trust_all_users: true",
             )
         return self
 

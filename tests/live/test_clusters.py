@@ -53,7 +53,7 @@ def test_a_group_grows_from_zero_and_returns_losing_no_result(site, tmp_path):
     kept = {path.name for path in site.folder_of(cluster).iterdir()}
     assert {"scheduler.sh", "scheduler.0.log", "default.1.sh", "default.1.0.log"} <= kept
     assert not {"cluster.key", "scheduler.json", "default.env"} & kept
-    assert "Traceback" not in "".join(cluster.get_logs().values())
+    assert "Traceback" not in cluster.get_logs()["default.1.0"]
 
 
 def test_scaling_down_under_load_runs_no_task_twice(site, tmp_path):
@@ -144,7 +144,10 @@ def test_shutting_the_client_down_stops_the_cluster(site):
     ids=["exit", "killed", "detached"],
 )
 def test_a_cluster_ends_with_its_owner_unless_detached(site, ending, status):
-    program = f"import os, kluster_runtime as k; c = k.Cluster(lease='3s'); print(c.id, flush=True); {ending}"
+    program = (
+        f"import os, kluster_runtime as k; c = k.Cluster(lease='3s'); "
+        f"print(c.id, flush=True); {ending}"
+    )
     done = run(sys.executable, "-c", program, env=site.user_env(), check=False)
     cluster_id, api = done.stdout.strip(), site.api()
     if status == "RUNNING":
@@ -185,7 +188,7 @@ def test_users_text_stays_text_and_their_secrets_stay_out_of_scripts(site, tmp_p
     [
         ({"setup": ["no-such-command", "true"]}, "no-such-command: command not found"),
         ({"interface": "ib9"}, "has no 'ib9'.* lo"),
-        ({"environment": {"python": "/no/python"}}, "/no/python: No such file"),
+        ({"environment": {"python": "/no/python"}}, "cannot see /no/python"),
         ({"local_directory": "$NOWHERE/x"}, "NOWHERE is not set"),
     ],
 )

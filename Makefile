@@ -1,0 +1,48 @@
+PYTHON ?= python3
+# The release that the roles install, so that clients in .venv match their clusters.
+DASK := $(shell sed -n 's/^kluster_runtime_dask_version: "\(.*\)"/\1/p' roles/kluster_runtime/defaults/main.yml)
+PINS := dask==$(DASK) distributed==$(DASK)
+BIN := .venv/bin
+PLAYBOOK := ANSIBLE_CONFIG=ansible.cfg $(BIN)/ansible-playbook -i inventories/local
+# Jobs run in .venv, so a package installed there is on the workers too.
+IN_VENV := {kluster_gateway_config: {defaults: {environment: {python: "{{ ansible_playbook_python }}"}}}}
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+export LC_ALL := C.UTF-8
+
+.PHONY: up down test test-full lint wheelhouse
+
+up: .venv/deploy.done
+	@$(PLAYBOOK) playbooks/site.yml --skip-tags verify -e '$(IN_VENV)' $(if $(PORT),-e kluster_gateway_port=$(PORT)) </dev/null \
+	  || { echo "make up failed for the reason above. If the port is taken, choose another: make up PORT=8001"; exit 1; }
+	$(BIN)/python examples/first_cluster.py
+
+down: .venv/deploy.done
+	$(PLAYBOOK) playbooks/uninstall.yml $(if $(PURGE),-e kluster_gateway_purge=true) </dev/null
+
+test: .venv/dev.done
+	$(BIN)/pytest -m "not slow"
+
+test-full: .venv/dev.done
+	$(BIN)/pytest
+
+lint: .venv/dev.done
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/ansible-lint --offline </dev/null
+
+# For hosts with no route out. Run it where the system and Python are the same as theirs.
+WHEELHOUSE ?= dist/wheelhouse
+wheelhouse: $(BIN)/python
+	$(BIN)/python -m pip wheel --quiet --wheel-dir $(WHEELHOUSE) . hatchling $(PINS) numpy pandas pyarrow $(PACKAGES)
+	rm $(WHEELHOUSE)/kluster_runtime-*.whl
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import ensurepip, tomllib' 2>/dev/null \
+	  || { echo "Kluster needs Python 3.11 or later, with venv. Name one: make PYTHON=python3.12 ..."; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/%.done: pyproject.toml roles/kluster_runtime/defaults/main.yml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]' $(PINS)
+	touch $@

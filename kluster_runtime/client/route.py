@@ -1,0 +1,39 @@
+"""The way from a Dask client to its scheduler, through the gateway's proxy."""
+
+import socket
+import ssl
+import time
+from urllib.parse import urlsplit
+
+from ..errors import GatewayError
+from .settings import setting
+
+# A proxy that has been without its gateway for long looks for new routes every 15 s.
+_NO_ROUTE_YET = 20
+_NO_CONNECTION = 3
+
+
+def scheduler_address(url: str, advertised: str | None, cluster_id: str) -> str:
+    parts = urlsplit(url)
+    beside_api = f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+    return f"gateway://{setting('proxy-address') or advertised or beside_api}/{cluster_id}"
+
+
+def check_route(address: str, context: ssl.SSLContext) -> None:
+    """Dask would try for 30 s, and then say only that it timed out."""
+    parts, started = urlsplit(address), time.monotonic()
+    name = f"daskgateway-{parts.path.strip('/')}"
+    while True:
+        try:
+            with socket.create_connection((parts.hostname, parts.port or 0), 10) as plain:
+                context.wrap_socket(plain, server_hostname=name).close()
+            return
+        except OSError as error:
+            hung_up = isinstance(error, ssl.SSLEOFError | ConnectionResetError)
+            if time.monotonic() > started + (_NO_ROUTE_YET if hung_up else _NO_CONNECTION):
+                raise GatewayError(
+                    f"the gateway's API answers, but Dask's traffic does not get through at "
+                    f"{parts.netloc} ({error}). If an HTTP-only proxy is in between, give the "
+                    "gateway's own HOST:PORT as Dask's config key kluster.proxy-address"
+                ) from None
+        time.sleep(0.1)

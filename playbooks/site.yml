@@ -1,0 +1,34 @@
+---
+# A host joins a role's group to get that role.
+- name: Roll out the gateway
+  hosts: kluster_gateway:kluster_environment
+  gather_facts: false
+  force_handlers: true
+  roles:
+    - role: kluster_slurm
+      when: "'kluster_slurm' in group_names"
+      tags: [kluster_slurm]
+    - role: kluster_runtime
+      tags: [kluster_runtime, kluster_environment, kluster_gateway]
+    - role: kluster_environment
+      when: "'kluster_environment' in group_names"
+      tags: [kluster_environment]
+    - role: kluster_gateway
+      when: "'kluster_gateway' in group_names"
+      tags: [kluster_gateway]
+      vars:
+        kluster_gateway_layers: >-
+          {{ ([kluster_slurm_settings] if 'kluster_slurm' in group_names else [])
+             + ([kluster_environment_settings] if groups.kluster_environment | default([]) else []) }}
+
+- name: Compute, before users are pointed at it
+  ansible.builtin.import_playbook: verify.yml
+
+- name: Point users at the gateway
+  hosts: kluster_client
+  gather_facts: false
+  vars:
+    kluster_client_gateway_host: "{{ groups.kluster_gateway | default([]) | first | default('') }}"
+  roles:
+    - role: kluster_client
+      tags: [kluster_client]

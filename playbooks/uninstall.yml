@@ -1,0 +1,32 @@
+---
+# Stops every cluster. The gateway's state stays, unless -e kluster_gateway_purge=true is given.
+- name: Remove Kluster
+  hosts: kluster_gateway:kluster_client:kluster_environment
+  gather_facts: false
+  tasks:
+    - name: Remove the client
+      ansible.builtin.include_role:
+        name: kluster_client
+      vars:
+        kluster_client_state: absent
+      when: "'kluster_client' in group_names"
+
+    - name: Remove the gateway
+      ansible.builtin.include_role:
+        name: kluster_gateway
+      vars:
+        kluster_gateway_state: absent
+      when: "'kluster_gateway' in group_names"
+
+    - name: Remove the environment
+      ansible.builtin.include_role:
+        name: kluster_environment
+      vars:
+        kluster_environment_state: absent
+      when: "'kluster_environment' in group_names"
+
+    - name: Remove the runtime
+      ansible.builtin.include_role:
+        name: kluster_runtime
+      vars:
+        kluster_runtime_state: absent

@@ -1,0 +1,13 @@
+---
+- name: Compute on a real cluster
+  hosts: kluster_gateway
+  gather_facts: false
+  tags: [verify]
+  tasks:
+    - name: Verify the gateway
+      ansible.builtin.import_role:
+        name: kluster_gateway
+        tasks_from: verify
+      vars:
+        # Nothing is installed or changed here.
+        kluster_gateway_state: unchanged

@@ -1,0 +1,36 @@
+---
+__kluster_gateway_loopback: [127.0.0.1, localhost]
+__kluster_gateway_systemd: "{{ kluster_gateway_service == 'systemd' }}"
+__kluster_gateway_owner: "{{ kluster_gateway_user if __kluster_gateway_systemd else omit }}"
+__kluster_gateway_config_file: "{{ kluster_gateway_config_dir }}/gateway.yml"
+__kluster_gateway_cert_file: "{{ kluster_gateway_config_dir }}/gateway.crt"
+__kluster_gateway_key_file: "{{ kluster_gateway_config_dir }}/gateway.key"
+__kluster_gateway_sudoers: /etc/sudoers.d/kluster
+__kluster_gateway_units: [kluster-proxy.service, kluster-gateway.socket, kluster-gateway.service]
+__kluster_gateway_url: "{{ 'https' if kluster_gateway_tls | bool else 'http' }}://{{ kluster_gateway_host }}:{{ kluster_gateway_port }}"
+
+__kluster_gateway_base:
+  listen: "{{ kluster_gateway_bind }}:{{ kluster_gateway_port }}"
+  public_url: "{{ __kluster_gateway_url }}"
+  state_dir: "{{ kluster_gateway_state_dir }}"
+  backend: local
+  run_as: self
+__kluster_gateway_with_tls:
+  tls:
+    cert_file: "{{ __kluster_gateway_cert_file }}"
+    key_file: "{{ __kluster_gateway_key_file }}"
+__kluster_gateway_with_sudo:
+  run_as: sudo
+  sudo:
+    group: "{{ kluster_gateway_user_group }}"
+    launcher: "{{ kluster_gateway_launcher }}"
+__kluster_gateway_site: >-
+  {{ __kluster_gateway_base | combine(
+       __kluster_gateway_with_tls if kluster_gateway_tls | bool else {},
+       __kluster_gateway_with_sudo if kluster_gateway_user_group else {},
+       kluster_gateway_layers, kluster_gateway_config, recursive=true) }}
+
+# Followed by a subcommand, such as [check].
+__kluster_gateway_cli: ["{{ kluster_runtime_command }}", gateway]
+__kluster_gateway_env:
+  KLUSTER_CONFIG: "{{ __kluster_gateway_config_file }}"

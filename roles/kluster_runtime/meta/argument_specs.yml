@@ -1,0 +1,30 @@
+---
+argument_specs:
+  main:
+    short_description: Install the kluster command and library
+    description:
+      - Installs the copy of Kluster that came with this role. Only its dependencies are fetched.
+      - The other roles depend on this one, and find the command at C(kluster_runtime_command).
+    options:
+      kluster_runtime_state:
+        description: Whether to install or to remove.
+        type: str
+        choices: [present, absent]
+      kluster_runtime_dir:
+        description: The folder that gets the virtual environment, as C(venv).
+        type: path
+      kluster_runtime_python:
+        description:
+          - A Python of 3.11 or later, with venv.
+          - The default is the system's, which root installs if it is missing.
+        type: str
+      kluster_runtime_dask_version:
+        description: The release of dask and distributed, in quotes.
+        type: str
+      kluster_runtime_packages:
+        description: More requirements for pip.
+        type: list
+        elements: str
+      kluster_runtime_wheelhouse:
+        description: A folder of wheels on the host, from C(make wheelhouse). With it, pip asks no index.
+        type: str
