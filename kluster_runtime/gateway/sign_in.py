@@ -20,6 +20,11 @@ routes = web.RouteTableDef()
 
 _TOKEN_SECONDS = 3600
 _CREDENTIAL = re.compile(r"MUNGE:[A-Za-z0-9+/=]{1,4096}:")
+_REFUSALS: dict[int | None, str] = {
+    15: "the credential has expired; check the clocks",
+    16: "the credential is from the future; check the clocks",
+    17: "the credential has been used before",
+}
 # Anyone can ask, so the processes that asking starts are few.
 _decoding = asyncio.Semaphore(4)
 
@@ -75,7 +80,8 @@ async def _decode(credential: str, site: SiteConfig) -> tuple[int, str]:
         raise AuthError("munge: the gateway's host has no unmunge") from None
     decoded = re.fullmatch(r"UID: +(\d+)\n\n(.*)", out.decode(errors="replace"), re.S)
     if process.returncode or not decoded:
-        raise AuthError(f"munge: {err.decode(errors='replace').strip() or 'it holds no payload'}")
+        cause = _REFUSALS.get(process.returncode) or err.decode(errors="replace").strip()
+        raise AuthError(f"munge: {cause or 'the credential holds no payload'}")
     return int(decoded[1]), decoded[2]
 
 
