@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .agent.marks import on
 from .errors import (
     AuthError,
     ClusterFailed,
@@ -11,6 +12,7 @@ from .errors import (
     GatewayError,
     KlusterError,
     LimitError,
+    NoWorkerGroup,
     SpecError,
     WaitTimeout,
 )
@@ -28,9 +30,11 @@ __all__ = [
     "GatewayError",
     "KlusterError",
     "LimitError",
+    "NoWorkerGroup",
     "SpecError",
     "WaitTimeout",
     "list_clusters",
+    "on",
 ]
 
 # Loaded on first use, so that the gateway and the CLI do not pay for importing distributed.

@@ -47,3 +47,7 @@ class GatewayError(KlusterError):
 
 class WaitTimeout(KlusterError, TimeoutError):
     """What the caller waited for did not come in time."""
+
+
+class NoWorkerGroup(KlusterError):
+    """No group of the cluster has what a task needs, or lives long enough for it."""

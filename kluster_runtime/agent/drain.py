@@ -3,13 +3,18 @@
 import asyncio
 import itertools
 import logging
+import math
+import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from distributed.core import Status
 from distributed.diagnostics.plugin import SchedulerPlugin
 
+from .failures import cut_off
 from .tally import Tally, shuffle_workers
 
 logger = logging.getLogger("distributed.kluster")
@@ -25,11 +30,10 @@ class Stays(Exception):
 @dataclass
 class Drain:
     recipients: list[str]
+    cut_off_at: float = math.inf
     state: str = "draining"
     reason: str = ""
     undone: bool = False
-    statuses: dict[str, Any] = field(default_factory=dict)
-    """What each worker goes back to if the drain is undone."""
 
 
 class Drains(SchedulerPlugin):
@@ -43,14 +47,18 @@ class Drains(SchedulerPlugin):
         self._tasks: set[asyncio.Task[None]] = set()
         scheduler.add_plugin(self)
 
-    def follow(self, orders: dict[str, list[str]]) -> None:
+    def follow(self, orders: dict[str, dict[str, Any]], their_time: float) -> None:
         """Drain exactly the jobs in `orders`, each to the workers listed for it."""
         for job in self._drains.keys() - orders.keys():
             self._drains.pop(job).undone = True
-        for job, recipients in orders.items():
+        for job, order in orders.items():
             if job not in self._drains:
-                self._drains[job] = Drain(recipients)
+                self._drains[job] = Drain([])
                 self._start(job)
+            self._drains[job].recipients = order["recipients"]
+            self._drains[job].cut_off_at = (
+                time.monotonic() + (order["deadline"] or math.inf) - their_time
+            )
         self.tally.changed.set()
 
     def report(self) -> dict[str, dict[str, str]]:
@@ -61,7 +69,7 @@ class Drains(SchedulerPlugin):
         job = _job_of(scheduler.workers[worker])
         drain = self._drains.get(job)
         if drain and drain.state != "failed":
-            self._stop_intake(drain, [scheduler.workers[worker]])
+            self._stop_intake(scheduler.workers[worker])
             if drain.state == "done":
                 self._start(job)
 
@@ -73,75 +81,87 @@ class Drains(SchedulerPlugin):
     async def _run(self, job: str, drain: Drain) -> None:
         try:
             while not drain.undone and (workers := self._workers(job)):
-                await self._advance(drain, workers)
-                await asyncio.sleep(0.05)
+                left = drain.cut_off_at - time.monotonic()
+                if left <= 0:
+                    await self._cut_off(workers)
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._advance(drain, workers), min(left, 86400))
             drain.state = "done"
         except Exception as error:
             logger.warning("Job %s stays: %s", job, error, exc_info=not isinstance(error, Stays))
             drain.state, drain.reason = "failed", str(error)
-        for address, status in drain.statuses.items():
-            self.scheduler.handle_worker_status_change(status, address, _STIMULUS)
+        if self._drains.get(job, drain) is drain:
+            for worker in self._workers(job):
+                # On the worker's stream, so that it comes after the order to drop moved tasks.
+                resume = {
+                    "op": "worker-status-change",
+                    "status": "running",
+                    "stimulus_id": _STIMULUS,
+                }
+                self.scheduler.worker_send(worker.address, resume)
+                self.scheduler.handle_worker_status_change(Status.running, worker, _STIMULUS)
         self.tally.changed.set()
 
     async def _advance(self, drain: Drain, workers: list[Any]) -> None:
-        scheduler = self.scheduler
-        self._stop_intake(drain, workers)
-        shuffling = shuffle_workers(scheduler)
+        shuffling = shuffle_workers(self.scheduler)
         if any(worker.actors or worker.address in shuffling for worker in workers):
             raise Stays("it holds an actor or part of a running shuffle")
-        busy = [worker for worker in workers if worker.processing]
-        if busy and not scheduler.running:
-            raise Stays("no other worker is left to go on with its tasks")
-        if busy or self.tally.scatters:
-            for worker in busy:
-                self._move_waiting_tasks(worker)
+        for worker in workers:
+            self._stop_intake(worker)
+        await asyncio.gather(*(self._move_waiting_tasks(it) for it in workers if it.processing))
+
+        recipients = [it for it in self.scheduler.running if str(it.name) in drain.recipients]
+        busy = any(worker.processing for worker in workers) or self.tally.scattering
+        # With no recipient, one result is enough to know that the job must wait.
+        only_here = list(
+            itertools.islice(self._only_on(workers), _KEYS_A_COPY * len(recipients) + 1)
+        )
+        if only_here and recipients:
+            await self._copy(only_here, recipients)
+        elif only_here or busy or drain.undone:
             await asyncio.sleep(0.2)
-        elif only_here := self._only_on(workers):
-            await self._copy(only_here, drain)
         else:
             # With no task running and every result elsewhere, Dask's own retiring loses nothing.
-            await scheduler.retire_workers([it.address for it in workers], close_workers=True)
+            retiring = self.scheduler.retire_workers(
+                [it.address for it in workers], close_workers=True
+            )
+            await asyncio.shield(retiring)
+            await asyncio.sleep(0.01)
+
+    async def _cut_off(self, workers: list[Any]) -> None:
+        for worker in workers:
+            self._stop_intake(worker)
+        for worker in workers:
+            cut_off(self.scheduler, worker)
+            # As expected, so that its tasks are not blamed and end as KilledWorker.
+            await self.scheduler.remove_worker(worker.address, expected=True, stimulus_id=_STIMULUS)
 
     def _workers(self, job: str) -> list[Any]:
         return [worker for worker in self.scheduler.workers.values() if _job_of(worker) == job]
 
-    def _stop_intake(self, drain: Drain, workers: list[Any]) -> None:
-        """Only the scheduler is told, so the worker still finishes what it has."""
-        for worker in workers:
-            if worker.status != Status.closing_gracefully:
-                # A worker that is still joining reports `running` next.
-                joining = worker.status == Status.init
-                drain.statuses[worker.address] = Status.running if joining else worker.status
-                self.scheduler.handle_worker_status_change(
-                    Status.closing_gracefully, worker, _STIMULUS
-                )
+    def _stop_intake(self, worker: Any) -> None:
+        self.scheduler.handle_worker_status_change(Status.closing_gracefully, worker, _STIMULUS)
 
-    def _move_waiting_tasks(self, worker: Any) -> None:
-        """Ask for them back. The worker refuses for any task that it has started."""
-        stealing = self.scheduler.extensions.get("stealing")
-        for task in list(worker.processing) if stealing else ():
-            if task not in worker.executing and task not in worker.long_running:
-                valid = self.scheduler.valid_workers(task)
-                takers = self.scheduler.running if valid is None else valid & self.scheduler.running
-                if takers:
-                    taker = min(takers, key=lambda other: len(other.processing) / other.nthreads)
-                    stealing.move_task_request(task, worker, taker)
+    async def _move_waiting_tasks(self, worker: Any) -> None:
+        """The worker stops starting tasks before it names them, so none is taken while it runs."""
+        with suppress(OSError):  # If it has died, the scheduler soon knows.
+            for key in await self.scheduler.rpc(worker.address).kluster_hold():
+                task = self.scheduler.tasks.get(key)
+                if task and task.processing_on is worker:
+                    self.scheduler.transitions({key: "released"}, _STIMULUS)
 
-    def _only_on(self, workers: list[Any]) -> list[Any]:
-        return [
+    def _only_on(self, workers: list[Any]) -> Iterator[Any]:
+        return (
             task
             for worker in workers
             for task in worker.has_what
             if all(holder.status == Status.closing_gracefully for holder in task.who_has)
-        ]
+        )
 
-    async def _copy(self, tasks: list[Any], drain: Drain) -> None:
-        recipients = [it for it in self.scheduler.running if str(it.name) in drain.recipients]
-        if not recipients:
-            raise Stays("no other worker can take its results")
+    async def _copy(self, tasks: list[Any], recipients: list[Any]) -> None:
         held = {recipient: recipient.nbytes for recipient in recipients}
         batches: dict[str, dict[object, list[str]]] = defaultdict(dict)
-        for task in itertools.islice(tasks, _KEYS_A_COPY * len(recipients)):
+        for task in tasks:
             emptiest = min(held, key=held.__getitem__)
             held[emptiest] += task.get_nbytes()
             batches[emptiest.address][task.key] = [holder.address for holder in task.who_has]

@@ -14,7 +14,8 @@ from tornado.websocket import WebSocketError, websocket_connect
 
 from . import PROTOCOL
 from .drain import Drains
-from .node import Fatal, Settings, first_of
+from .failures import refuse
+from .node import Fatal, Settings, first_of, job_start
 from .tally import Tally
 
 logger = logging.getLogger("distributed.kluster")
@@ -30,6 +31,7 @@ class Link:
         self.tally = Tally(scheduler)
         self.drains = Drains(scheduler, self.tally, settings["drain"])
         self._socket: Any = None
+        self._refusals: list[dict[str, Any]] = []
 
     async def run(self) -> None:
         """Returns when the gateway has ended the cluster."""
@@ -51,7 +53,7 @@ class Link:
                 delay = min(2 * delay, 2)
             else:
                 with suppress(OSError, WebSocketError):
-                    if await first_of(self._obey(), self._report()) == 0:
+                    if await first_of(self._obey(), self._report(), self._refuse()) == 0:
                         return
                 self._socket.close()
                 logger.warning("Lost the gateway; trying again")
@@ -84,14 +86,21 @@ class Link:
             orders = json.loads(text)
             if orders.get("stop"):
                 return
-            self.drains.follow(orders["drain"])
+            self.drains.follow(orders["drain"], orders["time"])
+            self._refusals = orders["refuse"]
         raise ConnectionResetError
+
+    async def _refuse(self) -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            refuse(self.scheduler, self._refusals, self.settings["no_worker_group"])
 
     async def _report(self) -> None:
         await self._send(
             {
                 "op": "hello",
                 "protocol": PROTOCOL,
+                "started": job_start(),
                 "host": self.scheduler.ip,
                 "port": self.scheduler.port,
                 "dashboard_port": self.scheduler.http_server.port,

@@ -62,6 +62,11 @@ def own_address(interface: str | None, peer: str) -> str:
     return found[interface]
 
 
+def job_start() -> float:
+    """The job's script notes it, before `setup` takes its time."""
+    return float(os.environ["KLUSTER_JOB_START"])
+
+
 def key_pair(settings: Settings) -> tuple[str, str]:
     return f"{settings['folder']}/cluster.crt", f"{settings['folder']}/cluster.key"
 

@@ -6,13 +6,15 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from distributed import Scheduler
+from distributed.protocol.pickle import dumps
 
+from .imports import ImportFrom, stand_in_for_kluster
 from .link import Link
 from .node import Settings, dask_security, first_of, key_pair, own_address, terminated
+from .placement import PlacingScheduler
 
 
-class GuardedScheduler(Scheduler):
+class GuardedScheduler(PlacingScheduler):
     """Its HTTP server answers only those who hold the cluster's key, such as the gateway."""
 
     def __init__(self, cert: str, key: str, **kwargs: Any) -> None:
@@ -21,6 +23,13 @@ class GuardedScheduler(Scheduler):
         self._guard.load_verify_locations(cert)
         self._guard.verify_mode = ssl.CERT_REQUIRED
         super().__init__(**kwargs)
+        self.handlers["kluster_import_from"] = self._import_from
+
+    async def _import_from(self, folders: list[str]) -> None:
+        plugin, name = ImportFrom(list(folders)), f"kluster-import-from {folders}"
+        if name not in self.worker_plugins:
+            plugin.setup(None)
+            await self.register_worker_plugin(None, dumps(plugin), name, idempotent=True)
 
     def start_http_server(self, routes: Any, dashboard_address: str, **kwargs: Any) -> None:
         super().start_http_server(routes, dashboard_address, ssl_options=self._guard)
@@ -29,9 +38,11 @@ class GuardedScheduler(Scheduler):
 
 
 async def run(settings: Settings, job: str) -> None:
+    stand_in_for_kluster()
     host = own_address(settings["interface"], urlsplit(settings["gateway"]).hostname or "")
     scheduler = GuardedScheduler(
         *key_pair(settings),
+        groups=settings["groups"],
         host=host,
         port=0,
         protocol="tls",

@@ -1,14 +1,17 @@
 """Keeps the demand summed as tasks change state, so that a report never visits tasks."""
 
 import asyncio
+import itertools
 from collections import Counter
 from typing import Any
 
 from distributed.diagnostics.plugin import SchedulerPlugin
 
-Needs = tuple[tuple[str, float], ...]
+from .placement import Needs, group_of, needs_of
 
 _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
+# Further kinds of requirement are reported as these are met.
+_MOST_REQUIREMENTS = 400
 
 
 class Tally(SchedulerPlugin):
@@ -18,25 +21,38 @@ class Tally(SchedulerPlugin):
         self.scheduler = scheduler
         self.changed = asyncio.Event()
         self.scatters = 0
+        self.scattering = 0
+        """Those of the scatters that have chosen their workers."""
         self._needs_of: dict[object, Needs] = {}
         self._tasks: Counter[Needs] = Counter()
         self._worked: set[str] = set()
+        self._finished: set[Needs] = set()
+        self._use: dict[str, dict[str, float]] = {}
         scheduler.add_plugin(self)
         scheduler.handlers["scatter"] = self._scatter
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if finish in _WANTS_A_WORKER:
             if key not in self._needs_of:
-                required = self.scheduler.tasks[key].resource_restrictions
-                needs = self._needs_of[key] = tuple(sorted(required.items())) if required else ()
+                needs = self._needs_of[key] = needs_of(self.scheduler.tasks[key])
                 self._tasks[needs] += 1
         elif key in self._needs_of:
             needs = self._needs_of.pop(key)
             self._tasks[needs] -= 1
             if not self._tasks[needs]:
                 del self._tasks[needs]
-            self._worked.add(kwargs.get("worker", ""))
+            if worker := self.scheduler.workers.get(kwargs.get("worker")):
+                self._worked.add(worker.address)
+                self._finished.add(needs)
+                self._count_use(worker, dict(needs), kwargs.get("startstops") or ())
         self.changed.set()
+
+    def _count_use(self, worker: Any, needs: dict[str, float], spans: Any) -> None:
+        seconds = max(0, sum(it["stop"] - it["start"] for it in spans if it["action"] == "compute"))
+        use = self._use.setdefault(group_of(worker), {"threads": 0, "gpus": 0, "longest": 0})
+        use["threads"] += seconds
+        use["gpus"] += seconds * needs.get("GPU", 0)
+        use["longest"] = max(seconds, 0.95 * use["longest"])
 
     def add_worker(self, *args: Any, **kwargs: Any) -> None:
         self.changed.set()
@@ -49,15 +65,21 @@ class Tally(SchedulerPlugin):
 
     def report(self) -> dict[str, Any]:
         scheduler = self.scheduler
-        tasks = self._tasks + Counter({(): min(self.scatters, 1)})
-        # A task that came and went between two reports still means that its worker is in use.
+        # A task that came and went between two reports still shows what is in use.
         worked, self._worked = self._worked, set()
+        finished, self._finished = self._finished, set()
+        tasks = dict.fromkeys(itertools.islice(finished, _MOST_REQUIREMENTS), 1)
+        tasks.update(itertools.islice(self._tasks.items(), _MOST_REQUIREMENTS))
+        if self.scatters or () in self._tasks:
+            tasks[()] = self._tasks[()] + min(self.scatters, 1)
         shuffling = shuffle_workers(scheduler)
         return {
             "demand": [{"needs": dict(needs), "tasks": count} for needs, count in tasks.items()],
             "workers": {
                 str(worker.name): {
                     "busy": bool(worker.processing) or address in worked,
+                    "needed": bool(scheduler.placement.restricted_on(worker)),
+                    "started": worker.extra.get("kluster", {}).get("started"),
                     "results": len(worker.has_what),
                     "bytes": worker.nbytes,
                     "actors": bool(worker.actors),
@@ -65,6 +87,7 @@ class Tally(SchedulerPlugin):
                 }
                 for address, worker in scheduler.workers.items()
             },
+            "use": {group: dict(use) for group, use in self._use.items()},
             "published": bool(scheduler.extensions["publish"].datasets),
         }
 
@@ -76,7 +99,11 @@ class Tally(SchedulerPlugin):
             client = arguments.get("client")
             while not self.scheduler.running and client in self.scheduler.clients:
                 await asyncio.sleep(0.05)
-            return await self.scheduler.scatter(**arguments)
+            self.scattering += 1
+            try:
+                return await self.scheduler.scatter(**arguments)
+            finally:
+                self.scattering -= 1
         finally:
             self.scatters -= 1
             self.changed.set()

@@ -1,25 +1,47 @@
 """A worker job."""
 
 import asyncio
+import os
 import time
 from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from distributed import Nanny, Worker
+import dask
+from distributed import Client, Nanny, Worker
 from distributed.comm import get_address_host
+from distributed.core import Status
 
-from .node import Fatal, Settings, dask_security, first_of, own_address, terminated
+from .imports import routing_client, stand_in_for_kluster
+from .node import Fatal, Settings, dask_security, first_of, job_start, own_address, terminated
 
 # More than the four workers that Dask lets one task kill.
 _MOST_CRASHES_A_MINUTE = 5
 
 
-class ClosedWorker(Worker):
-    """A worker without the HTTP server, which gives logs and metrics to anyone on the node."""
+class GroupWorker(Worker):
+    def __init__(self, *args: Any, about: dict[str, Any], **kwargs: Any) -> None:
+        stand_in_for_kluster()
+        super().__init__(*args, **kwargs)
+        self.handlers["kluster_hold"] = self._hold
+        self.startup_information["kluster"] = lambda _: {**about, "joined": time.time()}
 
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
-        pass
+        """It would give logs and metrics to anyone on the node."""
+
+    def _hold(self) -> list[object]:
+        """Start no more tasks, and name those that have not started."""
+        if self.status in (Status.running, Status.paused):
+            self.status: Any = Status.closing_gracefully
+        unstarted = ("waiting", "ready", "constrained")
+        return [key for key, task in self.state.tasks.items() if task.state in unstarted]
+
+    def _get_client(self, *args: Any, **kwargs: Any) -> Any:
+        """Marks hold for tasks that tasks submit, too."""
+        client = super()._get_client(*args, **kwargs)
+        if type(client) is Client:
+            client.__class__ = routing_client()
+        return client
 
 
 class ImpatientNanny(Nanny):
@@ -28,7 +50,7 @@ class ImpatientNanny(Nanny):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.crashes: deque[float] = deque(maxlen=_MOST_CRASHES_A_MINUTE)
         self.gave_up = False
-        super().__init__(*args, worker_class=ClosedWorker, **kwargs)
+        super().__init__(*args, worker_class=GroupWorker, **kwargs)
 
     def close_gracefully(self, *args: Any, **kwargs: Any) -> None:
         """The worker says that it is closing. Left alone, it lingers and logs a false alarm."""
@@ -47,8 +69,12 @@ class ImpatientNanny(Nanny):
 
 async def run(settings: Settings, job: str) -> None:
     host = own_address(settings["interface"], get_address_host(settings["scheduler"]))
+    about = {"group": settings["group"], "started": job_start(), "walltime": settings["walltime"]}
+    # A daemon process may have no children, and tasks start processes.
+    if "DASK_DISTRIBUTED__WORKER__DAEMON" not in os.environ:
+        dask.config.set({"distributed.worker.daemon": False})
     workers = [
-        (ImpatientNanny if settings["nanny"] else ClosedWorker)(
+        (ImpatientNanny if settings["nanny"] else GroupWorker)(
             settings["scheduler"],
             name=f"{job}.{process}",
             host=host,
@@ -58,6 +84,7 @@ async def run(settings: Settings, job: str) -> None:
             memory_limit=settings["memory"],
             resources=settings["resources"],
             death_timeout=settings["death_timeout"],
+            about=about,
         )
         for process in range(settings["processes"])
     ]

@@ -32,6 +32,7 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
         "#!/bin/bash -l" if login else "#!/bin/bash",
         *directives,
         f'kluster_job="{step.name}.{index}"',
+        "export KLUSTER_JOB_START=$(($(date +%s) - SECONDS))",
         f'chmod 600 {shlex.quote(str(folder))}/"$kluster_job.log"',
         f'export PATH="$PATH":{path}' if login else None,
         "cd 2>/dev/null",

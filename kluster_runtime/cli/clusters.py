@@ -95,6 +95,48 @@ def adapt(name: str, gateway: str | None, as_json: bool, **bounds: Any) -> None:
     _print(Api(gateway).resize(name, **bounds), as_json)
 
 
+def _pause(
+    name: str | None,
+    group: str | None,
+    profile: str | None,
+    gateway: str | None,
+    as_json: bool,
+    duration: str | None,
+) -> None:
+    if name and not profile:
+        _print(Api(gateway).pause(name, group, duration), as_json)
+    elif profile and not name:
+        Api(gateway).pause_profile(profile, duration)
+    else:
+        raise click.UsageError("name a cluster, or give --profile")
+
+
+profile_option = click.option("--profile", help="For admins: every group of this profile.")
+
+
+@click.command()
+@click.argument("name", required=False)
+@group_option
+@profile_option
+@click.option("--for", "duration", metavar="TIME", help="The default is until resume.")
+@gateway_option
+@json_option
+def pause(**options: Any) -> None:
+    """Block a group, and drain it."""
+    _pause(**options)
+
+
+@click.command()
+@click.argument("name", required=False)
+@group_option
+@profile_option
+@gateway_option
+@json_option
+def resume(**options: Any) -> None:
+    """End a pause."""
+    _pause(**options, duration="0s")
+
+
 @click.command()
 @click.argument("name")
 @click.argument("job", required=False)
@@ -169,4 +211,4 @@ def verify(spec_file: str | None, timeout: float, gateway: str | None) -> None:
     click.echo(f"A worker added 1 to 100 and got {total}, in {time.monotonic() - started:.1f} s")
 
 
-COMMANDS = (create, list_, show, scale, adapt, logs, delete, validate, verify)
+COMMANDS = (create, list_, show, scale, adapt, pause, resume, logs, delete, validate, verify)

@@ -60,10 +60,15 @@ def print_clusters(clusters: list[Description]) -> None:
 def print_cluster(cluster: Description) -> None:
     reason = f": {cluster['reason']}" if cluster["reason"] else ""
     click.echo(harmless(f"{cluster['name']} ({cluster['id']}) is {cluster['status']}{reason}"))
-    keys = ("running", "pending", "minimum", "maximum", "reason")
+    counts = ("running", "pending", "minimum", "maximum")
+
+    def row(name: str, group: dict[str, Any]) -> tuple[object, ...]:
+        hours = [f"{it['busy']:.3f} of {it['held']:.3f}" for it in group["usage"].values()]
+        return (name, *(group[key] for key in counts), *hours, group["reason"])
+
     print_table(
-        ("GROUP", *map(str.upper, keys)),
-        [(name, *(group[key] for key in keys)) for name, group in cluster["groups"].items()],
+        ("GROUP", *map(str.upper, counts), "CORE-HOURS BUSY", "GPU-HOURS BUSY", "REASON"),
+        [row(name, group) for name, group in cluster["groups"].items()],
     )
 
 

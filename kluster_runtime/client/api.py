@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from .. import protocol
 from ..errors import AuthError, ClusterFailed, GatewayError, SpecError, WaitTimeout
+from ..spec.units import format_time, parse_time
 from . import settings
 from .credentials import find_credentials
 from .http import Http
@@ -58,6 +59,16 @@ class Api:
     ) -> Description:
         bounds = {"group": group, "minimum": _whole(minimum), "maximum": _whole(maximum)}
         return _plain(self._call("PUT", _path(name, "/bounds"), bounds))
+
+    def pause(self, name: str, group: str | None, duration: object) -> Description:
+        """A duration of `0s` resumes."""
+        body = {"group": group, "duration": _duration(duration)}
+        return _plain(self._call("PUT", _path(name, "/pause"), body))
+
+    def pause_profile(self, name: str, duration: object) -> None:
+        self._call(
+            "PUT", f"/profiles/{quote(name, safe='')}/pause", {"duration": _duration(duration)}
+        )
 
     def renew(self, cluster_id: str) -> Description:
         path = _path(cluster_id, "/lease")
@@ -159,3 +170,10 @@ def _whole(count: Any) -> Any:
     if count is None or isinstance(count, int | float | str):
         return None if count == float("inf") else count
     return int(count) if hasattr(count, "__index__") else repr(count)
+
+
+def _duration(duration: object) -> str:
+    try:
+        return format_time(parse_time("never" if duration is None else duration))
+    except ValueError as error:
+        raise SpecError(f"duration: {duration!r} {error}") from None

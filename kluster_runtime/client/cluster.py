@@ -2,16 +2,18 @@
 
 import asyncio
 import threading
+import time
 import weakref
 from collections.abc import Callable, Generator
+from datetime import timedelta
 from functools import partial
 from typing import Any, Self
 
 from dask_gateway.client import GatewaySecurity  # Also teaches Dask the gateway:// scheme.
-from distributed import Client
 from distributed.core import Status
 from distributed.utils import NoOpAwaitable
 
+from ..agent.client import RoutingClient
 from ..errors import ClusterFailed, KlusterError, SpecError
 from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
@@ -106,7 +108,7 @@ class Cluster:
         return self._api.dashboard_link(self._started_id(), self.security.tls_key)
 
     def get_client(self, set_as_default: bool = True) -> Any:
-        """A `distributed.Client`, which is closed along with this object."""
+        """A `distributed.Client` that honours `on()`. It is closed along with this object."""
         self._started_id()
         if self.status is Status.closed:
             reason = self._keeper.latest["reason"] if self._keeper else ""
@@ -114,7 +116,7 @@ class Cluster:
         check_route(
             self.scheduler_address, self.security.get_connection_args("client")["ssl_context"]
         )
-        client = Client(self, set_as_default=set_as_default, asynchronous=self.asynchronous)
+        client = RoutingClient(self, set_as_default=set_as_default, asynchronous=self.asynchronous)
         self._clients.add(client)
         return client
 
@@ -128,12 +130,14 @@ class Cluster:
         self, minimum: int | None = None, maximum: int | None = None, group: str | None = None
     ) -> Any:
         """Follow the tasks. A bound that is left out goes back to the spec's."""
-        cluster_id = self._started_id()
+        return self._change(self._api.resize, group, minimum, maximum)
 
-        def resize() -> None:
-            self._api.resize(cluster_id, group, minimum, maximum)
+    def pause(self, group: str | None = None, duration: str | timedelta | None = None) -> Any:
+        """Block a group and drain it, for `duration` or until `resume`."""
+        return self._change(self._api.pause, group, duration)
 
-        return self._do(resize)
+    def resume(self, group: str | None = None) -> Any:
+        return self._change(self._api.pause, group, "0s")
 
     def describe(self) -> Any:
         """The cluster and its groups, as plain data."""
@@ -171,14 +175,14 @@ class Cluster:
         cluster_id = self._started_id()
 
         def detach() -> str:
-            timeout = self._api.detach(cluster_id)["idle_timeout"]
+            cluster = self._api.detach(cluster_id)
             assert self._keeper
             self._keeper.owns = False
-            idle = "" if timeout == "never" else f"after {timeout} without tasks, "
-            ending = (
-                f"Cluster {self.name} is detached. "
-                f"It ends {idle}with its scheduler's walltime, or when it is deleted."
-            )
+            ending = f"Cluster {self.name} is detached. It ends when it is deleted"
+            if cluster["idle_timeout"] != "never":
+                ending += f", or after {cluster['idle_timeout']} without tasks"
+            if cluster["ends_by"]:
+                ending += time.strftime(", and by %F %H:%M", time.localtime(cluster["ends_by"]))
             log.warning(ending)
             return ending
 
@@ -211,6 +215,14 @@ class Cluster:
         if self._keeper and self._keeper.latest["status"] not in ("STOPPED", "FAILED"):
             self._keeper.latest = self._api.stop(self.id)
             self._keeper.owns = False
+
+    def _change(self, call: Callable[..., Description], *arguments: object) -> Any:
+        cluster_id = self._started_id()
+
+        def change() -> None:
+            call(cluster_id, *arguments)
+
+        return self._do(change)
 
     def _do(self, work: Callable[[], Any]) -> Any:
         return (

@@ -6,13 +6,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from ..backends.base import State
-from ..scaling.model import Amount, Demand, GroupView, JobView, Note, Snapshot
+from ..scaling.model import Note, Refuse
 from ..spec.cluster import SCHEDULER, JobShape
 from ..spec.units import format_time
-from .records import ACTIVE, ENDED, ClusterRecord, Event, Intent, Job, Status
+from .records import ACTIVE, ClusterRecord, Event, Intent, Job, Status
 from .reports import DrainReport, Report, WorkerReport
 
 log = logging.getLogger("kluster")
@@ -21,6 +22,7 @@ _MOST_EVENTS = 50
 # Time for a drained job to exit by itself, so that accounting shows it completed.
 _EXIT_GRACE = 15
 _RETRY_DRAIN = 60
+_LAST_CALL = 900
 
 
 class Cluster:
@@ -32,6 +34,7 @@ class Cluster:
         self.workers: dict[str, dict[str, WorkerReport]] = {}
         self.job_idle_since: dict[str, float] = {}
         self.notes: dict[str, Note] = {}
+        self.refusals: list[Refuse] = []
         self.submitting: set[str] = set()
         """The groups with a submit under way."""
         self.hidden: set[str] = set()
@@ -86,6 +89,37 @@ class Cluster:
         timeout = (self.report.published and record.published_timeout) or spec.idle_timeout
         if now > self.used_at + timeout:
             self.stop(f"idle for {format_time(timeout)}")
+        for job in self.jobs_of(SCHEDULER):
+            walltime = spec.scheduler.walltime
+            left = (job.started_at or now) + walltime - now
+            if job.joined_at and not job.warned and left < min(_LAST_CALL, walltime / 4):
+                job.warned = True
+                self.tell(
+                    f"the scheduler's walltime ends in {format_time(round(max(0, left)))}, and the "
+                    "cluster with it; fetch or save your results",
+                    now,
+                )
+
+    def joined(self, job: Job, started: float | None, now: float) -> None:
+        """Dask runs in the job. `started` is by the node's clock."""
+        job.state, job.reason, job.since = State.RUNNING, "", now
+        group = self.record.groups[job.group]
+        if started is not None:  # A requeued job starts afresh.
+            job.started_at = min(max(started, job.submitted_at), now)
+        if job.joined_at is None:
+            job.joined_at = now
+            delay = now - job.submitted_at
+            group.queue_delay = (group.queue_delay + delay) / 2 if group.queue_delay else delay
+            if group.failing:
+                group.trouble, group.failing, group.largest_step = "", False, None
+
+    def forget(self, job: Job, now: float) -> None:
+        """The job has ended."""
+        del self.record.jobs[job.name]
+        self.hidden &= {other.tag for other in self.record.jobs.values()}
+        group = self.record.groups[job.group]
+        group.job_seconds += now - (job.started_at or now)
+        group.use = self.report.use.get(job.group, group.use)
 
     def hear(self, report: Report, now: float) -> bool:
         """Take in a report. True if it means that a job is ending."""
@@ -106,114 +140,33 @@ class Cluster:
         ending = False
         for job in self.record.jobs.values():
             if job.name in workers and job.name not in before:
-                self._joined(job, now)
+                self.joined(job, next(iter(workers[job.name].values())).started, now)
             elif job.name in before and job.name not in workers:
                 job.since, ending = now, True
+            if job.stays_because and not any(
+                it.results for it in workers.get(job.name, {}).values()
+            ):
+                job.stays_because = ""
             if job.intent is Intent.DRAIN and job.name in report.drains:
                 self._drained(job, report.drains[job.name], now)
                 ending |= job.intent is not Intent.DRAIN
         return ending
 
-    def _joined(self, job: Job, now: float) -> None:
-        job.state, job.reason, job.since = State.RUNNING, "", now
-        group = self.record.groups[job.group]
-        if job.joined_at is None and group.failing:
-            group.trouble, group.failing, group.largest_step = "", False, None
-        job.joined_at = job.joined_at or now
-
     def _drained(self, job: Job, drain: DrainReport, now: float) -> None:
         if drain.state == "done":
             job.intent, job.cancel_at = Intent.END, now + _EXIT_GRACE if job.joined_at else 0
         elif drain.state == "failed":
-            job.intent, job.stays_until = Intent.KEEP, now + _RETRY_DRAIN
+            pause = min(_RETRY_DRAIN, self.shape(job.group).walltime / 20)
+            job.intent, job.stays_until = Intent.KEEP, now + pause
             job.stays_because = f"a worker stays, since {drain.reason[:200]}"
 
     def orders(self) -> dict[str, Any]:
         """What the scheduler's agent should be doing."""
         if self.record.status not in ACTIVE:
             return {"stop": True}
-        retired = (job for job in self.record.jobs.values() if job.intent is not Intent.KEEP)
-        return {"drain": {job.name: job.recipients for job in retired}}
-
-    def snapshot(self, now: float, room: Amount, queued_jobs: int, largest_step: int) -> Snapshot:
-        groups = []
-        for name, shape in self.record.spec.groups.items():
-            state, jobs, note = self.record.groups[name], self.jobs_of(name), self.notes.get(name)
-            unsettled = name in self.submitting or any(job.id is None for job in jobs)
-            groups.append(
-                GroupView(
-                    name,
-                    shape,
-                    state.minimum,
-                    state.maximum,
-                    tuple(self._view(job, now) for job in jobs),
-                    submit_after=float("inf") if unsettled else state.submit_after,
-                    largest_step=min(state.largest_step or largest_step, largest_step),
-                    trouble=state.trouble,
-                    surplus_since=note.surplus_since if note else None,
-                )
-            )
-        demand = tuple(Demand(entry.tasks, entry.needs) for entry in self.report.demand)
-        return Snapshot(now, tuple(groups), demand, room, queued_jobs)
-
-    def _view(self, job: Job, now: float) -> JobView:
-        workers = self.workers.get(job.name, {})
-        must_stay = job.stays_because if now < job.stays_until else ""
-        if any(worker.actors for worker in workers.values()):
-            must_stay = "holding an actor"
-        elif any(worker.shuffling for worker in workers.values()):
-            must_stay = "holding part of a running shuffle"
-        return JobView(
-            job.name,
-            tuple(workers),
-            queued=job.state is State.PENDING and not workers,
-            waits_for=job.doubt.message if job.doubt else job.reason,
-            idle_since=self.job_idle_since.get(job.name),
-            results=sum(worker.results for worker in workers.values()),
-            result_bytes=sum(worker.bytes for worker in workers.values()),
-            must_stay=must_stay,
-            draining=job.intent is Intent.DRAIN,
-            recipients=job.recipients,
-            leaving=job.intent is Intent.END,
-        )
-
-    def describe(self) -> dict[str, Any]:
-        record = self.record
-        return {
-            "id": record.id,
-            "name": record.name,
-            "status": record.status.value,
-            "reason": self._why_pending() if record.status is Status.PENDING else record.reason,
-            "groups": {name: self._describe_group(name) for name in record.spec.groups},
-            "user": str(record.user),
-            "app": record.app,
-            "backend": record.spec.backend,
-            "lease": record.spec.lease,
-            "idle_timeout": format_time(record.spec.idle_timeout),
-            "start_time": record.start_time,
-            "stop_time": record.stop_time,
-            "events": [event.model_dump() for event in record.events],
+        drains = {
+            job.name: {"recipients": job.recipients, "deadline": job.deadline}
+            for job in self.record.jobs.values()
+            if job.intent is not Intent.KEEP
         }
-
-    def _why_pending(self) -> str:
-        jobs = self.jobs_of(SCHEDULER)
-        waits_for = next((job.doubt.message if job.doubt else job.reason for job in jobs), "")
-        trouble = self.record.groups[SCHEDULER].trouble
-        return trouble or (f"waiting: {waits_for}" if waits_for else "starting")
-
-    def _describe_group(self, name: str) -> dict[str, Any]:
-        state, per_job = self.record.groups[name], self.shape(name).per_job
-        jobs = [] if self.record.status in ENDED else self.jobs_of(name)
-        present = {job.name: min(per_job, len(self.workers.get(job.name, ()))) for job in jobs}
-        if not self.linked:
-            present = {job.name: per_job * bool(job.joined_at) for job in jobs}
-        expected = [job for job in jobs if job.intent is not Intent.END]
-        reason = self.notes[name].reason if name in self.notes else "waiting for the scheduler"
-        return {
-            "running": sum(present.values()),
-            "pending": sum(per_job - present[job.name] for job in expected),
-            "minimum": state.minimum,
-            "maximum": state.maximum,
-            "reason": reason if self.record.status in ACTIVE else state.trouble or "stopped",
-            "failing": state.failing,
-        }
+        return {"drain": drains, "refuse": [asdict(refusal) for refusal in self.refusals]}

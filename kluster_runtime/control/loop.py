@@ -12,15 +12,17 @@ from typing import Any
 from ..backends.account import Account
 from ..backends.base import Backend, BackendError, OverQuota, Refused
 from ..errors import KlusterError
-from ..scaling.model import Action, Amount, Keep, Note, Retire, Submit
+from ..scaling.model import Action, Amount, Keep, Note, Refuse, Retire, Submit, Warn
 from ..scaling.plan import plan
 from ..spec.cluster import SCHEDULER
 from ..spec.site import SiteConfig
 from . import limits, outcomes, workspace
 from .accounts import Accounts
 from .cluster import Cluster
+from .description import describe
 from .identity import User
 from .records import ClusterRecord, Doubt, Intent, Job, Status
+from .snapshot import snapshot
 from .store import Store
 from .watcher import Watchers
 
@@ -38,9 +40,10 @@ class Controller:
         self.backend = backend
         self.accounts = Accounts(site, backend)
         self.clusters: dict[str, Cluster] = {}
+        self.paused_profiles = store.paused_profiles()
         self.on_end: Callable[[Cluster], Coroutine[Any, Any, None]] | None = None
         self._by_user: dict[User, dict[str, Cluster]] = defaultdict(dict)
-        self._published: dict[str, tuple[ClusterRecord, dict[str, Any]]] = {}
+        self._published: dict[str, tuple[ClusterRecord, object]] = {}
         self._due: set[Cluster] = set()
         self._ending: set[Cluster] = set()
         self._wake = asyncio.Event()
@@ -142,7 +145,9 @@ class Controller:
 
     def _scale(self, cluster: Cluster, room: Amount, now: float) -> None:
         caps = self.site.limits.queued_jobs, self.backend.largest_step
-        for action in plan(cluster.snapshot(now, room, *caps)):
+        actions = plan(snapshot(cluster, now, room, self.paused_profiles, *caps))
+        cluster.refusals = [action for action in actions if isinstance(action, Refuse)]
+        for action in actions:
             self._act(cluster, action, now)
 
     def _act(self, cluster: Cluster, action: Action, now: float) -> None:
@@ -150,12 +155,18 @@ class Controller:
         match action:
             case Submit(group, count):
                 self._submit(cluster, group, count, now)
-            case Retire(name, recipients):
-                jobs[name].intent, jobs[name].recipients = Intent.DRAIN, recipients
+            case Retire(name, recipients, deadline):
+                job = jobs[name]
+                job.intent, job.recipients, job.deadline = Intent.DRAIN, recipients, deadline
             case Keep(name):
-                jobs[name].intent, jobs[name].recipients = Intent.KEEP, ()
+                jobs[name].intent = Intent.KEEP
             case Note(group):
                 cluster.notes[group] = action
+            case Warn(name, text) if not jobs[name].warned:
+                jobs[name].warned = True
+                cluster.tell(
+                    f"group {jobs[name].group}: a worker is near its walltime, and {text}", now
+                )
 
     def _submit(self, cluster: Cluster, group: str, count: int, now: float) -> None:
         record, state = cluster.record, cluster.record.groups[group]
@@ -163,7 +174,12 @@ class Controller:
         tag = f"kluster-{group}-{secrets.token_hex(6)}"
         jobs = {
             f"{step}.{index}": Job(
-                name=f"{step}.{index}", group=group, tag=tag, index=index, since=now
+                name=f"{step}.{index}",
+                group=group,
+                tag=tag,
+                index=index,
+                since=now,
+                submitted_at=now,
             )
             for index in range(count)
         }
@@ -225,7 +241,7 @@ class Controller:
             cluster.announce()
 
     def _publish(self, cluster: Cluster) -> None:
-        record, view = cluster.record, cluster.describe()
+        record, view = cluster.record, (describe(cluster, None), cluster.orders())
         stored, shown = self._published.get(record.id, (None, None))
         if record != stored:
             self.store.save(record)

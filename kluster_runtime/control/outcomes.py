@@ -25,6 +25,8 @@ def observe(job: Job, seen: Seen, asked_at: float, now: float) -> bool:
         if seen.state is not job.state:
             job.since = now
         job.state, job.reason = seen.state, seen.reason
+        if seen.state is State.RUNNING:
+            job.started_at = job.started_at or now
     return False
 
 
@@ -33,7 +35,7 @@ def is_stuck(cluster: Cluster, job: Job, timers: Timers, now: float) -> bool:
     if job.intent is not Intent.KEEP or job.state is not State.RUNNING:
         return False
     if job.group == SCHEDULER:
-        silent = cluster.record.scheduler is None
+        silent = job.joined_at is None
     else:
         silent = cluster.linked and job.name not in cluster.workers
     return silent and now > job.since + timers.start

@@ -9,6 +9,7 @@ from ..backends.base import State
 from ..spec.cluster import ClusterSpec
 from ..spec.values import Walltime
 from .identity import User
+from .reports import UseReport
 
 
 class Status(StrEnum):
@@ -19,6 +20,8 @@ class Status(StrEnum):
     FAILED = "FAILED"
 
 
+FOREVER = 1e15
+"""A time that never comes, and that JSON can hold."""
 ACTIVE = (Status.PENDING, Status.RUNNING)
 ENDED = (Status.STOPPED, Status.FAILED)
 
@@ -50,12 +53,17 @@ class Job(BaseModel):
     reason: str = ""
     since: float
     """When the job last changed state, or lost its workers."""
+    submitted_at: float
+    started_at: float | None = None
     joined_at: float | None = None
     intent: Intent = Intent.KEEP
     recipients: tuple[str, ...] = ()
+    deadline: float | None = None
     cancel_at: float = 0
     stays_until: float = 0
     stays_because: str = ""
+    """Set by a drain that failed, until the job holds no result."""
+    warned: bool = False
 
 
 class GroupState(BaseModel):
@@ -70,6 +78,12 @@ class GroupState(BaseModel):
     trouble: str = ""
     failing: bool = False
     """Whether `trouble` is a fault, and not just a reason to wait."""
+    paused_until: float = 0
+    queue_delay: float = 0
+    job_seconds: float = 0
+    """Held by the jobs that have ended."""
+    use: UseReport = UseReport()
+    """As last stored. A running cluster's report has more."""
 
 
 class Event(BaseModel):

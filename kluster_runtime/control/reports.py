@@ -6,12 +6,14 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 Number = Annotated[int, Field(ge=0, lt=2**63)]
+Seconds = Annotated[float, Field(ge=0, lt=1e15)]
 Port = Annotated[int, Field(gt=0, lt=65536)]
 
 
 class Hello(BaseModel):
     op: Literal["hello"]
     protocol: Literal[1]
+    started: Seconds
     host: IPv4Address
     port: Port
     dashboard_port: Port
@@ -28,10 +30,20 @@ class DemandReport(BaseModel):
 
 class WorkerReport(BaseModel):
     busy: bool
+    needed: bool
+    started: Seconds | None
     results: Number
     bytes: Number
     actors: bool
     shuffling: bool
+
+
+class UseReport(BaseModel):
+    """Seconds that a group's tasks have taken."""
+
+    threads: Seconds = 0
+    gpus: Seconds = 0
+    longest: Seconds = 0
 
 
 class DrainReport(BaseModel):
@@ -41,9 +53,10 @@ class DrainReport(BaseModel):
 
 class Report(BaseModel):
     op: Literal["report"] = "report"
-    demand: list[DemandReport] = []
+    demand: Annotated[list[DemandReport], Field(max_length=1000)] = []
     workers: dict[str, WorkerReport] = {}
     drains: dict[str, DrainReport] = {}
+    use: dict[str, UseReport] = {}
     published: bool = False
 
 

@@ -9,14 +9,15 @@ from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, Lim
 from ..spec.cluster import SCHEDULER, ClusterSpec
 from ..spec.effective import check_bounds, effective_spec
 from ..spec.model import Model, nearest, quoted
-from ..spec.values import Count, Name
+from ..spec.units import NEVER
+from ..spec.values import Count, Name, Time
 from . import limits, workspace
 from .accounts import unix_groups
 from .audit import audit
 from .cluster import Cluster
 from .identity import Caller, Verb
 from .loop import Controller
-from .records import ACTIVE, ClusterRecord, GroupState, Status
+from .records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status
 
 
 class Bounds(Model):
@@ -25,6 +26,14 @@ class Bounds(Model):
     group: Name | None = None
     minimum: Count | None = None
     maximum: Count | None = None
+
+
+class Pause(Model):
+    group: Name | None = None
+    duration: Time = NEVER
+
+    def until(self) -> float:
+        return min(time.time() + self.duration, FOREVER)
 
 
 class Service:
@@ -118,12 +127,7 @@ class Service:
 
     def resize(self, caller: Caller, cluster: Cluster, bounds: Bounds) -> None:
         record = _active(cluster)
-        names = list(record.spec.groups)
-        if bounds.group is None and len(names) > 1:
-            raise SpecError(f"group: say which one: {', '.join(names)}")
-        name = bounds.group or names[0]
-        if name not in names:
-            raise SpecError(f"group: the cluster has no {name!r}; {nearest(name, names)}")
+        name = _group_name(record, bounds.group)
         shape, minimum, maximum = record.spec.groups[name], bounds.minimum, bounds.maximum
         if maximum is None:
             maximum = max(shape.maximum, minimum or 0)
@@ -136,6 +140,27 @@ class Service:
         self._audit(caller, "resize", record, group=name, minimum=minimum, maximum=maximum)
         record.groups[name].minimum, record.groups[name].maximum = minimum, maximum
         self.controller.settle(cluster)
+
+    def pause(self, caller: Caller, cluster: Cluster, pause: Pause) -> None:
+        """A duration of zero resumes."""
+        record = _active(cluster)
+        name = _group_name(record, pause.group)
+        self._audit(caller, "pause" if pause.duration else "resume", record, group=name)
+        record.groups[name].paused_until = pause.until()
+        self.controller.settle(cluster)
+
+    def pause_profile(self, caller: Caller, name: str, pause: Pause) -> None:
+        if not caller.admin:
+            raise Forbidden("only an admin, with their own login, may pause a profile")
+        if name not in self.site.profiles:
+            raise SpecError(
+                f"profile: there is no {quoted(name)}; {nearest(name, self.site.profiles)}"
+            )
+        audit(
+            self.site.state_dir, "pause" if pause.duration else "resume", caller.user, profile=name
+        )
+        self.controller.store.pause_profile(name, pause.until())
+        self.controller.paused_profiles[name] = pause.until()
 
     def renew(self, cluster: Cluster) -> None:
         cluster.renewed_at = time.time()
@@ -198,3 +223,12 @@ def _active(cluster: Cluster) -> ClusterRecord:
     if record.status not in ACTIVE:
         raise KlusterError(f"cluster {record.name} is {record.status}: {record.reason}")
     return record
+
+
+def _group_name(record: ClusterRecord, asked: str | None) -> str:
+    names = list(record.spec.groups)
+    if asked is None and len(names) > 1:
+        raise SpecError(f"group: say which one: {', '.join(names)}")
+    if asked is not None and asked not in names:
+        raise SpecError(f"group: the cluster has no {asked!r}; {nearest(asked, names)}")
+    return asked or names[0]

@@ -22,6 +22,7 @@ MIGRATIONS = [
     );
     CREATE INDEX clusters_by_user ON clusters (user, issuer, name);
     CREATE INDEX clusters_not_ended ON clusters (ended) WHERE NOT ended;
+    CREATE TABLE paused_profiles (name TEXT PRIMARY KEY, until REAL NOT NULL);
     CREATE TABLE spent_tickets (ticket TEXT PRIMARY KEY, expires REAL NOT NULL);
     """,
 ]
@@ -71,6 +72,14 @@ class Store:
         where = "ended AND user = ? AND issuer = ? AND name = coalesce(?, name)"
         order = "ORDER BY rowid DESC LIMIT ?"
         return self._select(f"{where} {order}", user.name, user.issuer, name, _MOST_ENDED)
+
+    def paused_profiles(self) -> dict[str, float]:
+        with self._explained():
+            return dict(self._db.execute("SELECT name, until FROM paused_profiles"))
+
+    def pause_profile(self, name: str, until: float) -> None:
+        with self._explained():
+            self._db.execute("INSERT OR REPLACE INTO paused_profiles VALUES (?, ?)", (name, until))
 
     def spend(self, ticket: str, expires: float, now: float) -> bool:
         """Whether this is the ticket's first use."""

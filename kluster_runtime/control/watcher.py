@@ -146,8 +146,7 @@ class _Watcher:
         if job.intent is Intent.KEEP:
             how = f"ended: {seen.reason}" if seen.reason else "ended"
             await self._report_loss(cluster, job, account, how)
-        del cluster.record.jobs[job.name]
-        cluster.hidden &= {other.tag for other in cluster.record.jobs.values()}
+        cluster.forget(job, time.time())
 
     async def _report_loss(self, cluster: Cluster, job: Job, account: Account, how: str) -> None:
         words = await workspace.last_words(cluster, job.name, account)

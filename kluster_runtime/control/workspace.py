@@ -16,6 +16,7 @@ from ..protocol import API
 from ..spec.cluster import SCHEDULER, ClusterSpec, JobShape
 from ..spec.policy import SiteEnvironment
 from ..spec.site import SiteConfig
+from ..spec.units import NEVER
 from .cluster import Cluster
 
 _SECRETS = ["cluster.key", "*.env", "*.json"]
@@ -126,6 +127,11 @@ def _settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
             "gateway_ca": site.tls and (site.tls.ca_file or site.tls.cert_file).read_text(),
             "route": f"{API}/agent/{record.id}",
             "token": record.token,
+            "groups": {
+                name: {"offers": it.offers(name), "walltime": _seconds(it.walltime)}
+                for name, it in record.spec.groups.items()
+            },
+            "no_worker_group": site.timers.no_worker_group,
             "drain": site.timers.drain,
             "reach_gateway": site.timers.reach_gateway,
             "without_gateway": site.timers.without_gateway,
@@ -138,7 +144,13 @@ def _settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
         "processes": workers.processes,
         "threads": workers.threads,
         "memory": workers.memory,
-        "resources": workers.offers,
+        "resources": workers.offers(group),
+        "group": group,
+        "walltime": _seconds(workers.walltime),
         "nanny": workers.nanny,
         "death_timeout": workers.death_timeout,
     }
+
+
+def _seconds(walltime: float) -> float | None:
+    return None if walltime == NEVER else walltime

@@ -14,6 +14,7 @@ from ..control.records import ACTIVE, Endpoint, Status
 from ..control.reports import MESSAGE, Goodbye, Hello, Report
 from ..errors import AuthError
 from ..protocol import API
+from ..spec.cluster import SCHEDULER
 from .cluster_tls import shake_hands
 from .proxy import KlusterProxy
 from .web import token_of
@@ -98,6 +99,8 @@ class Agents:
             )
         if record.status in ACTIVE:
             record.scheduler, record.status = where, Status.RUNNING
+            for job in cluster.jobs_of(SCHEDULER):
+                cluster.joined(job, hello.started, time.time())
             await self.proxy.route(cluster)
 
 
@@ -110,4 +113,6 @@ async def _send_orders(cluster: Cluster, socket: web.WebSocketResponse) -> None:
     with suppress(ConnectionError):
         while True:
             await cluster.until(outdated, None)
-            await socket.send_json(sent := cluster.orders())
+            sent = cluster.orders()
+            # The agent's clock may differ from ours, and deadlines are by ours.
+            await socket.send_json({**sent, "time": time.time()})

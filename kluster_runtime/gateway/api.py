@@ -1,15 +1,17 @@
 """Kluster's own routes."""
 
 import hmac
+import time
 from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import Field
 
 from ..control.cluster import Cluster
+from ..control.description import describe
 from ..control.identity import Caller, Verb
 from ..control.records import Status
-from ..control.service import Bounds
+from ..control.service import Bounds, Pause
 from ..errors import ClusterFailed
 from ..protocol import API
 from ..spec.cluster import ClusterSpec
@@ -37,7 +39,7 @@ async def _cluster(request: web.Request, verb: Verb) -> tuple[Caller, Cluster]:
 
 def _described(cluster: Cluster, status: int = 200, **more: object) -> web.Response:
     return web.json_response(
-        {**cluster.describe(), "version": cluster.version, **more}, status=status
+        {**describe(cluster, time.time()), "version": cluster.version, **more}, status=status
     )
 
 
@@ -75,7 +77,7 @@ async def list_clusters(request: web.Request) -> web.Response:
         clusters = service.everyones(caller)
     else:
         clusters = service.visible(caller, ended="all" in request.query)
-    return web.json_response([cluster.describe() for cluster in clusters])
+    return web.json_response([describe(cluster, time.time()) for cluster in clusters])
 
 
 @routes.post(API + "/clusters")
@@ -88,7 +90,7 @@ async def create(request: web.Request) -> web.Response:
 
 
 @routes.get(_CLUSTER)
-async def describe(request: web.Request) -> web.Response:
+async def show(request: web.Request) -> web.Response:
     """With `after=VERSION&wait=SECONDS`, the answer waits for a change."""
     _, cluster = await _cluster(request, Verb.SEE)
     watch = _Watch.parse(dict(request.query))
@@ -118,6 +120,20 @@ async def resize(request: web.Request) -> web.Response:
     caller, cluster = await _cluster(request, Verb.CHANGE)
     request.app[SERVICE].resize(caller, cluster, Bounds.parse(await body_of(request)))
     return _described(cluster)
+
+
+@routes.put(_CLUSTER + "/pause")
+async def pause(request: web.Request) -> web.Response:
+    caller, cluster = await _cluster(request, Verb.CHANGE)
+    request.app[SERVICE].pause(caller, cluster, Pause.parse(await body_of(request)))
+    return _described(cluster)
+
+
+@routes.put(API + "/profiles/{profile}/pause")
+async def pause_profile(request: web.Request) -> web.Response:
+    caller, name = await caller_of(request), request.match_info["profile"]
+    request.app[SERVICE].pause_profile(caller, name, Pause.parse(await body_of(request)))
+    return web.json_response({"profile": name})
 
 
 @routes.put(_CLUSTER + "/lease")

@@ -11,6 +11,7 @@ from dask_gateway_server.backends import Backend
 from dask_gateway_server.options import Integer, Options, String
 
 from ..control.cluster import Cluster
+from ..control.description import describe
 from ..control.identity import Caller, Verb
 from ..control.records import ACTIVE, Status
 from ..control.service import Bounds, Service
@@ -122,7 +123,7 @@ class KlusterBackend(Backend):
         elif msg["active"]:
             minimum, maximum = msg["minimum"], msg["maximum"]
         else:
-            groups = cluster.ours.describe()["groups"].values()
+            groups = describe(cluster.ours, None)["groups"].values()
             minimum = maximum = sum(group["running"] + group["pending"] for group in groups)
         bounds = Bounds.parse({"minimum": minimum, "maximum": maximum})
         self.service.resize(_caller.get(), cluster.ours, bounds)

@@ -53,8 +53,15 @@ class JobView:
     """None while a worker of the job has a task."""
     results: int = 0
     result_bytes: int = 0
+    needed: bool = False
+    """Whether it has a task with requirements."""
     must_stay: str = ""
     """Why the job cannot be drained, if it cannot."""
+    results_stay_in_group: bool = False
+    """Whether another worker has failed to take them."""
+    ends_at: float = math.inf
+    place: int = 0
+    """Among the jobs that were submitted with it."""
     draining: bool = False
     recipients: tuple[str, ...] = ()
     leaving: bool = False
@@ -72,7 +79,14 @@ class GroupView:
     submit_after: float = 0
     largest_step: int | None = None
     trouble: str = ""
+    failing: bool = False
+    paused: str = ""
+    """Why, if it is."""
     surplus_since: float | None = None
+    queue_delay: float = 0
+    """From a submit to its workers joining, as measured."""
+    task_seconds: float = 0
+    """How long its longer tasks have lately taken."""
 
 
 @dataclass(frozen=True)
@@ -95,11 +109,13 @@ class Submit:
 class Retire:
     """Take a job's workers out of service, with their results going to `recipients`.
 
-    A pending job is retired the same way: it may have started since the last poll.
+    With results and no recipients, they take no more tasks and wait. At `deadline` they go
+    whatever is left. A pending job is retired the same way: it may have started since the poll.
     """
 
     job: str
     recipients: tuple[str, ...] = ()
+    deadline: float | None = None
 
 
 @dataclass(frozen=True)
@@ -118,4 +134,20 @@ class Note:
     surplus_since: float | None
 
 
-Action = Submit | Retire | Keep | Note
+@dataclass(frozen=True)
+class Warn:
+    """Tell the user, once for this job."""
+
+    job: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Refuse:
+    """Fail the tasks that have waited with these requirements."""
+
+    needs: Mapping[str, float]
+    text: str
+
+
+Action = Submit | Retire | Keep | Note | Warn | Refuse

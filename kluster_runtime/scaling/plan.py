@@ -1,66 +1,84 @@
 """`plan(snapshot) -> actions`."""
 
 from collections import Counter
+from collections.abc import Iterator
 
-from .model import Action, Amount, GroupView, Keep, Note, Snapshot, Submit
+from .draft import Draft
+from .model import Action, Amount, Note, Snapshot, Submit
 from .shrinking import shrink
-from .sizing import most_jobs, share_demand
+from .sizing import cheapest_first, impossible, most_jobs, share_demand
 
 
 def plan(snapshot: Snapshot) -> list[Action]:
-    now, room = snapshot.now, snapshot.room
     shares = share_demand(snapshot)
-    queued = sum(job.queued for group in snapshot.groups for job in group.jobs)
+    groups = [Draft(view, shares[view.name], snapshot.now) for view in cheapest_first(snapshot)]
     actions: list[Action] = []
-
-    for group in snapshot.groups:
-        wanted, tasks = shares[group.name]
-        short = wanted - sum(not job.draining and not job.leaving for job in group.jobs)
-        surplus_since, held_back = None, ""
-        if short < 0:
-            surplus_since = now if group.surplus_since is None else group.surplus_since
-            actions += shrink(group, wanted, now - surplus_since, now)
-        elif short > 0:
-            kept = [Keep(job.name) for job in group.jobs if job.draining][:short]
-            actions += kept
-            count, held_back = _step(group, short - len(kept), room, snapshot.queued_jobs - queued)
-            if count and now >= group.submit_after:
-                actions.append(Submit(group.name, count))
-                room, queued = room.less(Amount.of_job(group.shape), count), queued + count
-        reason = group.trouble or _waiting(group) or held_back or _sized_by(group, tasks, short)
-        actions.append(Note(group.name, reason, surplus_since))
+    for place in reversed(range(len(groups))):
+        actions += shrink(groups[place], groups[:place], snapshot.now)
+    actions += _grow(groups, snapshot)
+    actions += impossible(snapshot)
+    actions += [Note(it.view.name, _reason(it), it.surplus_since) for it in groups]
     return actions
 
 
-def _step(group: GroupView, short: int, room: Amount, queue_places: int) -> tuple[int, str]:
-    """How many jobs to submit, and what keeps that below `short`."""
-    fitting, resource = room.holds(Amount.of_job(group.shape))
-    count, held_back = min(
-        (short, ""),
-        (fitting, f"at the site's limit on your {resource}"),
-        (queue_places, "at the limit on queued jobs"),
-        (most_jobs(group) - len(group.jobs), "waiting for retired jobs to end"),
-    )
-    return max(0, min(int(count), group.largest_step or short)), held_back
+def _grow(groups: list[Draft], snapshot: Snapshot) -> Iterator[Submit]:
+    room = snapshot.room
+    places = snapshot.queued_jobs - sum(job.queued for it in snapshot.groups for job in it.jobs)
+    # Under a limit, the groups that some tasks cannot do without come first.
+    for group in sorted(groups, key=lambda it: not it.share.restricted):
+        view, short = group.view, group.wanted - len(group.lasting)
+        if short <= 0:
+            continue
+        fitting, resource = room.holds(Amount.of_job(view.shape))
+        # Each job near its walltime may have one replacement beside it.
+        allowed = most_jobs(view) + min(len(group.expiring), most_jobs(view))
+        count, group.held_back = min(
+            (short, ""),
+            (fitting, f"at the site's limit on your {resource}"),
+            (places, "at the limit on queued jobs"),
+            (allowed - len(view.jobs), "waiting for retired jobs to end"),
+        )
+        count = min(int(count), view.largest_step or short)
+        if count > 0 and snapshot.now >= view.submit_after:
+            yield Submit(view.name, count)
+            room, places = room.less(Amount.of_job(view.shape), count), places - count
 
 
-def _waiting(group: GroupView) -> str:
-    jobs = [job for job in group.jobs if not (job.workers or job.draining or job.leaving)]
-    reasons = Counter(job.waits_for for job in jobs if job.waits_for)
-    if reasons:
+def _reason(group: Draft) -> str:
+    view = group.view
+    if view.paused:
+        holding = any(job.results for job in view.jobs)
+        return view.paused + (", and holding results" if holding else "")
+    if view.trouble:
+        return view.trouble
+    absent = [job for job in group.staying if not job.workers]
+    if reasons := Counter(job.waits_for for job in absent if job.waits_for):
         return "waiting: " + ", ".join(reason for reason, _ in reasons.most_common(3))
-    return "starting" if jobs else ""
+    return group.held_back or ("starting" if absent else _sized_by(group))
 
 
-def _sized_by(group: GroupView, tasks: int, short: int) -> str:
-    if any(job.draining for job in group.jobs):
+def _sized_by(group: Draft) -> str:
+    view, tasks = group.view, group.share.tasks
+    if any(job.name in group.expiring for job in group.staying + group.draining):
+        return "replacing workers near their walltime"
+    if any(not job.results or job.recipients for job in group.draining):
         return "draining"
-    if short < 0:
-        for job in group.jobs:
+    if len(group.staying) > group.wanted or group.draining:
+        for job in group.staying:
             if job.must_stay:
                 return job.must_stay
-        if not tasks and any(job.results for job in group.jobs):
+        if not tasks and any(job.results for job in view.jobs):
             return "holding results"
-    if group.minimum == group.maximum:
-        return f"fixed at {group.minimum}"
-    return f"working on {tasks} task{'s' * (tasks > 1)}" if tasks else "no tasks"
+    if group.wanted > group.for_tasks:
+        return "taking over results"
+    if view.minimum == view.maximum:
+        return f"fixed at {view.minimum}"
+    if tasks:
+        return f"working on {tasks} task{'s' * (tasks > 1)}" + (
+            ", at its maximum" if group.wanted == most_jobs(view) else ""
+        )
+    return (
+        f"at its minimum of {view.minimum}"
+        if 0 < len(group.staying) <= group.wanted
+        else "no tasks"
+    )

@@ -1,60 +1,177 @@
-"""Which of a group's jobs can go without losing work."""
+"""Which of a group's jobs go, and where their results do."""
 
-from .model import GroupView, JobView, Retire
+from collections.abc import Iterator
+
+from .draft import Draft, is_busy, size_of
+from .model import JobView, Keep, Retire, Warn
 from .sizing import most_jobs
+from .walltime import cut_off_at, is_due
 
-# Dask starts spilling to disk at this share of a worker's memory.
-_USABLE_MEMORY = 0.6
 # A backlog dips between the stages of a computation, and a place in the queue is worth keeping.
 _QUEUE_PATIENCE = 5.0
 
 
-def shrink(group: GroupView, wanted: int, surplus_for: float, now: float) -> list[Retire]:
-    staying = [job for job in group.jobs if not job.draining and not job.leaving]
-    draining = [job for job in group.jobs if job.draining]
-    receiving = {worker for job in draining for worker in job.recipients}
-    moving = sum(job.result_bytes for job in draining)
-    going: list[JobView] = []
+def shrink(group: Draft, cheaper: list[Draft], now: float) -> Iterator[Retire | Keep | Warn]:
+    """`cheaper` groups are planned after this one, and may be told to grow for its results."""
+    _house(group, cheaper, [job for job in group.view.jobs if job.name in group.expiring])
+    yield from _undo(group, cheaper)
+    _choose(group, cheaper, now)
+    _house(group, cheaper, [job for job in group.draining if job.name not in group.expiring])
 
-    newest_first = staying[::-1]
+    for job in group.draining:
+        recipients = _recipients(group, cheaper, job, group.draining, group.lasting)
+        for other in (group, *cheaper):
+            other.receiving.update(recipients)
+        deadline = cut_off_at(job, group.view) if job.name in group.expiring else None
+        if not job.draining or recipients != job.recipients or deadline:
+            yield Retire(job.name, recipients, deadline)
+        alone = group.for_tasks and not any(other.workers for other in group.lasting)
+        if is_due(job, group.view, now) and (alone or (job.results and not recipients)):
+            yield Warn(job.name, "its replacement has not started, so work waits or is redone")
+    for job in group.staying:
+        if is_due(job, group.view, now):
+            yield Warn(job.name, f"it cannot be drained: {job.must_stay}")
+
+
+def _undo(group: Draft, cheaper: list[Draft]) -> Iterator[Keep]:
+    """A drain is undone if its job is needed again, or if its results have nowhere to go."""
+    for job in list(group.draining):
+        if job.name in group.expiring or len(group.lasting) >= most_jobs(group.view):
+            continue
+        stranded = job.results and not _has_a_home(
+            group, cheaper, job, group.draining, group.lasting
+        )
+        if stranded or len(group.lasting) < group.wanted:
+            group.draining.remove(job)
+            group.staying.append(job)
+            yield Keep(job.name)
+
+
+def _choose(group: Draft, cheaper: list[Draft], now: float) -> None:
+    if len(group.staying) > group.wanted:
+        since = group.view.surplus_since
+        group.surplus_since = now if since is None else since
+    newest_first = group.staying[::-1]
     for job in sorted(newest_first, key=_worth):
-        if len(staying) <= wanted:
-            break
-        if len(staying) <= most_jobs(group) and not _has_idled(job, group, surplus_for, now):
-            if job.workers:
-                continue
-            break  # A running worker never makes way for one that has yet to start.
-        if job.must_stay or receiving.intersection(job.workers):
-            continue
-        others = [other for other in staying if other is not job]
-        if (_has_work(job) or any(map(_has_work, going))) and not _can_take(
-            others, moving + job.result_bytes, group
+        if not job.must_stay and (
+            is_due(job, group.view, now) or _may_go(group, cheaper, job, now)
         ):
-            continue
-        staying, moving = others, moving + job.result_bytes
-        going.append(job)
-
-    recipients = tuple(worker for job in staying for worker in job.workers)
-    return [Retire(job.name, recipients if _has_work(job) else ()) for job in going]
+            group.staying.remove(job)
+            group.draining.append(job)
 
 
 def _worth(job: JobView) -> tuple[object, ...]:
     """Pending jobs go first, then empty workers, then idle holders; among equals, the newest."""
-    busy = bool(job.workers) and job.idle_since is None
-    return bool(job.workers), not job.queued, busy, job.results > 0, job.result_bytes
+    return (
+        bool(job.workers),
+        not job.queued,
+        job.needed,
+        is_busy(job),
+        job.results > 0,
+        job.result_bytes,
+    )
 
 
-def _has_work(job: JobView) -> bool:
-    return bool(job.workers) and (job.results > 0 or job.idle_since is None)
+def _may_go(group: Draft, cheaper: list[Draft], job: JobView, now: float) -> bool:
+    view, lasting = group.view, group.lasting
+    running = sum(bool(other.workers) for other in group.staying)
+    if job.name in group.expiring:
+        forced, replaced = not most_jobs(view), any(other.workers for other in lasting)
+        surplus = running > group.wanted
+    else:
+        forced, replaced = len(lasting) > most_jobs(view), False
+        # A running worker never makes way for one that has yet to start.
+        peers = [other for other in lasting if other.workers] if job.workers else lasting
+        surplus = len(peers) > group.wanted
+    if not surplus or group.receiving.intersection(job.workers):
+        return False
+    if forced:
+        return True
+    if not (replaced or _has_idled(group, job, now)):
+        return False
+    if not (job.results or is_busy(job)):
+        # It may be the one that other jobs' results are going to.
+        others = [other for other in lasting if other is not job]
+        return all(
+            _has_a_home(group, cheaper, it, group.draining, others)
+            for it in group.draining
+            if it.results
+        )
+    others = [other for other in lasting if other is not job]
+    return _has_a_home(group, cheaper, job, [*group.draining, job], others)
 
 
-def _has_idled(job: JobView, group: GroupView, surplus_for: float, now: float) -> bool:
+def _has_idled(group: Draft, job: JobView, now: float) -> bool:
+    timeout = group.view.shape.idle_timeout
+    surplus_for = 0 if group.surplus_since is None else now - group.surplus_since
     if not job.workers:
-        return surplus_for >= min(group.shape.idle_timeout, _QUEUE_PATIENCE)
-    return job.idle_since is not None and now - job.idle_since >= group.shape.idle_timeout
+        return surplus_for >= min(timeout, _QUEUE_PATIENCE)
+    # Busy with tasks that others could run, it is as good as idle.
+    return surplus_for >= timeout or (
+        job.idle_since is not None and now - job.idle_since >= timeout
+    )
 
 
-def _can_take(jobs: list[JobView], size: int, group: GroupView) -> bool:
-    workers = sum(len(job.workers) for job in jobs)
-    held = sum(job.result_bytes for job in jobs)
-    return workers > 0 and held + size <= _USABLE_MEMORY * group.shape.memory * workers
+def _has_a_home(
+    group: Draft, cheaper: list[Draft], job: JobView, going: list[JobView], own: list[JobView]
+) -> bool:
+    """Now, or once a cheaper group has grown."""
+    if _recipients(group, cheaper, job, going, own):
+        return True
+    return (
+        not (group.for_tasks or (is_busy(job) and not job.results))
+        and _host(group, cheaper, going) is not None
+    )
+
+
+def _recipients(
+    group: Draft, cheaper: list[Draft], job: JobView, going: list[JobView], own: list[JobView]
+) -> tuple[str, ...]:
+    """The group's own workers while it has tasks, and else the cheaper groups'."""
+    if not (job.results or is_busy(job)):
+        return ()
+    near, far = (
+        [(group, own)],
+        [(other, other.lasting) for other in cheaper if not other.view.paused],
+    )
+    choices = (
+        [near]
+        if job.results_stay_in_group
+        else [near, near + far]
+        if group.for_tasks
+        else [far, near + far]
+    )
+    for choice in choices:
+        present = [(draft, it) for draft, jobs in choice for it in jobs if it.workers]
+        room = sum(
+            draft.room_in_a_worker * len(it.workers) - it.result_bytes for draft, it in present
+        )
+        # Before a walltime ends, a worker that spills to disk is better than a lost result.
+        if present and (
+            room >= size_of(going) or (job.name in group.expiring and choice is choices[-1])
+        ):
+            return tuple(worker for _, it in present for worker in it.workers)
+    return ()
+
+
+def _host(group: Draft, cheaper: list[Draft], holders: list[JobView]) -> Draft | None:
+    """The cheapest group that could be grown to hold these jobs' results."""
+    if any(job.results_stay_in_group for job in holders):
+        return None
+    costs_less = (it for it in cheaper if it.view.shape.cost < group.view.shape.cost)
+    return next((it for it in costs_less if not it.view.failing and it.could_hold(holders)), None)
+
+
+def _house(group: Draft, cheaper: list[Draft], going: list[JobView]) -> None:
+    """Ask for workers to take the results of jobs that are going, where tasks bring none."""
+    holders = [job for job in going if job.results and not job.leaving]
+    if not holders or group.for_tasks:
+        return
+    host = _host(group, cheaper, holders)
+    if host is None and holders[0].name in group.expiring:
+        host = group
+    if host:
+        host.wanted = max(
+            host.wanted, min(host.jobs_to_hold(size_of(holders)), most_jobs(host.view))
+        )
+        host.taking_in += size_of(holders)

@@ -1,49 +1,90 @@
 """How many jobs each group needs for the demand."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from ..spec.cluster import Group
-from .model import GroupView, Snapshot
+from ..spec.cluster import GROUP_RESOURCE
+from ..spec.units import format_memory
+from .model import GroupView, Refuse, Snapshot
+
+
+@dataclass
+class Share:
+    """The part of the demand that falls to one group."""
+
+    workers: float = 0
+    tasks: int = 0
+    restricted: bool = False
+
+    def jobs(self, group: GroupView) -> int:
+        return max(math.ceil(round(self.workers / group.shape.processes, 6)), fewest_jobs(group))
 
 
 def fewest_jobs(group: GroupView) -> int:
-    return math.ceil(group.minimum / group.shape.processes)
+    return 0 if group.paused else math.ceil(group.minimum / group.shape.processes)
 
 
 def most_jobs(group: GroupView) -> int:
     """Jobs come whole: the minimum rounds up, and the maximum down as far as that allows."""
-    return max(group.maximum // group.shape.processes, fewest_jobs(group))
+    return 0 if group.paused else max(group.maximum // group.shape.processes, fewest_jobs(group))
 
 
-def share_demand(snapshot: Snapshot) -> dict[str, tuple[int, int]]:
-    """For each group, the jobs that it needs and the tasks that they are for."""
-    groups = sorted(snapshot.groups, key=lambda group: (group.shape.cost, group.name))
+def cheapest_first(snapshot: Snapshot) -> list[GroupView]:
+    return sorted(snapshot.groups, key=lambda group: (group.shape.cost, group.name))
+
+
+def share_demand(snapshot: Snapshot) -> dict[str, Share]:
+    groups = cheapest_first(snapshot)
     without_gpus = [group for group in groups if not group.shape.gpus]
-    workers = {group.name: 0.0 for group in groups}
-    tasks = dict.fromkeys(workers, 0)
+    shares = {group.name: Share() for group in groups}
 
-    # Tasks with requirements have fewer places to go, so they choose first.
-    for demand in sorted(snapshot.demand, key=lambda demand: not demand.needs):
+    def places(needs: Mapping[str, float]) -> int:
+        return sum(slots(group, needs) > 0 for group in groups)
+
+    # Tasks with the fewest places to go choose first.
+    for demand in sorted(snapshot.demand, key=lambda it: (not it.needs, places(it.needs))):
+        wants_gpu = demand.needs and not any(slots(group, demand.needs) for group in without_gpus)
+        may_start = groups if wants_gpu or not without_gpus else without_gpus
+        # Workers that are kept anyway cost nothing more, so they are filled before any is added.
+        offers = [(it, fewest_jobs(it)) for it in may_start if not it.failing]
+        offers += [(it, most_jobs(it)) for it in may_start]
         left = demand.tasks
-        for group in groups if demand.needs else without_gpus or groups:
-            slots = _slots(group.shape, demand.needs)
-            free = most_jobs(group) * group.shape.processes - workers[group.name]
-            taken = min(left, math.floor(round(free * slots, 6)))
-            if taken > 0:
-                workers[group.name] += taken / slots
-                tasks[group.name] += taken
-                left -= taken
-
-    def jobs(group: GroupView) -> int:
-        needed = math.ceil(round(workers[group.name] / group.shape.processes, 6))
-        return max(needed, fewest_jobs(group))
-
-    return {group.name: (jobs(group), tasks[group.name]) for group in groups}
+        for group, jobs in offers:
+            share, each = shares[group.name], slots(group, demand.needs)
+            free = jobs * group.shape.processes - share.workers
+            if (taken := min(left, math.floor(round(free * each, 6)))) > 0:
+                share.workers += taken / each
+                share.tasks += taken
+                share.restricted |= bool(demand.needs)
+                # A failing group keeps trying, but only the workers that it has are counted on.
+                present = sum(len(job.workers) for job in group.jobs)
+                left -= min(taken, present * each) if group.failing else taken
+    return shares
 
 
-def _slots(shape: Group, needs: Mapping[str, float]) -> int:
-    """How many such tasks one worker runs at a time."""
-    offers = shape.offers
+def slots(group: GroupView, needs: Mapping[str, float]) -> int:
+    """How many such tasks one of its workers runs at a time."""
+    offers = group.shape.offers(group.name)
     fits = [offers.get(name, 0) / amount + 1e-9 for name, amount in needs.items() if amount > 0]
-    return int(min([shape.threads, *fits]))
+    return int(min([group.shape.threads, *fits])) if needs.keys() <= offers.keys() else 0
+
+
+def impossible(snapshot: Snapshot) -> Iterator[Refuse]:
+    for demand in snapshot.demand:
+        if not any(slots(group, demand.needs) for group in snapshot.groups):
+            have = "; ".join(
+                f"{it.name} has {_listed(it.shape.offers())}" for it in snapshot.groups
+            )
+            yield Refuse(
+                demand.needs, f"no group can run a task that needs {_listed(demand.needs)}: {have}"
+            )
+
+
+def _listed(resources: Mapping[str, float]) -> str:
+    def one(name: str, amount: float) -> str:
+        if name.startswith(GROUP_RESOURCE):
+            return f"the group {name.removeprefix(GROUP_RESOURCE)!r}"
+        return f"{name}={format_memory(amount) if name == 'memory' else f'{amount:g}'}"
+
+    return ", ".join(one(*resource) for resource in resources.items())

@@ -30,6 +30,8 @@ from .values import (
 
 SCHEDULER = "scheduler"
 DEFAULT_GROUP = "default"
+GROUP_RESOURCE = "group:"
+"""Before a group's name, the resource that `on(name)` asks for. The agent has it too."""
 MAX_GROUPS = 32
 
 SpecSource = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -134,10 +136,11 @@ class Group(JobShape):
     def per_job(self) -> int:
         return self.processes
 
-    @property
-    def offers(self) -> dict[str, float]:
-        """The Dask resources of each worker."""
-        return {"memory": self.memory, **({"GPU": self.gpus} if self.gpus else {})} | self.resources
+    def offers(self, name: str | None = None) -> dict[str, float]:
+        """The Dask resources of each worker. Given the group's name, also its own."""
+        gpus = {"GPU": self.gpus} if self.gpus else {}
+        pin = {GROUP_RESOURCE + name: self.threads} if name else {}
+        return {"memory": self.memory, **gpus, **self.resources, **pin}
 
 
 class ClusterSpec(Model):

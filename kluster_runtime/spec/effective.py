@@ -66,10 +66,16 @@ def effective_spec(
     site_placement = {k: v for k, v in _set_keys(defaults.group).items() if k in _PLACEMENT}
     accounts = {group.account for group in asked.values()}
     paid_by = {"account": accounts.pop()} if len(accounts) == 1 and None not in accounts else {}
+    dask_settings = {
+        name: value
+        for group in groups.values()
+        for name, value in group.env.items()
+        if name.startswith("DASK_")
+    }
     with _under(SCHEDULER):
         _check_asked(spec.scheduler, policy, rules)
         layers = site_placement, _set_keys(defaults.scheduler), {"environment": spec.environment}
-        scheduler = _layered(spec.scheduler, common, *layers, paid_by)
+        scheduler = _layered(spec.scheduler, common, *layers, paid_by, {"env": dask_settings})
         scheduler = _fill_job(scheduler, rules, _SCHEDULER_WALLTIME)
 
     timers = {"idle_timeout": defaults.idle_timeout, "lease": defaults.lease}
@@ -187,7 +193,8 @@ def _fill_group(group: Group, rules: BackendRules) -> Group:
     group = _fill_job(group, rules, group.walltime)
     capacity = rules.capacity(group)
     derived = {
-        "threads": group.cores,
+        # Each GPU needs a thread to feed it.
+        "threads": max(group.cores, group.gpus),
         "maximum": max(
             group.maximum if capacity is None else capacity, group.minimum, group.processes
         ),

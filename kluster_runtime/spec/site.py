@@ -132,6 +132,7 @@ class Timers(Model):
     longest_retry: Period = 300
     start: Period = 600
     drain: Period = 120
+    no_worker_group: Period = 10
     keys_soonest: Period = 5
     keys_latest: Period = 600
     reach_gateway: Period = 30

@@ -52,6 +52,7 @@ def test_each_part_imports_only_what_lies_below_it():
 
 def test_the_agent_needs_only_what_comes_with_distributed():
     assert outside_imports((PACKAGE / "agent").glob("*.py")) <= {
+        "cloudpickle",
         "dask",
         "distributed",
         "psutil",

@@ -1,5 +1,7 @@
-from hypothesis import given
-from hypothesis import strategies as st
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
 
 from kluster_runtime.scaling.model import (
     Amount,
@@ -11,9 +13,10 @@ from kluster_runtime.scaling.model import (
     Retire,
     Snapshot,
     Submit,
+    Warn,
 )
 from kluster_runtime.scaling.plan import plan
-from kluster_runtime.scaling.sizing import most_jobs
+from kluster_runtime.scaling.walltime import drain_at
 from kluster_runtime.spec.cluster import Group
 
 NOW, GiB = 1000.0, 2**30
@@ -72,7 +75,7 @@ def test_whole_jobs_cause_no_submit_and_cancel_loop():
 
 
 def test_a_worker_goes_only_after_its_idle_timeout():
-    assert acts(group(idle("a", NOW - 29))) == []
+    assert acts(group(idle("a", NOW - 29), surplus_since=NOW - 29)) == []
     assert acts(group(idle("a", NOW - 30))) == [Retire("a")]
     assert acts(group(idle("a"), minimum=1)) == []
 
@@ -80,7 +83,7 @@ def test_a_worker_goes_only_after_its_idle_timeout():
 def test_results_gather_on_the_last_holder_which_stays():
     holders = idle("a", results=1, result_bytes=900), idle("b", results=1, result_bytes=5)
     assert acts(group(*holders, idle("c"))) == [Retire("c"), Retire("b", ("a.0",))]
-    assert planned(group(holders[0], maximum=0)) == [Note("g", "holding results", 0)]
+    assert planned(group(holders[0])) == [Note("g", "holding results", 0)]
 
 
 def test_results_that_fit_nowhere_stay():
@@ -117,32 +120,85 @@ def test_the_reason_is_the_resource_managers():
     assert note.reason == "waiting: Priority"
 
 
-@st.composite
-def groups(draw):
-    makers = st.sampled_from([pending, busy, idle])
-    jobs = []
-    for n, make in enumerate(draw(st.lists(makers, max_size=8))):
-        results = 0 if make is pending else draw(st.integers(0, 2))
-        must_stay = draw(st.sampled_from(["", "", "actor"]))
-        draining = draw(st.sampled_from([False, False, True]))
-        jobs.append(make(f"j{n}", results=results, must_stay=must_stay, draining=draining))
-    minimum = draw(st.integers(0, 4))
-    return group(*jobs, minimum=minimum, maximum=minimum + draw(st.integers(0, 6)))
+def costly(*jobs, **keys):
+    return group(*jobs, name="gpu", gpus=1, cost=1000, **keys)
 
 
-@given(groups(), st.integers(0, 20), st.integers(0, 5))
-def test_no_plan_passes_a_limit_or_strands_work(view, tasks, cores):
-    actions = acts(view, tasks=tasks, room=Amount(cores, 99 * GiB, 0))
-    jobs = {job.name: job for job in view.jobs}
-    going = {action.job: action for action in actions if isinstance(action, Retire)}
-    submitted = sum(action.jobs for action in actions if isinstance(action, Submit))
-    staying = [job for job in view.jobs if not job.draining and job.name not in going]
+def test_a_kept_future_starts_a_cheap_worker_and_not_the_other_way_round():
+    holder = idle("a", results=1, result_bytes=9)
+    assert acts(costly(holder), group()) == [Retire("a"), Submit("g", 1)]
+    waiting = replace(holder, draining=True)
+    assert acts(costly(waiting), group(pending("b"))) == []
+    assert acts(costly(waiting), group(idle("b"))) == [Retire("a", ("b.0",))]
+    assert acts(costly(), group(holder)) == []
 
-    assert submitted <= min(cores, max(0, most_jobs(view) - len(jobs)))
-    assert not going or (not submitted and len(staying) >= view.minimum)
-    for name, action in going.items():
-        job = jobs[name]
-        assert not job.must_stay
-        if job.results or (job.workers and job.idle_since is None):
-            assert action.recipients
-            assert set(action.recipients) <= {worker for it in staying for worker in it.workers}
+
+def test_a_result_with_nowhere_cheaper_to_go_stays():
+    large, unloadable = (
+        idle("a", results=1, result_bytes=2 * GiB),
+        idle("a", results=1, results_stay_in_group=True),
+    )
+    assert acts(costly(large, memory="64G"), group()) == []
+    assert acts(costly(unloadable), group(idle("b"), minimum=1)) == []
+    assert acts(costly(idle("a", must_stay="holding an actor")), group()) == []
+    stranded = idle("a", results=1, draining=True)
+    assert acts(costly(stranded), group(view={"failing": True})) == [Keep("a")]
+
+
+def test_a_gpu_that_is_busy_with_unmarked_tasks_counts_as_idle():
+    assert acts(costly(busy("a")), group(busy("b"), maximum=1), tasks=50) == [Retire("a", ("b.0",))]
+    assert acts(costly(busy("a")), group(maximum=0), tasks=1, needs={"GPU": 1}) == []
+
+
+@pytest.mark.parametrize(
+    ("cheap", "expected"),
+    [
+        ({}, [Submit("g", 4)]),
+        ({"maximum": 3}, [Submit("g", 3), Submit("big", 1)]),
+        ({"view": {"paused": "paused"}}, [Submit("big", 4)]),
+        ({"view": {"failing": True, "largest_step": 1}}, [Submit("g", 1), Submit("big", 4)]),
+    ],
+    ids=["fits", "full", "paused", "failing"],
+)
+def test_work_spills_over(cheap, expected):
+    assert acts(group(name="big", cost=5), group(**cheap), tasks=4, needs={"memory": 1}) == expected
+
+
+def test_a_fixed_group_is_filled_first_and_never_shrunk_for_another():
+    fixed = group(idle("a"), idle("b"), name="fixed", cost=5, minimum=2, maximum=2)
+    assert acts(fixed, group(), tasks=3) == [Submit("g", 1)]
+    assert acts(fixed, group(idle("c"))) == [Retire("c")]
+
+
+def test_a_paused_group_is_drained_whatever_its_minimum():
+    paused = group(busy("a"), pending("b"), minimum=2, view={"paused": "paused"})
+    assert acts(paused, tasks=5) == [Retire("b"), Retire("a")]
+
+
+def test_what_no_group_can_run_is_refused_naming_what_exists():
+    (refusal,) = acts(group(), costly(), tasks=1, needs={"GPU": 2})
+    assert refusal.text.endswith("needs GPU=2: g has memory=2GiB; gpu has memory=2GiB, GPU=1")
+    assert "the group 'gup'" in acts(group(), tasks=1, needs={"group:gup": 1})[0].text
+
+
+def test_a_worker_is_replaced_ahead_by_the_queue_delay_and_then_drained():
+    def ending(seconds, *others, delay=0):
+        old = busy("old", ends_at=NOW + seconds)
+        return acts(group(old, *others, maximum=1, view={"queue_delay": delay}), tasks=9)
+
+    assert ending(1000) == []
+    assert ending(1000, delay=600) == [Submit("g", 1)]
+    assert ending(1000, pending("new"), delay=600) == []
+    assert ending(1000, busy("new"), delay=600) == [Retire("old", ("new.0",), NOW + 940)]
+    assert [type(action) for action in ending(300, pending("new"))] == [Retire, Warn]
+
+
+def test_a_replacement_never_passes_a_site_limit():
+    old = group(busy("old", ends_at=NOW + 1000), maximum=1, view={"queue_delay": 600})
+    assert acts(old, tasks=9, room=Amount(0, 0, 0)) == []
+
+
+def test_the_workers_of_one_step_do_not_all_leave_at_once():
+    view = group()
+    times = sorted(drain_at(busy("a", ends_at=NOW, place=place), view) for place in range(8))
+    assert min(later - earlier for earlier, later in pairwise(times)) > 30

@@ -1,0 +1,39 @@
+"""Makes the user's modules, and the part of Kluster that they use, importable in a job."""
+
+import importlib
+import importlib.util
+import sys
+from types import ModuleType
+from typing import Any
+
+from distributed import WorkerPlugin
+
+_INSTALLED_NAME = "kluster_runtime"
+
+
+def stand_in_for_kluster() -> None:
+    """Marked functions name the installed package, which this environment need not have."""
+    if _INSTALLED_NAME in sys.modules or importlib.util.find_spec(_INSTALLED_NAME):
+        return
+    package = sys.modules[_INSTALLED_NAME] = ModuleType(_INSTALLED_NAME)
+    sys.modules[f"{_INSTALLED_NAME}.agent"] = sys.modules[__package__]
+    for name in ("marks", "routing", "client"):
+        module = importlib.import_module(f"{__package__}.{name}")
+        sys.modules[f"{_INSTALLED_NAME}.agent.{name}"] = module
+    vars(package).update(__path__=[], on=sys.modules[f"{__package__}.marks"].on)
+
+
+def routing_client() -> Any:
+    """The class that goes with the marks in use here: an installed Kluster's, or the stand-in's."""
+    return importlib.import_module(f"{_INSTALLED_NAME}.agent.client").RoutingClient
+
+
+class ImportFrom(WorkerPlugin):
+    """Adds the folders of a client's script or notebook, where this node sees them too."""
+
+    def __init__(self, folders: list[str]) -> None:
+        self.folders = folders
+
+    def setup(self, worker: Any) -> None:
+        # At the end, so that they shadow nothing in the environment.
+        sys.path.extend(folder for folder in self.folders if folder not in sys.path)

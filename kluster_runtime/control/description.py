@@ -1,0 +1,77 @@
+"""A cluster as its user sees it: plain data."""
+
+from typing import Any
+
+from ..spec.cluster import SCHEDULER
+from ..spec.units import NEVER, format_time
+from .cluster import Cluster
+from .records import ACTIVE, ENDED, Intent, Status
+
+
+def describe(cluster: Cluster, now: float | None) -> dict[str, Any]:
+    """Without `now`, the usage is left out: it changes with every look."""
+    record = cluster.record
+    groups = {name: _group(cluster, name) for name in record.spec.groups}
+    for name, group in groups.items() if now else ():
+        group["usage"] = _usage(cluster, name, now or 0)
+    started = next((job.started_at for job in cluster.jobs_of(SCHEDULER)), None)
+    walltime = record.spec.scheduler.walltime
+    return {
+        "id": record.id,
+        "name": record.name,
+        "status": record.status.value,
+        "reason": _why_pending(cluster) if record.status is Status.PENDING else record.reason,
+        "groups": groups,
+        "user": str(record.user),
+        "app": record.app,
+        "backend": record.spec.backend,
+        "lease": record.spec.lease,
+        "idle_timeout": format_time(record.spec.idle_timeout),
+        "start_time": record.start_time,
+        "stop_time": record.stop_time,
+        "ends_by": started + walltime if started and walltime != NEVER else None,
+        "events": [event.model_dump() for event in record.events],
+    }
+
+
+def _why_pending(cluster: Cluster) -> str:
+    jobs = cluster.jobs_of(SCHEDULER)
+    waits_for = next((job.doubt.message if job.doubt else job.reason for job in jobs), "")
+    trouble = cluster.record.groups[SCHEDULER].trouble
+    return trouble or (f"waiting: {waits_for}" if waits_for else "starting")
+
+
+def _group(cluster: Cluster, name: str) -> dict[str, Any]:
+    record, per_job = cluster.record, cluster.shape(name).per_job
+    state, jobs = record.groups[name], [] if record.status in ENDED else cluster.jobs_of(name)
+    present = {job.name: min(per_job, len(cluster.workers.get(job.name, ()))) for job in jobs}
+    if not cluster.linked:
+        present = {job.name: per_job * bool(job.joined_at) for job in jobs}
+    expected = [job for job in jobs if job.intent is not Intent.END]
+    reason = cluster.notes[name].reason if name in cluster.notes else "waiting for the scheduler"
+    return {
+        "running": sum(present.values()),
+        "pending": sum(per_job - present[job.name] for job in expected),
+        "minimum": state.minimum,
+        "maximum": state.maximum,
+        "reason": reason if record.status in ACTIVE else state.trouble or "stopped",
+        "failing": state.failing,
+    }
+
+
+def _usage(cluster: Cluster, name: str, now: float) -> dict[str, dict[str, float]]:
+    """Held is from a job's start to its end. Busy is the time in tasks that have finished."""
+    shape, state = cluster.record.spec.groups[name], cluster.record.groups[name]
+    held = state.job_seconds + sum(now - (job.started_at or now) for job in cluster.jobs_of(name))
+    use = cluster.report.use.get(name, state.use)
+
+    def hours(size: int, busy: float) -> dict[str, float]:
+        return {
+            "held": round(held * size / 3600, 6),
+            "busy": round(min(busy, held * size) / 3600, 6),
+        }
+
+    return {
+        "core_hours": hours(shape.job_cpu, use.threads * shape.cores / shape.threads),
+        "gpu_hours": hours(shape.job_gpus, use.gpus),
+    }

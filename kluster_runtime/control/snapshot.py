@@ -1,0 +1,84 @@
+"""A cluster as the plan sees it."""
+
+import math
+from collections.abc import Mapping
+
+from ..backends.base import State
+from ..scaling.model import Amount, Demand, GroupView, JobView, Snapshot
+from ..spec.units import format_time
+from .cluster import Cluster
+from .records import FOREVER, Intent, Job
+from .reports import UseReport
+
+
+def snapshot(
+    cluster: Cluster,
+    now: float,
+    room: Amount,
+    paused_profiles: Mapping[str, float],
+    queued_jobs: int,
+    largest_step: int,
+) -> Snapshot:
+    groups = []
+    for name, shape in cluster.record.spec.groups.items():
+        state, jobs, note = (
+            cluster.record.groups[name],
+            cluster.jobs_of(name),
+            cluster.notes.get(name),
+        )
+        unsettled = name in cluster.submitting or any(job.id is None for job in jobs)
+        by_admin = _paused("paused by the admin", paused_profiles.get(shape.profile or "", 0), now)
+        groups.append(
+            GroupView(
+                name,
+                shape,
+                state.minimum,
+                state.maximum,
+                tuple(_job_view(cluster, job, now) for job in jobs),
+                submit_after=math.inf if unsettled else state.submit_after,
+                largest_step=min(state.largest_step or largest_step, largest_step),
+                trouble=state.trouble,
+                failing=bool(state.trouble),
+                paused=by_admin or _paused("paused", state.paused_until, now),
+                surplus_since=note.surplus_since if note else None,
+                queue_delay=state.queue_delay,
+                task_seconds=cluster.report.use.get(name, UseReport()).longest,
+            )
+        )
+    demand = tuple(Demand(entry.tasks, entry.needs) for entry in cluster.report.demand)
+    return Snapshot(now, tuple(groups), demand, room, queued_jobs)
+
+
+def _paused(words: str, until: float, now: float) -> str:
+    if now >= until:
+        return ""
+    left = until - now
+    about = math.ceil(left) if left < 120 else 60 * round(left / 60)
+    return words if until == FOREVER else f"{words} for another {format_time(about)}"
+
+
+def _job_view(cluster: Cluster, job: Job, now: float) -> JobView:
+    workers = cluster.workers.get(job.name, {})
+    must_stay = job.stays_because if now < job.stays_until else ""
+    if any(worker.actors for worker in workers.values()):
+        must_stay = "holding an actor"
+    elif any(worker.shuffling for worker in workers.values()):
+        must_stay = "holding part of a running shuffle"
+    started = job.started_at if job.joined_at and job.state is State.RUNNING else None
+    return JobView(
+        job.name,
+        tuple(workers),
+        queued=job.state is State.PENDING and not workers,
+        waits_for=job.doubt.message if job.doubt else job.reason,
+        idle_since=cluster.job_idle_since.get(job.name),
+        results=sum(worker.results for worker in workers.values()),
+        result_bytes=sum(worker.bytes for worker in workers.values()),
+        needed=any(worker.needed for worker in workers.values()),
+        must_stay=must_stay,
+        results_stay_in_group=bool(job.stays_because),
+        ends_at=(started or math.inf) + cluster.shape(job.group).walltime,
+        place=job.index,
+        draining=job.intent is Intent.DRAIN,
+        recipients=job.recipients,
+        leaving=job.intent is Intent.END,
+    )

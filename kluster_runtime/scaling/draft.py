@@ -1,0 +1,54 @@
+"""One group as the plan works on it."""
+
+import math
+
+from .model import GroupView, JobView
+from .sizing import Share, most_jobs
+from .walltime import is_expiring
+
+# Dask starts spilling to disk at this share of a worker's memory.
+_USABLE_MEMORY = 0.6
+
+
+class Draft:
+    def __init__(self, view: GroupView, share: Share, now: float) -> None:
+        self.view = view
+        self.share = share
+        self.for_tasks = share.jobs(view)
+        self.wanted = self.for_tasks
+        """That, or more where results need a home."""
+        self.taking_in = 0
+        """Bytes that are to come from other jobs."""
+        self.receiving: set[str] = set()
+        self.staying = [job for job in view.jobs if not job.draining and not job.leaving]
+        self.draining = [job for job in view.jobs if job.draining]
+        self.expiring = {job.name for job in view.jobs if is_expiring(job, view, now)}
+        self.surplus_since: float | None = None
+        self.held_back = ""
+
+    @property
+    def lasting(self) -> list[JobView]:
+        """The jobs that count toward `wanted`."""
+        return [job for job in self.staying if job.name not in self.expiring]
+
+    @property
+    def room_in_a_worker(self) -> float:
+        return _USABLE_MEMORY * self.view.shape.memory
+
+    def jobs_to_hold(self, size: int) -> int:
+        """How many it takes for `size` more bytes."""
+        total = sum(job.result_bytes for job in self.lasting) + self.taking_in + size
+        return max(1, math.ceil(total / self.room_in_a_worker / self.view.shape.processes))
+
+    def could_hold(self, holders: list[JobView]) -> bool:
+        """Once it has grown."""
+        fits = all(job.result_bytes <= self.room_in_a_worker * job.results for job in holders)
+        return fits and self.jobs_to_hold(size_of(holders)) <= most_jobs(self.view)
+
+
+def size_of(jobs: list[JobView]) -> int:
+    return sum(job.result_bytes for job in jobs)
+
+
+def is_busy(job: JobView) -> bool:
+    return bool(job.workers) and job.idle_since is None

@@ -1,0 +1,30 @@
+"""When a job near its walltime is replaced, drained, and cut off."""
+
+from .model import GroupView, JobView
+
+# Multiples of it fall evenly between 0 and 1, however many jobs there are.
+_GOLDEN = 0.618
+
+
+def cut_off_at(job: JobView, group: GroupView) -> float:
+    return job.ends_at - min(max(0.02 * group.shape.walltime, 2), 60)
+
+
+def drain_at(job: JobView, group: GroupView) -> float:
+    """Early enough to finish a task and copy results, and not when the rest of its step does."""
+    walltime = group.shape.walltime
+    copying = min(max(0.1 * walltime, 8), 600, walltime / 4)
+    finishing = min(1.2 * group.task_seconds, walltime / 3)
+    return job.ends_at - copying - finishing - 0.15 * walltime * (job.place * _GOLDEN % 1)
+
+
+def is_expiring(job: JobView, group: GroupView, now: float) -> bool:
+    """Whether its replacement is due. Every job gets a quarter of its walltime before that."""
+    if job.ends_at == float("inf"):
+        return False
+    ahead = drain_at(job, group) - 1.5 * group.queue_delay - 2
+    return now >= max(ahead, job.ends_at - 0.75 * group.shape.walltime)
+
+
+def is_due(job: JobView, group: GroupView, now: float) -> bool:
+    return is_expiring(job, group, now) and now >= drain_at(job, group)
