@@ -154,7 +154,10 @@ def test_shrinking_during_a_shuffle_repeats_no_task(site, tmp_path):
 
     source = dd.from_pandas(pd.DataFrame({"a": range(120)}), npartitions=12)
     frame = source.map_partitions(noted, "in", meta=source).shuffle("a", shuffle_method="p2p")
-    with site.cluster(minimum=2, **LEAN) as cluster, cluster.get_client() as client:
+    with (
+        site.cluster(groups={"default": {**LEAN, "minimum": 2}}) as cluster,
+        cluster.get_client() as client,
+    ):
         client.wait_for_workers(2)
         result = frame.map_partitions(noted, "out", meta=source).persist()
         eventually(lambda: (tmp_path / "ledger").exists())
@@ -222,7 +225,7 @@ def test_a_silent_worker_is_not_taken_for_idle(site):
         ctypes.PyDLL(None).sleep(4)
         return distributed.get_worker().name
 
-    with site.cluster(**LEAN) as cluster, cluster.get_client() as client:
+    with site.cluster(groups={"default": LEAN}) as cluster, cluster.get_client() as client:
         assert client.submit(hold_the_gil).result() == "default.1.0.0"
 
 
