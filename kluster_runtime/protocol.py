@@ -36,7 +36,7 @@ def munge_payload(url: str) -> str:
 
 
 def sign(tls_key: str, purpose: str, seconds: float) -> str:
-    """A pass to one cluster's dashboard. Whoever holds the cluster's key can write one."""
+    """A pass to one cluster, for one purpose. Whoever holds the cluster's key can write one."""
     body = f"{int(time.time() + seconds)}.{secrets.token_hex(8)}"
     return f"{body}.{_signature(tls_key, purpose, body)}"
 

@@ -10,7 +10,9 @@ import pytest
 _config = tempfile.TemporaryDirectory(prefix="kluster-tests-")
 for _name in [name for name in os.environ if name.startswith(("DASK_", "KLUSTER_TOKEN"))]:
     del os.environ[_name]
-os.environ.update(DASK_CONFIG=_config.name, XDG_CONFIG_HOME=_config.name)
+os.environ.update(
+    DASK_CONFIG=_config.name, XDG_CONFIG_HOME=_config.name, XDG_STATE_HOME=_config.name
+)
 
 import cloudpickle  # noqa: E402
 import dask.config  # noqa: E402

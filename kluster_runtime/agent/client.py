@@ -23,10 +23,14 @@ class RoutingClient(Client):
 
     async def _start(self, *args: Any, **kwargs: Any) -> Any:
         await super()._start(*args, **kwargs)
+        if not getattr(self.cluster, "adopted", False):
+            await self._share_import_path()
+        return self
+
+    async def _share_import_path(self) -> None:
         script = getattr(sys.modules["__main__"], "__file__", None)
         folders = [Path.cwd(), *([Path(script).absolute().parent] if script else [])]
         await self.scheduler.kluster_import_from(folders=list(map(str, folders)))
-        return self
 
     def hand_over(
         self,

@@ -15,7 +15,7 @@ from tornado.websocket import WebSocketError, websocket_connect
 from . import PROTOCOL
 from .drain import Drains
 from .failures import refuse
-from .node import Fatal, Settings, first_of, job_start
+from .node import Fatal, Settings, first_of
 from .tally import Tally
 
 logger = logging.getLogger("distributed.kluster")
@@ -25,7 +25,8 @@ _BETWEEN_REPORTS = 0.25
 
 
 class Link:
-    def __init__(self, settings: Settings, scheduler: Any) -> None:
+    def __init__(self, settings: Settings, scheduler: Any, greeting: dict[str, Any]) -> None:
+        self.greeting = greeting
         self.settings = settings
         self.scheduler = scheduler
         self.tally = Tally(scheduler)
@@ -44,7 +45,8 @@ class Link:
                 if getattr(error, "code", None) == 410:
                     return
                 # While the gateway is away, work that is under way goes on.
-                if time.monotonic() > give_up_at and self.scheduler.idle_since:
+                working = self.settings["gateway_returns"] and not self.scheduler.idle_since
+                if time.monotonic() > give_up_at and not working:
                     raise Fatal(
                         f"{socket.gethostname()} cannot reach the gateway at "
                         f"{self.settings['gateway']} ({error}); "
@@ -65,6 +67,10 @@ class Link:
         if self._socket:
             with suppress(OSError, WebSocketError):
                 await self._send({"op": "goodbye"})
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
 
     def _request(self) -> HTTPRequest:
         context = ssl.create_default_context()
@@ -87,7 +93,8 @@ class Link:
             if orders.get("stop"):
                 return
             self.drains.follow(orders["drain"], orders["time"])
-            self._refusals = orders["refuse"]
+            # An adopted scheduler's tasks may be waiting for someone else's workers.
+            self._refusals = [] if self.settings["adopted"] else orders["refuse"]
         raise ConnectionResetError
 
     async def _refuse(self) -> None:
@@ -96,16 +103,7 @@ class Link:
             refuse(self.scheduler, self._refusals, self.settings["no_worker_group"])
 
     async def _report(self) -> None:
-        await self._send(
-            {
-                "op": "hello",
-                "protocol": PROTOCOL,
-                "started": job_start(),
-                "host": self.scheduler.ip,
-                "port": self.scheduler.port,
-                "dashboard_port": self.scheduler.http_server.port,
-            }
-        )
+        await self._send({"op": "hello", "protocol": PROTOCOL, **self.greeting})
         last = None
         while True:
             self.tally.changed.clear()

@@ -1,6 +1,7 @@
 """The start of every job: `python agent.zip SETTINGS.json JOB`."""
 
 import asyncio
+import importlib
 import json
 import logging
 import os
@@ -18,10 +19,7 @@ def main() -> None:
         settings = json.loads(settings_file.read_text()) | {"folder": str(settings_file.parent)}
         scratch = private_folder(settings["local_directory"])
         os.environ["DASK_TEMPORARY_DIRECTORY"] = scratch
-        if settings["role"] == "scheduler":
-            from .scheduler import run
-        else:
-            from .worker import run
+        run = importlib.import_module(f".{settings['role']}", __package__).run
         asyncio.new_event_loop().run_until_complete(run(settings, job))
         status = 0
     except Fatal as error:

@@ -75,11 +75,16 @@ def dask_security(settings: Settings) -> Any:
     from distributed.security import Security
 
     cert, key = key_pair(settings)
+    authority = cert
+    if adopted := settings["adopted"]:
+        authority, cert, key = adopted["ca_file"], adopted["cert_file"], adopted["key_file"]
+    if cert is None:
+        return Security()
     roles = ("client", "scheduler", "worker")
     files = {f"tls_{role}_cert": cert for role in roles} | {
         f"tls_{role}_key": key for role in roles
     }
-    return Security(tls_ca_file=cert, require_encryption=True, **files)
+    return Security(tls_ca_file=authority, require_encryption=True, **files)
 
 
 async def terminated() -> None:

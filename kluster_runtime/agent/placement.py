@@ -45,7 +45,10 @@ def time_left(worker: Any) -> float:
 class Placement(SchedulerPlugin):
     name = "kluster-placement"
 
-    def __init__(self, scheduler: Any, groups: dict[str, dict[str, Any]]) -> None:
+    def __init__(
+        self, scheduler: Any, groups: dict[str, dict[str, Any]], *, holds: bool = True
+    ) -> None:
+        self.holds = holds
         self.scheduler = scheduler
         self.groups = groups
         self.life_needed: dict[object, float] = {}
@@ -60,7 +63,9 @@ class Placement(SchedulerPlugin):
     def is_held(self, task: Any) -> bool:
         special = task.worker_restrictions or task.host_restrictions or task.loose_restrictions
         rerun = task.key in self.life_needed
-        return bool(task.resource_restrictions and not (special or task.actor or rerun))
+        return bool(
+            self.holds and task.resource_restrictions and not (special or task.actor or rerun)
+        )
 
     def restricted_on(self, worker: Any) -> set[Any]:
         given = self._given[worker.address]

@@ -10,7 +10,7 @@ from distributed.protocol.pickle import dumps
 
 from .imports import ImportFrom, stand_in_for_kluster
 from .link import Link
-from .node import Settings, dask_security, first_of, key_pair, own_address, terminated
+from .node import Settings, dask_security, first_of, job_start, key_pair, own_address, terminated
 from .placement import PlacingScheduler
 
 
@@ -50,8 +50,9 @@ async def run(settings: Settings, job: str) -> None:
         dashboard=True,
         dashboard_address=f"{host}:0",
     )
-    link = Link(settings, scheduler)
     await scheduler
+    endpoint = {"host": host, "port": scheduler.port, "dashboard_port": scheduler.http_server.port}
+    link = Link(settings, scheduler, {"started": job_start(), "endpoint": endpoint})
     try:
         if await first_of(scheduler.finished(), link.run(), terminated()) == 0:
             await link.say_goodbye()

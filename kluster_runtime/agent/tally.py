@@ -28,6 +28,8 @@ class Tally(SchedulerPlugin):
         self._worked: set[str] = set()
         self._finished: set[Needs] = set()
         self._use: dict[str, dict[str, float]] = {}
+        for key, task in scheduler.tasks.items():  # Only an adopted scheduler has any yet.
+            self.transition(key, "released", task.state)
         scheduler.add_plugin(self)
         scheduler.handlers["scatter"] = self._scatter
 
@@ -72,6 +74,13 @@ class Tally(SchedulerPlugin):
         tasks.update(itertools.islice(self._tasks.items(), _MOST_REQUIREMENTS))
         if self.scatters or () in self._tasks:
             tasks[()] = self._tasks[()] + min(self.scatters, 1)
+        # What other people's workers can run needs none of ours.
+        others = [worker for worker in scheduler.workers.values() if not group_of(worker)]
+        elsewhere = sum(worker.nthreads for worker in others if worker in scheduler.running)
+        if elsewhere and tasks.get((), 0) <= elsewhere:
+            tasks.pop((), None)
+        elif elsewhere:
+            tasks[()] -= elsewhere
         shuffling = shuffle_workers(scheduler)
         return {
             "demand": [{"needs": dict(needs), "tasks": count} for needs, count in tasks.items()],

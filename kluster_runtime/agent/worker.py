@@ -73,12 +73,14 @@ async def run(settings: Settings, job: str) -> None:
     # A daemon process may have no children, and tasks start processes.
     if "DASK_DISTRIBUTED__WORKER__DAEMON" not in os.environ:
         dask.config.set({"distributed.worker.daemon": False})
+    # Without nannies, a job's workers would be threads of one process.
+    apart = settings["nanny"] or settings["processes"] > 1
     workers = [
-        (ImpatientNanny if settings["nanny"] else GroupWorker)(
+        (ImpatientNanny if apart else GroupWorker)(
             settings["scheduler"],
             name=f"{job}.{process}",
             host=host,
-            protocol="tls",
+            protocol=settings["scheduler"].partition("://")[0],
             security=dask_security(settings),
             nthreads=settings["threads"],
             memory_limit=settings["memory"],
@@ -89,7 +91,9 @@ async def run(settings: Settings, job: str) -> None:
         for process in range(settings["processes"])
     ]
     try:
-        await first_of(_serve(workers), terminated())
+        # A joined job's parent takes its signals, and has it drained.
+        joined = settings.get("joined", False)
+        await first_of(_serve(workers, joined), *([] if joined else [terminated()]))
     finally:
         with suppress(Exception):
             await asyncio.wait_for(
@@ -97,11 +101,25 @@ async def run(settings: Settings, job: str) -> None:
             )
 
 
-async def _serve(workers: list[Any]) -> None:
+async def _serve(workers: list[Any], check: bool) -> None:
     async def serve(worker: Any) -> None:
         await worker
+        if check:
+            await _check_reachable(worker)
         await worker.finished()
         if getattr(worker, "gave_up", False):
             raise Fatal("the worker keeps dying; if it ran out of memory, raise memory")
 
     await asyncio.gather(*map(serve, workers))
+
+
+async def _check_reachable(worker: Any) -> None:
+    address = getattr(worker, "worker_address", None) or worker.address
+    try:
+        asked = worker.scheduler.broadcast(msg={"op": "identity"}, workers=[address])
+        await asyncio.wait_for(asked, 10)
+    except (OSError, asyncio.TimeoutError):  # noqa: UP041
+        raise Fatal(
+            f"the scheduler cannot connect back to {address}, and other workers must too; "
+            "name another interface with --interface, or open this host's ports to the cluster"
+        ) from None

@@ -4,14 +4,16 @@ import asyncio
 import base64
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from . import launcher
+
+Result = TypeVar("Result")
 
 # All that commands and jobs inherit. Leaving out the rest keeps secrets away from jobs, and keeps
 # SBATCH_*, SQUEUE_* and an enclosing job's SLURM_* from changing a request or a reply.
@@ -79,3 +81,24 @@ class OwnAccount(Account):
     async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
         work = partial(launcher.VERBS[verb], **arguments)
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+class BlockingAccount(Account):
+    """The caller's own, for a client: with it, a backend's verbs need no event loop or thread."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self.uid = os.getuid()
+        self.timeout = 60
+        self.env = {"PATH": os.defpath, **env}
+
+    async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
+        return launcher.VERBS[verb](**arguments)
+
+
+def blocking(work: Coroutine[Any, Any, Result]) -> Result:
+    """Run a verb that was given a `BlockingAccount`. It works inside a loop, and at exit."""
+    try:
+        work.send(None)
+    except StopIteration as done:
+        return cast(Result, done.value)
+    raise RuntimeError("a backend waited for something other than its account")

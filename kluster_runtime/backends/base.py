@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import ClassVar
 
 from ..spec.cluster import Group, JobShape
 from ..spec.policy import Policy
@@ -71,10 +70,10 @@ class OverQuota(Refused):
 
 
 class Backend(ABC):
-    commands: ClassVar[tuple[str, ...]]
+    commands: tuple[str, ...]
     """The programs that it runs in a user's account."""
-    has_walltime: ClassVar[bool] = True
-    largest_step: ClassVar[int] = 1000
+    has_walltime = True
+    largest_step = 1000
 
     @abstractmethod
     async def submit(self, step: Step) -> list[str]:
@@ -98,6 +97,9 @@ class Backend(ABC):
     @abstractmethod
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
         """See `BackendRules`, as for the next two."""
+
+    async def try_submit(self, account: Account, script: Path) -> None:  # noqa: B027
+        """Raise what submitting this job's script from this host would, and submit nothing."""
 
     def capacity(self, group: Group) -> int | None:
         return None

@@ -1,10 +1,8 @@
 """Jobs as processes on this host. Each has its own process group, and outlives the gateway."""
 
-import asyncio
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import ClassVar
 
 import psutil
 
@@ -40,8 +38,8 @@ done
 
 
 class Local(Backend):
-    commands: ClassVar = ("bash",)
-    has_walltime: ClassVar[bool] = False
+    commands = ("bash",)
+    has_walltime = False
 
     async def submit(self, step: Step) -> list[str]:
         await step.account.write(step.folder, {step.script.name: job_script(step, [], "$1")})
@@ -54,7 +52,7 @@ class Local(Backend):
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         pids = [int(job.id) for job in jobs if job.id]
-        keepers = await asyncio.to_thread(_keepers, pids if len(pids) == len(jobs) else None)
+        keepers = _keepers(pids if len(pids) == len(jobs) else None)
         seen = {}
         for job in jobs:
             pid = keepers.get((job.account.uid, job.tag, str(job.index)))

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import ClassVar
+from pathlib import Path
 
 from ..spec.cluster import JobShape
 from ..spec.model import nearest
@@ -18,7 +18,7 @@ _MOST_LOOKUPS = 10
 
 
 class Slurm(Backend):
-    commands: ClassVar = ("sbatch", "squeue", "scancel", "scontrol")
+    commands = ("sbatch", "squeue", "scancel", "scontrol")
 
     async def submit(self, step: Step) -> list[str]:
         script = job_script(step, slurm_directives.header(step), "${SLURM_ARRAY_TASK_ID:-0}")
@@ -70,6 +70,12 @@ class Slurm(Backend):
             if name not in queues:
                 raise BackendError(f"Slurm has no partition {name!r}; {nearest(name, queues)}")
         return f"Slurm, with the partitions {', '.join(queues)}"
+
+    async def try_submit(self, account: Account, script: Path) -> None:
+        reply = await account.run(["sbatch", "--test-only", str(script)])
+        # Slurm also refuses a job that it could not start now, which says nothing of this host.
+        if reply.code != 0 and slurm_replies.NOT_FROM_HERE.search(reply.err):
+            raise BackendError(reply.message)
 
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
         slurm_directives.check(shape, policy)

@@ -14,6 +14,9 @@ _BARE_ID = re.compile(r"^\s*(\d+)(?:;([\w.-]+))?\s*$", re.M)
 _QUOTA = re.compile(r"MaxSubmit|GrpSubmit|temporarily (un|dis)|Invalid job array spec", re.I)
 _NO_ANSWER = re.compile(r"timed out|Unable to contact|Zero Bytes|Connection (re|fail)", re.I)
 _ERROR = re.compile(r"^(\w+: (error|fatal)|slurm_load_\w+)", re.M)
+NOT_FROM_HERE = re.compile(
+    r"denied|not (allowed|permitted)|forbid|disabled|contact|login|compute node", re.I
+)
 GONE = re.compile(r"Invalid job id|already complet|Job \S+ not found")
 
 _ENDINGS = {

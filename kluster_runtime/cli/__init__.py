@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ..errors import KlusterError
-from . import clusters, gateway, login
+from . import clusters, gateway, login, personal
 
 
 class _Kluster(click.Group):
@@ -18,11 +18,11 @@ class _Kluster(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Kluster, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("kluster", cls=_Kluster, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="kluster-runtime", message="%(version)s")
 def main() -> None:
     """A Dask cluster for every user and app of a site."""
 
 
-for _command in (*clusters.COMMANDS, *login.COMMANDS, gateway.gateway):
+for _command in (*clusters.COMMANDS, *login.COMMANDS, *personal.COMMANDS, gateway.gateway):
     main.add_command(_command)

@@ -10,7 +10,7 @@ import click
 from ..client import settings
 from ..client.api import Api, Description
 from ..client.notices import Notices
-from ..errors import ClusterNotFound, Forbidden, WaitTimeout
+from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, WaitTimeout
 from ..spec.units import NEVER, format_time, parse_time
 from . import output
 from .options import gateway_option, group_option, json_option
@@ -35,15 +35,18 @@ def create(
     spec = load_spec(spec_file, **({} if name is None else {"name": name}))
     api = Api(gateway)
     cluster = api.create(spec.given(), leased=False)
-    if wait:
-        notices = Notices(lambda text: click.echo(output.harmless(text), err=True))
-        notices(cluster)
-        try:
-            cluster = api.wait_for_start(cluster["id"], notices)
-        except KeyboardInterrupt:
+    _print(await_start(api, cluster) if wait else cluster, as_json)
+
+
+def await_start(api: Api, cluster: Description) -> Description:
+    notices = Notices(output.say)
+    notices(cluster)
+    try:
+        return api.wait_for_start(cluster["id"], notices)
+    except (KeyboardInterrupt, GatewayError):
+        with suppress(KlusterError):
             api.stop(cluster["id"], wait=False)
-            raise
-    _print(cluster, as_json)
+        raise
 
 
 @click.command("list")
@@ -68,8 +71,9 @@ def show(name: str, gateway: str | None, as_json: bool) -> None:
     _print(cluster, as_json)
     if cluster["status"] == "RUNNING" and not as_json:
         with suppress(Forbidden):  # An admin sees others' clusters, and not their dashboards.
-            key = api.connection(cluster["id"])["tls_key"]
-            click.echo(f"Dashboard: {api.dashboard_link(cluster['id'], key)}")
+            keys = api.connection(cluster["id"])
+            if not keys["adopted"]:
+                click.echo(f"Dashboard: {api.dashboard_link(cluster['id'], keys['tls_key'])}")
 
 
 @click.command()
@@ -176,12 +180,12 @@ def delete(name: str, wait: bool, gateway: str | None, as_json: bool) -> None:
 @json_option
 def validate(spec_file: str, offline: bool, gateway: str | None, as_json: bool) -> None:
     """Check a spec, and show what would be in effect. Submits nothing."""
-    from ..client.offline import validate_offline
+    from ..client.offline import personal_spec, validate_offline
     from ..spec.cluster import load_spec
 
     spec = load_spec(spec_file)
     if offline or settings.configured_gateway(gateway) is None:
-        shown = validate_offline(spec).shown()
+        shown = validate_offline(personal_spec(spec)).shown()
     else:
         shown = Api(gateway).validate(spec.given())
     (output.print_json if as_json else output.print_spec)(shown)

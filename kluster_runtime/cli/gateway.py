@@ -167,3 +167,13 @@ def check_pair() -> None:
     from ..gateway import certificate
 
     certificate.check_pair(sys.stdin.read())
+
+
+@gateway.command(hidden=True)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.argument("job")
+def head(folder: Path, job: str) -> None:
+    """What a personal cluster's first job runs."""
+    from ..gateway.head import run_head
+
+    run_head(folder)

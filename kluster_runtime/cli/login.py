@@ -38,12 +38,8 @@ def _sign_in(url: str, issuer: str | None, with_token: bool) -> Grant:
     entry = choose_issuer(Http(url), issuer, for_login=True)
     if entry is None:
         return {"access_token": click.prompt("A token from the admin", hide_input=True).strip()}
-    grant = Provider(entry["issuer"]).device_flow(entry["login"], _tell)
+    grant = Provider(entry["issuer"]).device_flow(entry["login"], output.say)
     return grant | {"issuer": entry["issuer"], "client_id": entry["login"]["client_id"]}
-
-
-def _tell(text: str) -> None:
-    click.echo(output.harmless(text), err=True)
 
 
 @click.command()

@@ -3,15 +3,17 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from .. import protocol
-from ..errors import AuthError, ClusterFailed, GatewayError, SpecError, WaitTimeout
+from ..errors import ClusterFailed, GatewayError, SpecError, WaitTimeout
 from ..spec.units import format_time, parse_time
 from . import settings
-from .credentials import find_credentials
-from .http import Http
+from .site import Site
+
+if TYPE_CHECKING:
+    from .personal import Personal
 
 Description = dict[str, Any]
 
@@ -19,70 +21,66 @@ ACTIVE = ("PENDING", "RUNNING")
 # Short, because a thread that waits on the gateway cannot be interrupted.
 _LONG_POLL = 2
 _OUTAGE = 60
+_UNREACHABLE = 5
 _STOP_SECONDS = 30
 
 
 class Api:
     def __init__(self, gateway: str | None = None, token: str | None = None) -> None:
-        self.url = settings.gateway_url(gateway)
-        self._http = Http(self.url)
-        self._credentials = find_credentials(self._http, token)
-        self._lease_keys: dict[str, str] = {}
+        self.way: Site | Personal
+        if url := settings.configured_gateway(gateway):
+            self.way = Site(url, token)
+        else:
+            from . import personal  # It loads the backends, which a site's users never need.
+
+            self.way = personal.Personal()
 
     def whoami(self) -> Description:
-        return dict(self._call("GET", "/whoami"))
+        return dict(self.way.call("GET", "/whoami"))
 
     def validate(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(self._call("POST", "/validate", {"spec": spec}))
+        return dict(self.way.validate(spec))
 
     def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
-        cluster = _plain(self._call("POST", "/clusters", {"spec": spec, "leased": leased}))
-        if leased:
-            self._lease_keys[cluster["id"]] = cluster.pop("lease_key")
-        return cluster
+        return _plain(self.way.create(spec, leased))
 
     def clusters(self, *, ended: bool = False, everyone: bool = False) -> list[Description]:
-        query = "?everyone" if everyone else "?all" if ended else ""
-        return list(self._call("GET", f"/clusters{query}"))
+        found = self.way.call("GET", "/clusters?everyone") if everyone else self.way.clusters(ended)
+        return list(map(_plain, found))
 
     def describe(self, name: str) -> Description:
-        return _plain(self._call("GET", _path(name)))
+        return _plain(self._on(name, "GET"))
 
     def connection(self, name: str) -> dict[str, Any]:
-        return dict(self._call("GET", _path(name, "/connection")))
+        return dict(self._on(name, "GET", "/connection"))
 
     def logs(self, name: str) -> dict[str, str]:
-        return dict(self._call("GET", _path(name, "/logs")))
+        return dict(self._on(name, "GET", "/logs"))
 
     def resize(
         self, name: str, group: str | None, minimum: int | None, maximum: int | None
     ) -> Description:
         bounds = {"group": group, "minimum": _whole(minimum), "maximum": _whole(maximum)}
-        return _plain(self._call("PUT", _path(name, "/bounds"), bounds))
+        return _plain(self._on(name, "PUT", "/bounds", bounds))
 
     def pause(self, name: str, group: str | None, duration: object) -> Description:
         """A duration of `0s` resumes."""
         body = {"group": group, "duration": _duration(duration)}
-        return _plain(self._call("PUT", _path(name, "/pause"), body))
+        return _plain(self._on(name, "PUT", "/pause", body))
 
     def pause_profile(self, name: str, duration: object) -> None:
-        self._call(
-            "PUT", f"/profiles/{quote(name, safe='')}/pause", {"duration": _duration(duration)}
-        )
+        path = f"/profiles/{quote(name, safe='')}/pause"
+        self.way.call("PUT", path, {"duration": _duration(duration)})
 
     def renew(self, cluster_id: str) -> Description:
-        path = _path(cluster_id, "/lease")
-        try:
-            return _plain(self._http.call("PUT", protocol.API + path, self._lease_keys[cluster_id]))
-        except AuthError:  # The key has gone with the cluster.
-            return self.describe(cluster_id)
+        return _plain(self.way.renew(cluster_id))
 
     def detach(self, name: str) -> Description:
-        return _plain(self._call("DELETE", _path(name, "/lease")))
+        return _plain(self._on(name, "DELETE", "/lease"))
 
     def stop(self, name: str, *, wait: bool = True) -> Description:
         """With `wait`, return once its jobs are gone, or leave them to the gateway after 30 s."""
-        cluster = _plain(self._call("DELETE", _path(name)))
+        cluster = _plain(self._on(name, "DELETE"))
         if not wait:
             return cluster
         try:
@@ -100,7 +98,7 @@ class Api:
             left = _LONG_POLL if timeout is None else started + timeout - time.monotonic()
             query = f"?after={version}&wait={max(0, min(left, _LONG_POLL)):.3f}"
             try:
-                answer = self._call("GET", _path(name, query))
+                answer = self._on(name, "GET", query)
             except GatewayError:
                 # Once it has answered, a gateway may restart without ending the wait.
                 if cluster is None or time.monotonic() > answered + _OUTAGE:
@@ -117,22 +115,23 @@ class Api:
     def wait_for_start(self, name: str, seen: Callable[[Description], None]) -> Description:
         def settled(cluster: Description) -> bool:
             seen(cluster)
+            if cluster.get("unreachable_for", 0) > _UNREACHABLE:
+                raise GatewayError(
+                    f"cluster {cluster['name']}: {cluster['reason']}. `kluster doctor` finds an "
+                    "interface that works"
+                )
             return bool(cluster["status"] != "PENDING")
 
         return require_active(self.wait(name, settled))
 
     def dashboard_link(self, cluster_id: str, tls_key: str) -> str:
         ticket = protocol.sign(tls_key, "ticket", protocol.TICKET_SECONDS)
-        return f"{self.url}/clusters/{cluster_id}/status?ticket={ticket}"
+        return f"{self.way.locate(cluster_id)[0]}/clusters/{cluster_id}/status?ticket={ticket}"
 
-    def _call(self, method: str, path: str, body: object = None) -> Any:
-        token = self._credentials.token()
-        try:
-            return self._http.call(method, protocol.API + path, token, body)
-        except AuthError:
-            if (renewed := self._credentials.token(refused=token)) == token:
-                raise
-        return self._http.call(method, protocol.API + path, renewed, body)
+    def _on(self, name: str, method: str, rest: str = "", body: object = None) -> Any:
+        if not isinstance(name, str) or not name.strip(".") or "/" in name or len(name) > 200:
+            raise SpecError(f"name: {name!r:.80} is not a cluster's name or id")
+        return self.way.on_cluster(name, method, rest, body)
 
 
 def require_active(cluster: Description) -> Description:
@@ -153,12 +152,6 @@ def list_clusters(
     return (
         asyncio.to_thread(api.clusters, ended=ended) if asynchronous else api.clusters(ended=ended)
     )
-
-
-def _path(name: str, rest: str = "") -> str:
-    if not isinstance(name, str) or not name.strip(".") or "/" in name or len(name) > 200:
-        raise SpecError(f"name: {name!r:.80} is not a cluster's name or id")
-    return f"/clusters/{quote(name, safe='', errors='replace')}{rest}"
 
 
 def _plain(answer: dict[str, Any]) -> Description:

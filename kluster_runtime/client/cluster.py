@@ -5,15 +5,17 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
 from typing import Any, Self
 
 from dask_gateway.client import GatewaySecurity  # Also teaches Dask the gateway:// scheme.
-from distributed.core import Status
+from distributed.core import Status, rpc
 from distributed.utils import NoOpAwaitable
 
 from ..agent.client import RoutingClient
+from ..agent.node import dask_security
 from ..errors import ClusterFailed, KlusterError, SpecError
 from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
@@ -21,10 +23,12 @@ from .api import ACTIVE, Api, Description, require_active
 from .keeper import Keeper
 from .notices import log
 from .route import check_route, scheduler_address
+from .settings import setting
+from .site import Site
 
 
 class Cluster:
-    """A Dask cluster on a Kluster gateway.
+    """A Dask cluster: on the site's gateway if one is configured, and else the user's own.
 
     `spec` is a mapping or a YAML file, and `spec_keys` are laid over it. The call returns once the
     scheduler runs. The object owns the cluster: leaving `with`, exiting or dying stops it, unless
@@ -66,6 +70,7 @@ class Cluster:
         self.asynchronous = asynchronous
         self.id = self.name = self.scheduler_address = ""
         self.security: Any = None
+        self.adopted = False
         self._api = api
         self._find = find
         self._owns = owns
@@ -88,8 +93,17 @@ class Cluster:
             keeper.abandon()
             self._left.set()
             raise
-        self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
-        self.scheduler_address = scheduler_address(self._api.url, keys["proxy_address"], self.id)
+        self.adopted = bool(keys["adopted"])
+        if self.adopted:
+            self.security = dask_security({"folder": "", "adopted": keys["adopted"]})
+            self.scheduler_address = keys["adopted"]["address"]
+        else:
+            url, _ = self._api.way.locate(self.id)
+            advertised = keys["proxy_address"]
+            if isinstance(self._api.way, Site):
+                advertised = setting("proxy-address") or advertised
+            self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
+            self.scheduler_address = scheduler_address(url, advertised, self.id)
 
     def _check_not_left(self, cluster: Description) -> None:
         if self._left.is_set():
@@ -103,9 +117,35 @@ class Cluster:
         return Status.running if self.scheduler_address else Status.starting
 
     @property
-    def dashboard_link(self) -> str:
+    def dashboard_link(self) -> str | None:
         """A new link each time. It opens once, within five minutes, and holds no token."""
-        return self._api.dashboard_link(self._started_id(), self.security.tls_key)
+        cluster_id = self._started_id()
+        return None if self.adopted else self._api.dashboard_link(cluster_id, self.security.tls_key)
+
+    @property
+    def scheduler_info(self) -> dict[str, Any]:
+        """The scheduler's own account of itself and its workers, asked for each time."""
+
+        async def ask() -> dict[str, Any]:
+            arguments = self.security.get_connection_args("client")
+            async with rpc(self.scheduler_address, connection_args=arguments) as scheduler:
+                return dict(await scheduler.identity(n_workers=-1))
+
+        self._started_id()
+        with ThreadPoolExecutor(1) as aside:  # The caller may be inside an event loop.
+            return aside.submit(lambda: asyncio.run(ask())).result()
+
+    @property
+    def shutdown_on_close(self) -> bool:
+        """Whether this object owns the cluster. Setting it to False detaches, as dask-ctl does."""
+        return bool(self._keeper and self._keeper.owns)
+
+    @shutdown_on_close.setter
+    def shutdown_on_close(self, owns: bool) -> None:
+        if owns and not self.shutdown_on_close:
+            raise KlusterError("a borrowed or detached cluster cannot be owned; call close()")
+        if not owns and self.shutdown_on_close:
+            self.detach()
 
     def get_client(self, set_as_default: bool = True) -> Any:
         """A `distributed.Client` that honours `on()`. It is closed along with this object."""
@@ -113,9 +153,9 @@ class Cluster:
         if self.status is Status.closed:
             reason = self._keeper.latest["reason"] if self._keeper else ""
             raise ClusterFailed(f"cluster {self.name} is closed" + (reason and f": {reason}"))
-        check_route(
-            self.scheduler_address, self.security.get_connection_args("client")["ssl_context"]
-        )
+        if not self.adopted:
+            context = self.security.get_connection_args("client")["ssl_context"]
+            check_route(self.scheduler_address, context)
         client = RoutingClient(self, set_as_default=set_as_default, asynchronous=self.asynchronous)
         self._clients.add(client)
         return client
@@ -253,13 +293,13 @@ class Cluster:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._leave(stop=bool(self._keeper and self._keeper.owns))
+        self._leave(stop=self.shutdown_on_close)
 
     async def __aenter__(self) -> Self:
         return await self
 
     async def __aexit__(self, *error: object) -> None:
-        await self._leave(stop=bool(self._keeper and self._keeper.owns))
+        await self._leave(stop=self.shutdown_on_close)
 
     def __repr__(self) -> str:
         return f"<Cluster {self.name}, {self.status.name}>"

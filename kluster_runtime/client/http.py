@@ -3,6 +3,7 @@
 import json
 import ssl
 from http.client import HTTPException
+from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
@@ -13,8 +14,6 @@ from ..errors import GatewayError, KlusterError, SpecError
 from ..protocol import is_loopback
 from .settings import setting
 
-_TIMEOUT = 60
-
 
 class _NoRedirects(HTTPRedirectHandler):
     """A redirect would carry the token elsewhere."""
@@ -24,13 +23,14 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 class Http:
-    def __init__(self, url: str) -> None:
+    def __init__(
+        self, url: str, ca: str | None = None, *, direct: bool = False, timeout: float = 60
+    ) -> None:
+        self._timeout = timeout
         self.url = url
         parts = urlsplit(url)
-        direct = is_loopback(parts.hostname or "")
-        tls = HTTPSHandler(
-            context=_trusting(setting("ca-file")) if parts.scheme == "https" else None
-        )
+        direct = direct or is_loopback(parts.hostname or "")
+        tls = HTTPSHandler(context=_trusting(ca or site_ca()) if parts.scheme == "https" else None)
         self._opener = build_opener(ProxyHandler({} if direct else None), tls, _NoRedirects)
 
     def call(self, method: str, path: str, token: str | None, body: object = None) -> Any:
@@ -54,7 +54,7 @@ class Http:
         """The status and the JSON of the answer, or None for what is not JSON."""
         try:
             try:
-                response = self._opener.open(request, timeout=_TIMEOUT)
+                response = self._opener.open(request, timeout=self._timeout)
             except HTTPError as error:
                 response = error
             with response:
@@ -78,12 +78,20 @@ class Http:
         return GatewayError(f"{self.url} {what} (HTTP {status})")
 
 
-def _trusting(ca_file: str | None) -> ssl.SSLContext:
+def site_ca() -> str | None:
+    path = setting("ca-file")
+    try:
+        return Path(path).expanduser().read_text() if path else None
+    except (OSError, ValueError) as error:
+        raise SpecError(f"kluster.ca-file: cannot read {path}: {error}") from None
+
+
+def _trusting(ca: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context()
-    if ca_file:
+    if ca:
         try:
-            context.load_verify_locations(ca_file)
-        except OSError as error:
-            raise SpecError(f"kluster.ca-file: cannot load {ca_file}: {error}") from None
+            context.load_verify_locations(cadata=ca)
+        except (ssl.SSLError, TypeError) as error:
+            raise SpecError(f"kluster.ca-file: it holds no PEM certificate: {error}") from None
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return context

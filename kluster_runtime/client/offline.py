@@ -4,6 +4,7 @@ from ..backends import make_backend
 from ..spec.cluster import ClusterSpec
 from ..spec.effective import effective_spec
 from ..spec.policy import ANY, Allow, Policy, SiteEnvironment
+from .jobqueue import with_jobqueue
 
 
 def validate_offline(spec: ClusterSpec) -> ClusterSpec:
@@ -19,3 +20,13 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
     return effective_spec(
         spec.model_copy(update={"groups": plain}), policy, make_backend(policy.backend)
     )
+
+
+def personal_spec(spec: ClusterSpec) -> ClusterSpec:
+    """With its backend named, and the user's `jobqueue.yaml` beneath it."""
+    return with_jobqueue(spec.model_copy(update={"backend": spec.backend or "local"}))
+
+
+def validate_personal(spec: ClusterSpec) -> ClusterSpec:
+    policy = Policy(backend=spec.backend or "local", allow=Allow(directives=[ANY]))
+    return effective_spec(spec, policy, make_backend(policy.backend))

@@ -6,7 +6,6 @@ import time
 from urllib.parse import urlsplit
 
 from ..errors import GatewayError
-from .settings import setting
 
 # A proxy that has been without its gateway for long looks for new routes every 15 s.
 _NO_ROUTE_YET = 20
@@ -16,7 +15,7 @@ _NO_CONNECTION = 3
 def scheduler_address(url: str, advertised: str | None, cluster_id: str) -> str:
     parts = urlsplit(url)
     beside_api = f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
-    return f"gateway://{setting('proxy-address') or advertised or beside_api}/{cluster_id}"
+    return f"gateway://{advertised or beside_api}/{cluster_id}"
 
 
 def check_route(address: str, context: ssl.SSLContext) -> None:

@@ -36,7 +36,7 @@ def gateway_url(gateway: str | None) -> str:
     url = configured_gateway(gateway)
     if url is None:
         raise GatewayError(
-            "no gateway is configured; give its URL as gateway= or --gateway, set Dask's config "
-            "key kluster.gateway, or start one with `make up`"
+            "this needs a site's gateway; give its URL as --gateway, "
+            "or as Dask's config key kluster.gateway"
         )
     return url

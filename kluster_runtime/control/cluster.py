@@ -23,6 +23,7 @@ _MOST_EVENTS = 50
 _EXIT_GRACE = 15
 _RETRY_DRAIN = 60
 _LAST_CALL = 900
+_VISITOR_PATIENCE = 30
 
 
 class Cluster:
@@ -78,6 +79,9 @@ class Cluster:
             record.status, record.reason, record.failed = Status.STOPPING, reason, failed
             for job in record.jobs.values():
                 job.intent, job.cancel_at = Intent.END, 0
+                if record.adopted and job.group != SCHEDULER and job.joined_at:
+                    # Its scheduler goes on, and first moves results to the workers that it has.
+                    job.cancel_at = time.time() + _EXIT_GRACE
             log.info("cluster %s stops: %r", record.id, reason.partition("\n")[0])
 
     def check_timers(self, now: float) -> None:
@@ -89,6 +93,11 @@ class Cluster:
         timeout = (self.report.published and record.published_timeout) or spec.idle_timeout
         if now > self.used_at + timeout:
             self.stop(f"idle for {format_time(timeout)}")
+        for job in list(record.jobs.values()):
+            gone = self.linked and job.name not in self.workers
+            given_up = job.intent is Intent.END or now > job.since + _VISITOR_PATIENCE
+            if job.visitor and (record.status not in ACTIVE or (gone and given_up)):
+                self.forget(job, now)
         for job in self.jobs_of(SCHEDULER):
             walltime = spec.scheduler.walltime
             left = (job.started_at or now) + walltime - now
@@ -106,7 +115,9 @@ class Cluster:
         group = self.record.groups[job.group]
         if started is not None:  # A requeued job starts afresh.
             job.started_at = min(max(started, job.submitted_at), now)
-        if job.joined_at is None:
+        if job.visitor:
+            job.joined_at = now
+        elif job.joined_at is None:
             job.joined_at = now
             delay = now - job.submitted_at
             group.queue_delay = (group.queue_delay + delay) / 2 if group.queue_delay else delay

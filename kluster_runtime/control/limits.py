@@ -17,7 +17,7 @@ def room_left(limits: UserLimits, clusters: Iterable[Cluster]) -> Amount:
     room = _allowance(limits)
     for cluster in clusters:
         for job in cluster.record.jobs.values():
-            room = room.less(Amount.of_job(cluster.shape(job.group)))
+            room = room.less(Amount.of_job(cluster.shape(job.group)), not job.visitor)
         if cluster.record.status is Status.PENDING and not cluster.record.jobs:
             room = room.less(Amount.of_job(cluster.shape(SCHEDULER)))
     return room

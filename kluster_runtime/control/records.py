@@ -7,9 +7,10 @@ from pydantic import BaseModel, Field
 
 from ..backends.base import State
 from ..spec.cluster import ClusterSpec
+from ..spec.head import Adopted
 from ..spec.values import Walltime
 from .identity import User
-from .reports import UseReport
+from .reports import Endpoint, UseReport
 
 
 class Status(StrEnum):
@@ -64,6 +65,9 @@ class Job(BaseModel):
     stays_because: str = ""
     """Set by a drain that failed, until the job holds no result."""
     warned: bool = False
+    visitor: bool = False
+    """Came by `kluster join`. No backend knows it, and no limit counts it."""
+    departing: bool = False
 
 
 class GroupState(BaseModel):
@@ -92,12 +96,6 @@ class Event(BaseModel):
     text: str
 
 
-class Endpoint(BaseModel):
-    host: str
-    port: int
-    dashboard_port: int
-
-
 class ClusterRecord(BaseModel):
     id: str
     name: str
@@ -118,6 +116,15 @@ class ClusterRecord(BaseModel):
     tls_key: str = Field(repr=False)
     token: str = Field(repr=False)
     scheduler: Endpoint | None = None
+    adopted: Adopted | None = None
     groups: dict[str, GroupState]
     jobs: dict[str, Job] = {}
     events: list[Event] = []
+
+    @property
+    def scheduler_address(self) -> str:
+        """As workers reach it."""
+        if self.adopted:
+            return self.adopted.address
+        assert self.scheduler, "workers start once the scheduler runs"
+        return f"tls://{self.scheduler.host}:{self.scheduler.port}"

@@ -3,20 +3,25 @@
 from ipaddress import IPv4Address
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
 Number = Annotated[int, Field(ge=0, lt=2**63)]
 Seconds = Annotated[float, Field(ge=0, lt=1e15)]
 Port = Annotated[int, Field(gt=0, lt=65536)]
 
 
+class Endpoint(BaseModel):
+    host: Annotated[str, AfterValidator(lambda host: str(IPv4Address(host)))]
+    port: Port
+    dashboard_port: Port
+
+
 class Hello(BaseModel):
     op: Literal["hello"]
     protocol: Literal[1]
     started: Seconds
-    host: IPv4Address
-    port: Port
-    dashboard_port: Port
+    endpoint: Endpoint | None
+    """None from an adopted scheduler, which the gateway never contacts."""
 
 
 class Goodbye(BaseModel):

@@ -4,10 +4,14 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable
+from typing import Any
 
+from ..backends.base import State
+from ..backends.logs import read_logs
 from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, LimitError, SpecError
 from ..spec.cluster import SCHEDULER, ClusterSpec
 from ..spec.effective import check_bounds, effective_spec
+from ..spec.head import Adopted
 from ..spec.model import Model, nearest, quoted
 from ..spec.units import NEVER
 from ..spec.values import Count, Name, Time
@@ -17,7 +21,9 @@ from .audit import audit
 from .cluster import Cluster
 from .identity import Caller, Verb
 from .loop import Controller
-from .records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status
+from .records import ACTIVE, FOREVER, ClusterRecord, GroupState, Job, Status
+
+_MOST_VISITORS = 1000
 
 
 class Bounds(Model):
@@ -55,10 +61,18 @@ class Service:
         workspace.check_runnable(spec, self.site)
         return spec
 
-    async def create(self, caller: Caller, asked: ClusterSpec, *, leased: bool) -> Cluster:
+    async def create(
+        self,
+        caller: Caller,
+        asked: ClusterSpec,
+        *,
+        leased: bool,
+        cluster_id: str | None = None,
+        adopted: Adopted | None = None,
+    ) -> Cluster:
         spec = await self.validate(caller, asked)
         uid, jobs_dir = await asyncio.to_thread(self.controller.accounts.place, caller.user)
-        cluster_id = secrets.token_hex(16)
+        cluster_id = cluster_id or secrets.token_hex(16)
         name = spec.name or f"cluster-{secrets.token_hex(3)}"
         self._admit(caller, name, spec)
         cert, key = await asyncio.to_thread(self.new_keypair, cluster_id)
@@ -79,6 +93,7 @@ class Service:
             folder=jobs_dir / cluster_id,
             start_time=time.time(),
             leased=leased,
+            adopted=adopted,
             tls_cert=cert.decode(),
             tls_key=key.decode(),
             token=secrets.token_urlsafe(32),
@@ -162,6 +177,45 @@ class Service:
         self.controller.store.pause_profile(name, pause.until())
         self.controller.paused_profiles[name] = pause.until()
 
+    def admit_visitor(self, cluster: Cluster, group: str | None) -> dict[str, Any]:
+        """Make room for workers that someone starts by hand, and give what they start with."""
+        record, now = _active(cluster), time.time()
+        name = _group_name(record, group)
+        if (
+            record.status is Status.PENDING
+            or sum(it.visitor for it in record.jobs.values()) >= _MOST_VISITORS
+        ):
+            raise KlusterError(
+                f"cluster {record.name} has not started, or has too many joined jobs"
+            )
+        audit(self.site.state_dir, "join", record.user, cluster=record.id, group=name)
+        job = Job(
+            name=f"{name}.joined-{secrets.token_hex(4)}",
+            group=name,
+            tag="",
+            index=0,
+            id="joined",
+            state=State.RUNNING,
+            since=now,
+            submitted_at=now,
+            visitor=True,
+        )
+        record.jobs[job.name] = job
+        self.controller.settle(cluster)
+        return {
+            "job": job.name,
+            "settings": workspace.settings(cluster, name, self.site),
+            "env": record.spec.groups[name].env,
+            "tls_cert": record.tls_cert,
+            "tls_key": record.tls_key,
+        }
+
+    def release_visitor(self, cluster: Cluster, name: str) -> None:
+        job = cluster.record.jobs.get(name)
+        if job and job.visitor:
+            job.departing = True
+            self.controller.settle(cluster)
+
     def renew(self, cluster: Cluster) -> None:
         cluster.renewed_at = time.time()
 
@@ -180,7 +234,7 @@ class Service:
     async def logs(self, cluster: Cluster) -> dict[str, str]:
         record = cluster.record
         try:
-            logs = await workspace.logs(cluster, self.controller.accounts.of(record))
+            logs = await read_logs(self.controller.accounts.of(record), record.folder)
         except OSError as error:
             raise GatewayError(f"the logs in {record.folder} cannot be read: {error}") from None
         story = [event.text for event in record.events]

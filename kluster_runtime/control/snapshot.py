@@ -28,18 +28,19 @@ def snapshot(
         )
         unsettled = name in cluster.submitting or any(job.id is None for job in jobs)
         by_admin = _paused("paused by the admin", paused_profiles.get(shape.profile or "", 0), now)
+        paused = by_admin or _paused("paused", state.paused_until, now)
         groups.append(
             GroupView(
                 name,
                 shape,
                 state.minimum,
                 state.maximum,
-                tuple(_job_view(cluster, job, now) for job in jobs),
+                tuple(_job_view(cluster, job, now, bool(paused)) for job in jobs),
                 submit_after=math.inf if unsettled else state.submit_after,
                 largest_step=min(state.largest_step or largest_step, largest_step),
                 trouble=state.trouble,
                 failing=bool(state.trouble),
-                paused=by_admin or _paused("paused", state.paused_until, now),
+                paused=paused,
                 surplus_since=note.surplus_since if note else None,
                 queue_delay=state.queue_delay,
                 task_seconds=cluster.report.use.get(name, UseReport()).longest,
@@ -57,14 +58,17 @@ def _paused(words: str, until: float, now: float) -> str:
     return words if until == FOREVER else f"{words} for another {format_time(about)}"
 
 
-def _job_view(cluster: Cluster, job: Job, now: float) -> JobView:
+def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
     workers = cluster.workers.get(job.name, {})
     must_stay = job.stays_because if now < job.stays_until else ""
     if any(worker.actors for worker in workers.values()):
         must_stay = "holding an actor"
     elif any(worker.shuffling for worker in workers.values()):
         must_stay = "holding part of a running shuffle"
-    started = job.started_at if job.joined_at and job.state is State.RUNNING else None
+    elif job.visitor and not (job.departing or paused):
+        must_stay = "keeping workers that were joined to it"
+    timed = job.joined_at and job.state is State.RUNNING and not job.visitor
+    started = job.started_at if timed else None
     return JobView(
         job.name,
         tuple(workers),
@@ -78,6 +82,7 @@ def _job_view(cluster: Cluster, job: Job, now: float) -> JobView:
         results_stay_in_group=bool(job.stays_because),
         ends_at=(started or math.inf) + cluster.shape(job.group).walltime,
         place=job.index,
+        departing=job.departing,
         draining=job.intent is Intent.DRAIN,
         recipients=job.recipients,
         leaving=job.intent is Intent.END,

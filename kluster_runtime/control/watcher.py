@@ -10,10 +10,11 @@ from typing import Any
 
 from ..backends.account import Account
 from ..backends.base import Backend, BackendError, JobRef, Seen, State
+from ..backends.logs import last_words
 from ..spec.cluster import SCHEDULER
 from ..spec.site import Timers
 from ..spec.units import format_time
-from . import outcomes, workspace
+from . import outcomes
 from .cluster import Cluster
 from .records import Intent, Job
 
@@ -58,7 +59,7 @@ class Watchers:
             for cluster, account in self.clusters()
             if viewer in (self.own, account)
             for job in cluster.record.jobs.values()
-            if viewer is (account if job.tag in cluster.hidden else self.own)
+            if not job.visitor and viewer is (account if job.tag in cluster.hidden else self.own)
         }
 
 
@@ -149,7 +150,7 @@ class _Watcher:
         cluster.forget(job, time.time())
 
     async def _report_loss(self, cluster: Cluster, job: Job, account: Account, how: str) -> None:
-        words = await workspace.last_words(cluster, job.name, account)
+        words = await last_words(account, cluster.record.folder, job.name)
         outcomes.lost(cluster, job, how, words, self.timers, time.time())
 
     async def _cancel(self, account: Account, jobs: list[Job]) -> None:

@@ -42,7 +42,7 @@ async def prepare(
     environment = _environment(shape, site)
     shape = shape.model_copy(update={"setup": environment.setup + shape.setup})
     contents = {
-        f"{group}.json": json.dumps(_settings(cluster, group, site)).encode(),
+        f"{group}.json": json.dumps(settings(cluster, group, site)).encode(),
         f"{group}.env": script.env_file(environment.env | shape.env),
         f"{group}.setup": script.setup_file(shape.setup),
     }
@@ -68,27 +68,6 @@ async def prepare(
 
 async def remove_secrets(cluster: Cluster, account: Account) -> None:
     await account.remove(cluster.record.folder, _SECRETS)
-
-
-async def logs(cluster: Cluster, account: Account) -> dict[str, str]:
-    """The ends of the scheduler's log and of the 100 newest others, by job."""
-    found = await account.tails(cluster.record.folder, [f"{SCHEDULER}.*.log", "*.log"], 100, 2**16)
-    return {
-        SCHEDULER if name.startswith(f"{SCHEDULER}.") else name.removesuffix(".log"): text
-        for name, text in found.items()
-    }
-
-
-async def last_words(cluster: Cluster, job: str, account: Account) -> str:
-    """The end of a job's log, without Dask's routine lines."""
-    try:
-        found = await account.tails(cluster.record.folder, [f"{job}.log"], 1, 2**14)
-    except OSError as error:
-        return f"Its log cannot be read: {error}"
-    if not found:
-        return f"It left no log in {cluster.record.folder}. Can the job's node write there?"
-    lines = [line for line in found.popitem()[1].splitlines() if " - INFO - " not in line]
-    return "\n".join(lines[-15:])[-2000:]
 
 
 @cache
@@ -117,12 +96,16 @@ def _environment(shape: JobShape, site: SiteConfig) -> SiteEnvironment:
     )
 
 
-def _settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
+def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
     record, shape = cluster.record, cluster.shape(group)
-    common = {"interface": shape.interface, "local_directory": shape.local_directory}
+    common = {
+        "interface": shape.interface,
+        "local_directory": shape.local_directory,
+        "adopted": record.adopted and record.adopted.model_dump(),
+    }
     if group == SCHEDULER:
         return common | {
-            "role": "scheduler",
+            "role": "adopter" if record.adopted else "scheduler",
             "gateway": site.job_url or site.url,
             "gateway_ca": site.tls and (site.tls.ca_file or site.tls.cert_file).read_text(),
             "route": f"{API}/agent/{record.id}",
@@ -135,12 +118,12 @@ def _settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
             "drain": site.timers.drain,
             "reach_gateway": site.timers.reach_gateway,
             "without_gateway": site.timers.without_gateway,
+            "gateway_returns": not site.personal,
         }
-    assert record.scheduler, "workers are submitted once the scheduler runs"
     workers = record.spec.groups[group]
     return common | {
         "role": "worker",
-        "scheduler": f"tls://{record.scheduler.host}:{record.scheduler.port}",
+        "scheduler": record.scheduler_address,
         "processes": workers.processes,
         "threads": workers.threads,
         "memory": workers.memory,

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from ..control.cluster import Cluster
 from ..control.loop import Controller
-from ..control.records import ACTIVE, Endpoint, Status
+from ..control.records import Status
 from ..control.reports import MESSAGE, Goodbye, Hello, Report
 from ..errors import AuthError
 from ..protocol import API
@@ -76,28 +76,28 @@ class Agents:
                     await self._greet(cluster, message)
                 case Goodbye():
                     cluster.stop("its scheduler was shut down")
-                case Report() if cluster.record.scheduler:
+                case Report() if cluster.record.status is not Status.PENDING:
                     if cluster.hear(message, time.time()):
                         self.controller.expect_news(cluster)
             self.controller.wake(cluster)
             await asyncio.sleep(_BETWEEN_REPORTS)
 
     async def _greet(self, cluster: Cluster, hello: Hello) -> None:
-        record = cluster.record
-        where = Endpoint(host=str(hello.host), port=hello.port, dashboard_port=hello.dashboard_port)
-        if record.scheduler:
+        record, where = cluster.record, hello.endpoint
+        if record.status is not Status.PENDING:
             if record.scheduler != where:
                 cluster.stop("its scheduler was restarted, and has lost its state", failed=True)
             return
-        try:
-            await shake_hands(cluster, where.host, where.port)
-        except OSError as error:
-            cluster.stop(
-                f"the gateway cannot reach the scheduler at {where.host}:{where.port} "
-                f"({str(error) or 'no answer'}); set scheduler.interface, or open that route",
-                failed=True,
-            )
-        if record.status in ACTIVE:
+        if where:
+            try:
+                await shake_hands(cluster, where.host, where.port)
+            except OSError as error:
+                cluster.stop(
+                    f"the gateway cannot reach the scheduler at {where.host}:{where.port} "
+                    f"({str(error) or 'no answer'}); set scheduler.interface, or open that route",
+                    failed=True,
+                )
+        if record.status is Status.PENDING and (where or record.adopted):
             record.scheduler, record.status = where, Status.RUNNING
             for job in cluster.jobs_of(SCHEDULER):
                 cluster.joined(job, hello.started, time.time())

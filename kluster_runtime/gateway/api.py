@@ -12,8 +12,8 @@ from ..control.description import describe
 from ..control.identity import Caller, Verb
 from ..control.records import Status
 from ..control.service import Bounds, Pause
-from ..errors import ClusterFailed
-from ..protocol import API
+from ..errors import AuthError, ClusterFailed
+from ..protocol import API, is_signed
 from ..spec.cluster import ClusterSpec
 from ..spec.model import Model
 from .web import SERVICE, body_of, caller_of, token_of
@@ -112,7 +112,10 @@ async def connection(request: web.Request) -> web.Response:
     if record.status is not Status.RUNNING:
         raise ClusterFailed(f"cluster {record.name} is {record.status}: {record.reason}")
     keys = {"tls_cert": record.tls_cert, "tls_key": record.tls_key}
-    return web.json_response({**keys, "proxy_address": service.site.proxy_address})
+    adopted = record.adopted and record.adopted.model_dump()
+    return web.json_response(
+        {**keys, "proxy_address": service.site.proxy_address, "adopted": adopted}
+    )
 
 
 @routes.put(_CLUSTER + "/bounds")
@@ -134,6 +137,25 @@ async def pause_profile(request: web.Request) -> web.Response:
     caller, name = await caller_of(request), request.match_info["profile"]
     request.app[SERVICE].pause_profile(caller, name, Pause.parse(await body_of(request)))
     return web.json_response({"profile": name})
+
+
+def _with_join_ticket(request: web.Request) -> Cluster:
+    cluster = request.app[SERVICE].controller.clusters.get(request.match_info["cluster"])
+    if not (cluster and is_signed(cluster.record.tls_key, "join", token_of(request))):
+        raise AuthError("ticket: it has expired, or its cluster has ended; get a new one")
+    return cluster
+
+
+@routes.post(_CLUSTER + "/joined")
+async def join(request: web.Request) -> web.Response:
+    cluster, group = _with_join_ticket(request), Bounds.parse(await body_of(request)).group
+    return web.json_response(request.app[SERVICE].admit_visitor(cluster, group))
+
+
+@routes.delete(_CLUSTER + "/joined/{job}")
+async def leave(request: web.Request) -> web.Response:
+    request.app[SERVICE].release_visitor(_with_join_ticket(request), request.match_info["job"])
+    return web.json_response({})
 
 
 @routes.put(_CLUSTER + "/lease")

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import signal
 import socket
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
 from importlib.metadata import version
 from urllib.parse import urlsplit
 
@@ -15,6 +15,7 @@ from dask_gateway_server.app import DaskGateway
 from dask_gateway_server.tls import new_keypair
 
 from ..backends import make_backend
+from ..backends.base import Backend
 from ..control.loop import Controller
 from ..control.service import Service
 from ..control.store import Store
@@ -54,22 +55,33 @@ class _Failures(AbstractAccessLogger):
 
 async def serve(site: SiteConfig) -> None:
     """Run until SIGTERM or SIGINT. The caller holds the state's lock."""
-    state, process, inherited = StateDir(site.state_dir), ProxyProcess(site), inherited_socket()
-    state.secret("issuer")
-    with closing(Store(state.store)) as store, inherited or process.inner_socket() as listener:
-        controller = Controller(site, store, make_backend(site.backend))
-        proxy = KlusterProxy.of_site(site, listener.getsockname()[1], log=log)
+    process, inherited = ProxyProcess(site), inherited_socket()
+    with inherited or process.inner_socket() as listener:
+        async with running(site, make_backend(site.backend), listener) as (_, proxy):
 
-        def keep_proxy() -> None:
-            if not inherited:
-                process.ensure(proxy)
+            def keep_proxy() -> None:
+                if not inherited:
+                    process.ensure(proxy)
 
-        runner = await _start(controller, proxy, listener)
-        try:
             keep_proxy()
             notify_ready()
             log.info("serving %s at %s", site.backend, site.url)
             await _until_signalled(keep_proxy)
+
+
+@asynccontextmanager
+async def running(
+    site: SiteConfig, backend: Backend, listener: socket.socket
+) -> AsyncIterator[tuple[Service, KlusterProxy]]:
+    """The gateway, on its inner port. Starting the proxy's process is the caller's part."""
+    state = StateDir(site.state_dir)
+    state.secret("issuer")
+    with closing(Store(state.store)) as store:
+        controller = Controller(site, store, backend)
+        proxy = KlusterProxy.of_site(site, listener.getsockname()[1], log=log)
+        runner = await _start(controller, proxy, listener)
+        try:
+            yield runner.app[SERVICE], proxy
         finally:
             await runner.cleanup()
             await controller.close()

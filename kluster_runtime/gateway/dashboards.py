@@ -62,7 +62,8 @@ async def _session(app: web.Application) -> AsyncIterator[None]:
 
 def _running(request: web.Request) -> Cluster | None:
     cluster = request.app[SERVICE].controller.clusters.get(request.match_info["id"])
-    return cluster if cluster and cluster.record.status is Status.RUNNING else None
+    running = cluster and cluster.record.status is Status.RUNNING and cluster.record.scheduler
+    return cluster if running else None
 
 
 def _root(request: web.Request) -> str:

@@ -1,5 +1,6 @@
 """Dask Gateway's proxy, as a process that outlives the gateway."""
 
+import asyncio
 import errno
 import json
 import os
@@ -41,6 +42,7 @@ class KlusterProxy(Proxy):
 
     async def setup(self, app: web.Application) -> None:
         await super().setup(app)
+        self.asked = asyncio.Event()
         # A running proxy asks for the events after the last that it saw. With numbers above any
         # earlier gateway's, it is told to fetch the whole table instead.
         self.events: list[Any] = []
@@ -48,6 +50,7 @@ class KlusterProxy(Proxy):
         self._next_id = self.offset + 1
 
     async def routes_handler(self, request: web.Request) -> web.StreamResponse:
+        self.asked.set()
         try:
             response: web.StreamResponse = await super().routes_handler(request)
         except ConnectionError:  # The proxy drops each watch after a minute, and opens another.

@@ -62,6 +62,8 @@ class JobView:
     ends_at: float = math.inf
     place: int = 0
     """Among the jobs that were submitted with it."""
+    departing: bool = False
+    """Its owner wants it back, as soon as nothing would be lost."""
     draining: bool = False
     recipients: tuple[str, ...] = ()
     leaving: bool = False

@@ -26,7 +26,11 @@ def shrink(group: Draft, cheaper: list[Draft], now: float) -> Iterator[Retire | 
         if not job.draining or recipients != job.recipients or deadline:
             yield Retire(job.name, recipients, deadline)
         alone = group.for_tasks and not any(other.workers for other in group.lasting)
-        if is_due(job, group.view, now) and (alone or (job.results and not recipients)):
+        if (
+            deadline
+            and is_due(job, group.view, now)
+            and (alone or (job.results and not recipients))
+        ):
             yield Warn(job.name, "its replacement has not started, so work waits or is redone")
     for job in group.staying:
         if is_due(job, group.view, now):

@@ -6,7 +6,9 @@ from .model import GroupView, JobView
 _GOLDEN = 0.618
 
 
-def cut_off_at(job: JobView, group: GroupView) -> float:
+def cut_off_at(job: JobView, group: GroupView) -> float | None:
+    if job.departing:
+        return None
     return job.ends_at - min(max(0.02 * group.shape.walltime, 2), 60)
 
 
@@ -21,10 +23,10 @@ def drain_at(job: JobView, group: GroupView) -> float:
 def is_expiring(job: JobView, group: GroupView, now: float) -> bool:
     """Whether its replacement is due. Every job gets a quarter of its walltime before that."""
     if job.ends_at == float("inf"):
-        return False
+        return job.departing
     ahead = drain_at(job, group) - 1.5 * group.queue_delay - 2
     return now >= max(ahead, job.ends_at - 0.75 * group.shape.walltime)
 
 
 def is_due(job: JobView, group: GroupView, now: float) -> bool:
-    return is_expiring(job, group, now) and now >= drain_at(job, group)
+    return is_expiring(job, group, now) and (job.departing or now >= drain_at(job, group))

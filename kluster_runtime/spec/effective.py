@@ -60,10 +60,10 @@ def effective_spec(
         with _under(f"groups.{name}"):
             _check_asked(group, policy, rules)
             profile = _profile_keys(group, policy, rules, user_groups)
-            layers = _set_keys(defaults.group), profile, {"environment": spec.environment}
-            groups[name] = _fill_group(_layered(group, common, *layers), rules)
+            layers = set_keys(defaults.group), profile, {"environment": spec.environment}
+            groups[name] = _fill_group(layered(group, common, *layers), rules)
 
-    site_placement = {k: v for k, v in _set_keys(defaults.group).items() if k in _PLACEMENT}
+    site_placement = {k: v for k, v in set_keys(defaults.group).items() if k in _PLACEMENT}
     accounts = {group.account for group in asked.values()}
     paid_by = {"account": accounts.pop()} if len(accounts) == 1 and None not in accounts else {}
     dask_settings = {
@@ -74,13 +74,13 @@ def effective_spec(
     }
     with _under(SCHEDULER):
         _check_asked(spec.scheduler, policy, rules)
-        layers = site_placement, _set_keys(defaults.scheduler), {"environment": spec.environment}
-        scheduler = _layered(spec.scheduler, common, *layers, paid_by, {"env": dask_settings})
+        layers = site_placement, set_keys(defaults.scheduler), {"environment": spec.environment}
+        scheduler = layered(spec.scheduler, common, *layers, paid_by, {"env": dask_settings})
         scheduler = _fill_job(scheduler, rules, _SCHEDULER_WALLTIME)
 
     timers = {"idle_timeout": defaults.idle_timeout, "lease": defaults.lease}
     filled = {"backend": policy.backend, "scheduler": scheduler, "groups": groups, **common}
-    return spec.model_copy(update=timers | _set_keys(spec) | filled)
+    return spec.model_copy(update=timers | set_keys(spec) | filled)
 
 
 def check_bounds(minimum: int, maximum: int, processes: int) -> None:
@@ -102,14 +102,14 @@ def _under(path: str) -> Iterator[None]:
         raise SpecError(f"{path}.{error}") from None
 
 
-def _set_keys(model: JobShape | ClusterSpec) -> dict[str, Any]:
+def set_keys(model: JobShape | ClusterSpec) -> dict[str, Any]:
     return {key: value for key, value in model if key in model.model_fields_set}
 
 
-def _layered(shape: Shape, *below: dict[str, Any]) -> Shape:
+def layered(shape: Shape, *below: dict[str, Any]) -> Shape:
     """`shape` over the layers below it. Lists and mappings add up; other values replace."""
     values: dict[str, Any] = {}
-    for layer in (*below, _set_keys(shape)):
+    for layer in (*below, set_keys(shape)):
         for key, value in layer.items():
             if isinstance(value, list):
                 values[key] = values.get(key, []) + value
@@ -149,7 +149,7 @@ def _profile_keys(
         raise SpecError(
             f"profile: this site offers you no {group.profile!r}; {nearest(group.profile, offered)}"
         )
-    keys, asked = _set_keys(policy.profiles[group.profile]), _set_keys(group)
+    keys, asked = set_keys(policy.profiles[group.profile]), set_keys(group)
     if rules.directed_memory(group) or group.skip_directives:
         raise SpecError(f"directives: the profile {group.profile!r} fixes the request; remove them")
     for key, value in asked.items():
@@ -200,6 +200,6 @@ def _fill_group(group: Group, rules: BackendRules) -> Group:
         ),
         "cost": group.cores + math.ceil(group.memory / 2**30) / 8 + 1000 * group.gpus,
     }
-    group = group.model_copy(update=derived | _set_keys(group))
+    group = group.model_copy(update=derived | set_keys(group))
     check_bounds(group.minimum, group.maximum, group.processes)
     return group

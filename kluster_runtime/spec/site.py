@@ -155,6 +155,10 @@ class SiteConfig(Policy):
     timers: Annotated[Timers, OrEmpty] = Timers()
 
     @property
+    def personal(self) -> bool:
+        return False
+
+    @property
     def host(self) -> str:
         return self.listen.rpartition(":")[0] or "0.0.0.0"
 
@@ -186,6 +190,14 @@ class SiteConfig(Policy):
                 "outside issuer, use run_as: sudo, or set trust_all_users: true",
             )
         return self
+
+
+class HeadConfig(SiteConfig):
+    """That of a gateway with one user and one cluster, which ends with it."""
+
+    @property
+    def personal(self) -> bool:
+        return True
 
 
 def load_site(path: str | os.PathLike[str], *, converted: bool = False) -> SiteConfig:

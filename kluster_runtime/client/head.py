@@ -1,0 +1,165 @@
+"""One personal cluster, as a client sees it: through its head, or else through its files."""
+
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+from ..backends import make_backend
+from ..backends.account import blocking
+from ..backends.base import BackendError, JobRef, Seen, State
+from ..backends.logs import last_words, read_logs
+from ..errors import AuthError, ClusterFailed, ClusterNotFound, GatewayError
+from ..protocol import API
+from ..spec.head import Address, Ending, Orders, Record, StopAsked
+from .http import Http
+from .own_jobs import own_account
+
+# A record with no job yet is taken for dead after this long: its creator died while submitting.
+_SUBMIT_SECONDS = 120
+# A head that has written its ending takes a moment to leave the queue.
+_EXIT_SECONDS = 20
+
+
+class Head:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.account = own_account()
+        self._seen = Seen(State.UNKNOWN)
+        self._first_look = time.monotonic()
+        self._polled_at = self._next_poll = 0.0
+        self._silent_since: float | None = None
+
+    @property
+    def record(self) -> Record:
+        record = Record.read(self.folder)
+        if record is None:
+            raise ClusterNotFound(f"the record in {self.folder} has been removed")
+        return record
+
+    def address(self) -> Address:
+        address = Address.read(self.folder)
+        if address is None:
+            cluster = self._from_files(None)
+            raise ClusterFailed(
+                f"cluster {cluster['name']} is {cluster['status']}: {cluster['reason']}"
+            )
+        if address.url.startswith("http:") and address.host != socket.gethostname():
+            raise GatewayError(
+                f"it runs on {address.host}, on loopback alone; go there, or create it with "
+                "scheduler.interface set"
+            )
+        return address
+
+    def ask(self, method: str, rest: str, body: object = None) -> Any:
+        address = self.address()
+        http = Http(address.url, address.ca, direct=True, timeout=15)
+        try:
+            return http.call(
+                method, f"{API}/clusters/{self.folder.name}{rest}", address.token, body
+            )
+        except AuthError:
+            raise GatewayError(f"another program has the head's port at {address.url}") from None
+
+    def describe(self, method: str = "GET", rest: str = "") -> Any:
+        """For requests that are answered with a description, whatever has become of the head."""
+        trouble = None
+        if Address.read(self.folder) and not Ending.read(self.folder):
+            try:
+                cluster = self.ask(method, rest)
+            except (GatewayError, ClusterFailed) as error:
+                trouble = error
+            else:
+                self._silent_since = None
+                if cluster["status"] not in ("STOPPED", "FAILED"):
+                    return cluster
+                return cluster | {"status": "STOPPING"}  # The head's own job has yet to end.
+        if "wait=" in rest:
+            time.sleep(0.05)
+        return self._from_files(trouble)
+
+    def stop(self) -> Any:
+        if not Ending.read(self.folder):
+            with suppress(GatewayError, ClusterFailed):
+                return self.ask("DELETE", "") | {"status": "STOPPING"}
+            StopAsked().write(self.folder)
+            seen = self._poll(soon=True)
+            if seen.id and seen.state is not State.ENDED:
+                blocking(make_backend(self.record.runs_on).cancel(self.account, [seen.id]))
+            elif seen.state is State.UNKNOWN:
+                raise GatewayError(f"the head cannot be reached, nor its job found: {seen.reason}")
+        return self._from_files(None)
+
+    def logs(self) -> dict[str, str]:
+        folders = self.folder / "head", self.folder
+        logs = {
+            job: text
+            for it in folders
+            for job, text in blocking(read_logs(self.account, it)).items()
+        }
+        ending = Ending.read(self.folder)
+        return logs | ({"kluster": ending.description["reason"] + "\n"} if ending else {})
+
+    def fail(self, reason: str, status: str = "FAILED") -> None:
+        """Record an end that the head could not, and remove the secrets that it left."""
+        groups = {
+            name: it | {"reason": "stopped"}
+            for name, it in self.record.description["groups"].items()
+        }
+        ended = {"status": status, "reason": reason, "stop_time": time.time(), "groups": groups}
+        Ending(description=self.record.description | ended).write(self.folder, replace=False)
+        blocking(self.account.remove(self.folder, ["cluster.key", "*.env", "*.json"]))
+        blocking(self.account.remove(self.folder / "head", [Orders.file, Address.file, "job.env"]))
+
+    def _from_files(self, trouble: Exception | None) -> Any:
+        record, ending = self.record, Ending.read(self.folder)
+        stopping = bool(ending or StopAsked.read(self.folder))
+        if ending and time.time() > ending.description["stop_time"] + _EXIT_SECONDS:
+            return ending.description | {"version": 0}
+        seen = self._poll(soon=stopping or trouble is not None)
+        if seen.state is State.ENDED:
+            if not Ending.read(self.folder):
+                self._record_loss(record, seen)
+            return cast(Ending, Ending.read(self.folder)).description | {"version": 0}
+        shown = (ending.description if ending else record.description) | {"version": 0}
+        if stopping:
+            return shown | {"status": "STOPPING"}
+        if trouble:
+            self._silent_since = self._silent_since or time.monotonic()
+            reason = f"its head cannot be reached: {trouble}"
+            return shown | {
+                "reason": reason,
+                "unreachable_for": time.monotonic() - self._silent_since,
+            }
+        waits = seen.reason and seen.state is not State.RUNNING
+        return shown | {"reason": f"waiting: {seen.reason}" if waits else "starting"}
+
+    def _record_loss(self, record: Record, seen: Seen) -> None:
+        if StopAsked.read(self.folder):
+            self.fail("stopped on request", "STOPPED")
+            return
+        words = blocking(last_words(self.account, self.folder / "head", "head.0"))
+        how = f": {seen.reason}" if seen.reason else ""
+        self.fail(
+            f"the head's job {record.job_id or record.tag} ended{how}. The end of its log:\n{words}"
+        )
+
+    def _poll(self, *, soon: bool) -> Seen:
+        """Less often the longer it has waited, unless an end is expected."""
+        record, now = self.record, time.monotonic()
+        if record.runs_on == "local" and record.host != socket.gethostname():
+            return Seen(State.UNKNOWN, f"it is a process on {record.host}")
+        if now >= self._next_poll or (soon and now >= self._polled_at + 0.2):
+            job = JobRef(self.account, record.tag, 0, record.job_id)
+            try:
+                polled = blocking(make_backend(record.runs_on).poll(self.account, [job]))
+                self._seen = polled.get(job, Seen(State.UNKNOWN))
+            except (BackendError, OSError) as error:
+                self._seen = Seen(State.UNKNOWN, str(error))
+            young = time.time() < record.description["start_time"] + _SUBMIT_SECONDS
+            if self._seen.state is State.ENDED and not (record.job_id or self._seen.id) and young:
+                self._seen = Seen(State.PENDING) if not Ending.read(self.folder) else self._seen
+            self._polled_at = now
+            self._next_poll = now + min(max((now - self._first_look) / 4, 0.5), 10)
+        return self._seen
