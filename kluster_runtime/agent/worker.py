@@ -91,7 +91,6 @@ async def run(settings: Settings, job: str) -> None:
         for process in range(settings["processes"])
     ]
     try:
-        # A joined job's parent takes its signals, and has it drained.
         joined = settings.get("joined", False)
         await first_of(_serve(workers, joined), *([] if joined else [terminated()]))
     finally:

@@ -28,6 +28,8 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
     # `module` and variables like $SCRATCH come from the login profile, which resets PATH.
     login = bool(shape.setup or shape.local_directory)
     path = shlex.quote(step.account.env["PATH"])
+    program = step.command[0]
+    python = f"~/{shlex.quote(program[2:])}" if program[:2] == "~/" else shlex.quote(program)
     lines = [
         "#!/bin/bash -l" if login else "#!/bin/bash",
         *directives,
@@ -38,8 +40,8 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
         "cd 2>/dev/null",
         f"source {shlex.quote(str(folder / step.env_file))} || exit",
         _SETUP.format(setup=shlex.quote(str(folder / step.setup_file))) if shape.setup else None,
-        _NO_PYTHON.format(python=shlex.quote(step.command[0])),
-        f'exec {shlex.join(step.command)} "$kluster_job"\n',
+        _NO_PYTHON.format(python=python),
+        f'exec {python} {shlex.join(step.command[1:])} "$kluster_job"\n',
     ]
     return "\n".join(line for line in lines if line).encode()
 

@@ -35,7 +35,7 @@ class Slurm(Backend):
             there = [job for job in absent if _cluster_of(job.id) == cluster]
             seen |= await self._listed(viewer, there, cluster)
 
-        # An empty list can be a fault, so a job that had an id is gone only if scontrol agrees.
+        # A short list can be a fault, so a job that had an id is gone only if scontrol agrees.
         absent_steps = defaultdict(list)
         for job in jobs:
             if job.account is not viewer:
@@ -45,8 +45,15 @@ class Slurm(Backend):
             elif job not in seen:
                 absent_steps[re.sub(r"_\d+", "", job.id), job.tag].append(job)
         for (step_id, tag), members in list(absent_steps.items())[:_MOST_LOOKUPS]:
-            if await self._is_gone(viewer, step_id, tag):
-                seen |= dict.fromkeys(members, Seen(State.ENDED, "no longer known to Slurm"))
+            number, _, cluster = step_id.partition(";")
+            show = ["scontrol", *_on(cluster), "--oneliner", "show", "job", number]
+            rows = slurm_replies.shown_jobs(await viewer.run(show))
+            for job in members if rows is not None else ():
+                # An id may be another job's by now, and an array keeps no record of a job that
+                # was cancelled while it waited.
+                ours = [row for row in rows or () if (row.uid, row.tag) == (viewer.uid, tag)]
+                gone = Seen(State.ENDED, "cancelled" if ours else "no longer known to Slurm")
+                seen[job] = _find(job, ours, cluster) or gone
         return seen
 
     async def cancel(self, account: Account, ids: Sequence[str]) -> None:
@@ -97,23 +104,12 @@ class Slurm(Backend):
         found = {job: _find(job, rows[job.account.uid, job.tag], cluster) for job in jobs}
         return {job: seen for job, seen in found.items() if seen}
 
-    async def _is_gone(self, viewer: Account, step_id: str, tag: str) -> bool:
-        number, _, cluster = step_id.partition(";")
-        reply = await viewer.run(["scontrol", *_on(cluster), "--oneliner", "show", "job", number])
-        if reply.code == 0 and "JobName=" in reply.out:
-            return f"JobName={tag} " not in reply.out  # The id is another job's now.
-        return bool(GONE.search(reply.err + reply.out))
-
 
 def _find(job: JobRef, tagged: list[Row], cluster: str) -> Seen | None:
     number = re.split("[_;]", job.id)[0] if job.id else None
-    rows = [row for row in tagged if number in (None, row.number)]
-    if not rows:
-        return None
-    covering = [row for row in rows if row.covers(job.index)]
+    covering = [row for row in tagged if number in (None, row.number) and row.covers(job.index)]
     if not covering:
-        # An array keeps no record of a job that was cancelled while it waited.
-        return Seen(State.ENDED, "cancelled")
+        return None
     row = max(covering, key=lambda row: row.indices is not None)
     return row.seen(_job_id(row.number, job.index if row.indices else None, cluster))
 

@@ -30,6 +30,7 @@ HARMLESS = (
     "begin", "comment", "constraint", "exclude", "hint", "hold", "mail-type", "mail-user",
     "mem", "mem-per-cpu", "nice", "no-requeue", "nodelist", "prefer", "requeue", "tmp", "wckey",
 )  # fmt: skip
+_FLAGS = ("hold", "nice", "no-requeue", "requeue")
 _SPEC_KEYS = {
     "account": "account", "cpus-per-task": "cores", "gpus": "gpus", "gres": "gpus",
     "partition": "queue", "qos": "qos", "time": "walltime",
@@ -66,17 +67,19 @@ def header(step: Step) -> list[str]:
     options: Options = {
         name: value for name, value in request.items() if value and name not in skipped
     }
-    options |= given
-
     index = "%a" if step.count > 1 else "0"
-    options["job-name"] = step.tag
-    options["output"] = f"{str(step.folder).replace('%', '%%')}/{step.name}.{index}.log"
-    options["open-mode"] = "append"
+    ours: Options = {
+        "job-name": step.tag,
+        "output": f"{str(step.folder).replace('%', '%%')}/{step.name}.{index}.log",
+        "open-mode": "append",
+    }
     if step.count > 1:
-        options["array"] = f"0-{step.count - 1}"
+        ours["array"] = f"0-{step.count - 1}"
     if not step.restartable:
-        options.pop("requeue", None)
-        options["no-requeue"] = None
+        given.pop("requeue", None)
+        ours["no-requeue"] = None
+    # The user's come last: an option that lacks its value takes the next line for it.
+    options = ours | {name: value for name, value in options.items() if name not in given} | given
     return [_line(name, value) for name, value in options.items()]
 
 
@@ -119,6 +122,9 @@ def _parse(items: Iterable[str], key: str) -> Options:
             form = _VALUE_FORMS.get(name, _VALUE)
             if value is not None and not re.fullmatch(form, value, re.ASCII):
                 raise SpecError(f"{key}: {item!r} holds shell syntax; write it as --{name}=VALUE")
+            needs_value = name in (*HARMLESS, *_SPEC_KEYS) and name not in _FLAGS
+            if value is None and needs_value and key == "directives":
+                raise SpecError(f"{key}: {item!r} has no value; write it as --{name}=VALUE")
             if name in _MEMORY:
                 options = {other: text for other, text in options.items() if other not in _MEMORY}
                 if key == "directives":

@@ -9,6 +9,11 @@ from .base import BackendError, OverQuota, Refused, Seen, State
 QUEUE_FORMAT = "%i|%U|%T|%r|%j"
 
 _ROW = re.compile(r"\s*(\d+)(?:_(\d+|\[[^\]|]*\]?))?\|(\d+)\|([A-Z_]+)\|(.*)\|(\S+)\s*")
+_SHOWN = re.compile(
+    r"^JobId=(\d+) (?:ArrayJobId=(\d+) ArrayTaskId=(\S+) )?.*?JobName=(.*?) "
+    r"UserId=\S*\((\d+)\) .*?JobState=(\w+) Reason=(\S+)",
+    re.M,
+)
 _WORDED_ID = re.compile(r"^\s*Submitted batch job (\d+)(?: on cluster ([\w.-]+))?\s*$", re.M)
 _BARE_ID = re.compile(r"^\s*(\d+)(?:;([\w.-]+))?\s*$", re.M)
 _QUOTA = re.compile(r"MaxSubmit|GrpSubmit|temporarily (un|dis)|Invalid job array spec", re.I)
@@ -90,3 +95,19 @@ def queue(reply: Reply) -> list[Row]:
     if reply.code != 0 or (not rows and _ERROR.search(f"{reply.err}\n{reply.out}")):
         raise BackendError(reply.message)
     return rows
+
+
+def shown_jobs(reply: Reply) -> list[Row] | None:
+    """From `scontrol show job`. None where it says neither what the job is nor that it is gone."""
+    rows = [
+        Row(match[2] or match[1], match[3], int(match[5]), match[4], match[6], match[7])
+        for match in _SHOWN.finditer(reply.out)
+    ]
+    whole = (
+        reply.code == 0
+        and len(rows) == reply.out.count("JobName=")
+        and not _ERROR.search(reply.err)
+    )
+    if rows and whole:
+        return rows
+    return [] if not rows and GONE.search(reply.err + reply.out) else None

@@ -161,7 +161,7 @@ def _plain(answer: dict[str, Any]) -> Description:
 def _whole(count: Any) -> Any:
     """NumPy's integers become Python's. What is no count is left for the gateway to refuse."""
     if count is None or isinstance(count, int | float | str):
-        return None if count == float("inf") else count
+        return 100_000 if count == float("inf") else count  # The most that a spec takes.
     return int(count) if hasattr(count, "__index__") else repr(count)
 
 

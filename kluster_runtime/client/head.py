@@ -62,6 +62,12 @@ class Head:
         except AuthError:
             raise GatewayError(f"another program has the head's port at {address.url}") from None
 
+    def connection(self) -> Any:
+        # Without TLS, only a live job shows that the answer is the head's, and not a stranger's.
+        if not self.address().ca and self._poll(soon=True).state is State.ENDED:
+            raise ClusterFailed(f"the cluster has ended: {self._from_files(None)['reason']}")
+        return self.ask("GET", "/connection")
+
     def describe(self, method: str = "GET", rest: str = "") -> Any:
         """For requests that are answered with a description, whatever has become of the head."""
         trouble = None

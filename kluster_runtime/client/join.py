@@ -23,14 +23,6 @@ from .api import Api
 from .http import Http
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
-# The signals stay ignored in its children too: a terminal and Slurm send them to every process.
-_WORKER = f"""
-import signal
-for number in {tuple(map(int, _SIGNALS))}:
-    signal.signal(number, signal.SIG_IGN)
-from kluster_runtime.agent.main import main
-main()
-"""
 
 
 class Ticket(BaseModel):
@@ -94,7 +86,13 @@ def join(
             }
             for name, content in files.items():
                 write_private(Path(folder, name), content)
-            command = [sys.executable, "-P", "-c", _WORKER, f"{folder}/settings.json", place["job"]]
+            Path(folder, "agent.zip").write_bytes(base64.b64decode(place["agent"]))
+            command = [
+                sys.executable,
+                f"{folder}/agent.zip",
+                f"{folder}/settings.json",
+                place["job"],
+            ]
             env = os.environ | place["env"] | {"KLUSTER_JOB_START": str(time.time())}
             say(f"Joining as {place['job']}. Ctrl-C, SIGTERM or SIGUSR1 leaves without loss.")
             return _attend(subprocess.Popen(command, env=env), seconds, leave, say)

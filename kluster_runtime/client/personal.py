@@ -98,9 +98,7 @@ class Personal:
             case "GET", "/logs":
                 return head.logs()
             case "GET", "/connection":
-                # From the file: once a head has died, anyone could answer on its port.
-                keys = head.address().model_dump(include={"tls_cert", "tls_key"})
-                return head.ask(method, rest) | keys
+                return head.connection()
         return head.ask(method, rest, body)
 
     def call(self, method: str, path: str, body: object = None) -> Any:

@@ -57,7 +57,8 @@ class Controller:
         for record in self.store.not_ended():
             for job in record.jobs.values():
                 if job.id is None and job.doubt is None:
-                    settles_at = now + self.site.timers.lost_submit
+                    # The old gateway's submit may still be running.
+                    settles_at = now + self.site.timers.command + self.site.timers.lost_submit
                     job.doubt = Doubt(message="the gateway restarted", settles_at=settles_at)
             self._hold(cluster := Cluster(record, now))
             self.expect_news(cluster)

@@ -12,6 +12,7 @@ from .records import ACTIVE, GroupState, Intent, Job
 _PROVEN = 30
 _LONGEST_QUOTA_WAIT = 60
 _SECOND_OPINION = 5
+_STRAY_SECONDS = 3600
 
 
 def observe(job: Job, seen: Seen, asked_at: float, now: float) -> bool:
@@ -49,13 +50,19 @@ def accepted(group: GroupState) -> None:
 
 
 def refused(cluster: Cluster, jobs: list[Job], timers: Timers, now: float) -> None:
-    """A step that the resource manager never took. Its name and script serve the next attempt."""
+    """A step that the resource manager never took."""
     doubt, name = jobs[0].doubt, jobs[0].group
     assert doubt, "only a submit that gave no id is refused"
     group = cluster.record.groups[name]
-    group.steps -= 1
     for job in jobs:
         del cluster.record.jobs[job.name]
+    if doubt.final:
+        group.steps -= 1  # Its name and script serve the next attempt.
+    else:
+        recent = {
+            key: it for key, it in cluster.record.strays.items() if now < it.since + _STRAY_SECONDS
+        }
+        cluster.record.strays = recent | {f"{job.tag}.{job.index}": job for job in jobs}
     if doubt.over_quota:
         group.trouble, group.failing = f"waiting: {doubt.message}", False
         group.largest_step = max(1, len(jobs) // 2)
@@ -67,6 +74,15 @@ def refused(cluster: Cluster, jobs: list[Job], timers: Timers, now: float) -> No
         cluster.stop(f"the scheduler's job was refused: {doubt.message}", failed=True)
     else:
         _fail(cluster, name, f"a submit failed: {doubt.message}", timers, now)
+
+
+def turned_up(cluster: Cluster, stray: Job, seen: Seen) -> None:
+    """Another has been submitted in its place, so it is only to be ended."""
+    key = f"{stray.tag}.{stray.index}"
+    del cluster.record.strays[key]
+    stray.name = key if stray.name in cluster.record.jobs else stray.name
+    stray.id, stray.doubt, stray.intent = seen.id, None, Intent.END
+    cluster.record.jobs[stray.name] = stray
 
 
 def settle_refusals(cluster: Cluster, timers: Timers, now: float) -> None:

@@ -119,6 +119,8 @@ class ClusterRecord(BaseModel):
     adopted: Adopted | None = None
     groups: dict[str, GroupState]
     jobs: dict[str, Job] = {}
+    strays: dict[str, Job] = {}
+    """Given up for lost. One that turns up after all is cancelled."""
     events: list[Event] = []
 
     @property

@@ -1,6 +1,7 @@
 """What callers can do. Every API goes through here, so one set of rules holds."""
 
 import asyncio
+import base64
 import secrets
 import time
 from collections.abc import Callable
@@ -204,6 +205,7 @@ class Service:
         self.controller.settle(cluster)
         return {
             "job": job.name,
+            "agent": base64.b64encode(workspace.agent_archive()).decode(),
             "settings": workspace.settings(cluster, name, self.site),
             "env": record.spec.groups[name].env,
             "tls_cert": record.tls_cert,

@@ -60,6 +60,8 @@ class Store:
                 "DO UPDATE SET ended = excluded.ended, record = excluded.record",
                 (record.id, user.name, user.issuer, record.name, ended, record.model_dump_json()),
             )
+            if ended:  # Its keys and variables are still in the write-ahead log.
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def get(self, cluster_id: str) -> ClusterRecord | None:
         return next(iter(self._select("id = ?", cluster_id)), None)

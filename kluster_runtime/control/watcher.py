@@ -58,7 +58,7 @@ class Watchers:
             JobRef(account, job.tag, job.index, job.id): (cluster, job)
             for cluster, account in self.clusters()
             if viewer in (self.own, account)
-            for job in cluster.record.jobs.values()
+            for job in (*cluster.record.jobs.values(), *cluster.record.strays.values())
             if not job.visitor and viewer is (account if job.tag in cluster.hidden else self.own)
         }
 
@@ -98,6 +98,9 @@ class _Watcher:
         refused: dict[tuple[Cluster, str], list[Job]] = defaultdict(list)
         for ref, (cluster, job) in watched.items():
             seen = polled.get(ref)
+            if f"{job.tag}.{job.index}" in cluster.record.strays and seen and seen.id:
+                outcomes.turned_up(cluster, job, seen)
+                self.expect_news()
             if not self._is_current(cluster, job, ref):
                 continue
             if seen is None:
@@ -173,5 +176,7 @@ class _Watcher:
 
 def _awaited(cluster: Cluster, job: Job) -> bool:
     """Whether only a poll can tell what becomes of the job."""
+    if cluster.record.jobs.get(job.name) is not job:
+        return False
     present = cluster.linked and (job.group == SCHEDULER or job.name in cluster.workers)
     return not present or job.intent is Intent.END

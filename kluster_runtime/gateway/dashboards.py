@@ -108,8 +108,9 @@ async def _visit(request: web.Request) -> web.StreamResponse:
             secure=request.app[SERVICE].site.url.startswith("https:"),
         )
         return onward
-    # A sandboxed page, perhaps another user's, must not ride on this cookie.
-    if not known or request.headers.get("Origin") == "null":
+    # Another user's page, sandboxed or on another port of this host, must not ride on this cookie.
+    own_origin = str(URL(request.app[SERVICE].site.url).origin())
+    if not known or request.headers.get("Origin", own_origin) != own_origin:
         raise _no_entry()
     if request.headers.get("Sec-Fetch-Dest") != "document":
         return await _relay(request, cluster, root)

@@ -15,7 +15,6 @@ from ..backends.account import OwnAccount
 from ..backends.addresses import reachable_address
 from ..backends.base import Backend, BackendError
 from ..backends.beside import SchedulerBeside
-from ..control.cluster import Cluster
 from ..control.description import describe
 from ..control.identity import Caller, User
 from ..control.records import ENDED
@@ -91,7 +90,7 @@ async def _serve(site: HeadConfig, orders: Orders, spec: ClusterSpec, folder: Pa
                 service.controller.wake(cluster)
 
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ended_from_outside)
-            _address(site, cluster, caller).write(folder)
+            _address(site, caller).write(folder)
             while cluster.record.status not in ENDED:
                 await cluster.until(lambda: cluster.record.status in ENDED, 1)
                 if proxy.proxy_process.poll() is not None:
@@ -120,13 +119,11 @@ async def _check_can_submit(backend: Backend, site: HeadConfig, folder: Path) ->
         ) from None
 
 
-def _address(site: HeadConfig, cluster: Cluster, caller: Caller) -> Address:
+def _address(site: HeadConfig, caller: Caller) -> Address:
     asked = {"user": caller.user.name, "app": caller.app, "scope": [USER_SCOPE], "expires": "3650d"}
     return Address(
         url=site.url,
         host=socket.gethostname(),
         ca=site.tls and site.tls.cert_file.read_text(),
         token=issue(StateDir(site.state_dir), TokenRequest.parse(asked)),
-        tls_cert=cluster.record.tls_cert,
-        tls_key=cluster.record.tls_key,
     )

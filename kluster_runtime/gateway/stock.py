@@ -17,6 +17,7 @@ from ..control.records import ACTIVE, Status
 from ..control.service import Bounds, Service
 from ..errors import SpecError
 from ..spec.cluster import ClusterSpec
+from ..spec.model import quoted
 from .web import SERVICE, Handler, body_of, caller_of
 
 # The stock list route hands its backend a user's name, and nothing of the app.
@@ -64,11 +65,22 @@ class TokenAuthenticator(Authenticator):
     ) -> web.StreamResponse:
         """Checks every request: the stock cookie cache would outlast the token."""
         caller = await caller_of(request)
+        # The stock routes put both of these in a status line, which cannot hold a line break.
+        if not request.match_info.get("cluster_name", "x").isalnum():
+            raise web.HTTPNotFound(reason="There is no cluster with this id")
         if request.method == "POST":
-            await body_of(request)
+            count = (await body_of(request)).get("count", 0)
+            if not isinstance(count, int):
+                raise SpecError(f"count: {quoted(count)} must be a whole number")
         _caller.set(caller)
         request["user"] = _StockUser(caller, request.method)
-        return await handler(request)
+        response = await handler(request)
+        if request.method == "GET" and "cluster_name" in request.match_info:
+            service = request.app[SERVICE]
+            service.connect(
+                caller, service.find(caller, request.match_info["cluster_name"], Verb.CONNECT)
+            )
+        return response
 
 
 class KlusterBackend(Backend):
@@ -95,7 +107,11 @@ class KlusterBackend(Backend):
     async def start_cluster(self, user: _StockUser, cluster_options: object) -> str:
         if not isinstance(cluster_options, dict):
             raise SpecError("cluster_options must be a mapping")
-        keys = {_STOCK_NAMES.get(k, k): v for k, v in cluster_options.items() if v not in ("", 0)}
+        # The form's own defaults stand for the site's.
+        given = {
+            k: v for k, v in cluster_options.items() if v != "" and (k, v) != ("worker_cores", 0)
+        }
+        keys = {_STOCK_NAMES.get(key, key): value for key, value in given.items()}
         cluster = await self.service.create(user.caller, ClusterSpec.parse(keys), leased=False)
         return cluster.record.id
 

@@ -162,6 +162,7 @@ class ClusterSpec(Model):
     def expand(cls, data: dict[Any, Any]) -> dict[Any, Any]:
         """A group's keys at the top describe the one group of a spec that has no `groups`."""
         group_keys = {*Group.model_fields, *Group.declined, "python"} - set(cls.model_fields)
+        data = JobShape.expand(data)
         loose = [key for key in data if Group.key_for(key) in group_keys]
         if loose and data.get("groups"):
             raise refuse(loose[0], "is a key of a group; move it under groups.NAME")

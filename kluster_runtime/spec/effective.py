@@ -1,7 +1,7 @@
 """The spec in effect: the user's keys over the site's defaults, checked against its rules."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -61,11 +61,11 @@ def effective_spec(
             _check_asked(group, policy, rules)
             profile = _profile_keys(group, policy, rules, user_groups)
             layers = set_keys(defaults.group), profile, {"environment": spec.environment}
-            groups[name] = _fill_group(layered(group, common, *layers), rules)
+            groups[name] = _fill_group(
+                _confined(layered(group, common, *layers), policy, rules), rules
+            )
 
     site_placement = {k: v for k, v in set_keys(defaults.group).items() if k in _PLACEMENT}
-    accounts = {group.account for group in asked.values()}
-    paid_by = {"account": accounts.pop()} if len(accounts) == 1 and None not in accounts else {}
     dask_settings = {
         name: value
         for group in groups.values()
@@ -75,7 +75,10 @@ def effective_spec(
     with _under(SCHEDULER):
         _check_asked(spec.scheduler, policy, rules)
         layers = site_placement, set_keys(defaults.scheduler), {"environment": spec.environment}
-        scheduler = layered(spec.scheduler, common, *layers, paid_by, {"env": dask_settings})
+        scheduler = layered(
+            spec.scheduler, common, *layers, _agreed(asked.values()), {"env": dask_settings}
+        )
+        scheduler = _confined(scheduler, policy, rules, _SCHEDULER_WALLTIME)
         scheduler = _fill_job(scheduler, rules, _SCHEDULER_WALLTIME)
 
     timers = {"idle_timeout": defaults.idle_timeout, "lease": defaults.lease}
@@ -118,6 +121,37 @@ def layered(shape: Shape, *below: dict[str, Any]) -> Shape:
             elif value is not None:
                 values[key] = value
     return shape.model_copy(update=values)
+
+
+def _agreed(groups: Iterable[Group]) -> dict[str, Any]:
+    """What a site may demand of every job. If all groups give the same, the scheduler gets it."""
+    first, *others = (
+        {
+            "account": group.account,
+            "skip_directives": group.skip_directives,
+            "directives": [item for item in group.directives if "--mem-per-cpu" in item],
+        }
+        for group in groups
+    )
+    return {
+        key: value
+        for key, value in first.items()
+        if value and all(it[key] == value for it in others)
+    }
+
+
+def _confined(shape: Shape, policy: Policy, rules: BackendRules, walltime: float = 3600) -> Shape:
+    """Leaving a key out is no way past the site's lists."""
+    allow, chosen = policy.allow, dict[str, Any]()
+    if allow.queues and not shape.queue:
+        chosen["queue"] = allow.queues[0]
+    if allow.gpu_types is not None and shape.gpus and not shape.gpu_type:
+        if not allow.gpu_types:
+            raise SpecError("gpus: this site offers GPUs only through profiles")
+        chosen["gpu_type"] = allow.gpu_types[0]
+    if allow.walltime and "walltime" not in shape.model_fields_set:
+        chosen["walltime"] = min(allow.walltime, walltime if rules.has_walltime else NEVER)
+    return shape.model_copy(update=chosen)
 
 
 def _check_asked(shape: JobShape, policy: Policy, rules: BackendRules) -> None:

@@ -89,8 +89,6 @@ class Address(HeadFile):
     host: str
     ca: str | None
     token: str
-    tls_cert: str
-    tls_key: str
 
 
 class StopAsked(HeadFile):

@@ -81,7 +81,9 @@ class Model(BaseModel):
 
 def refuse(key: object, message: str) -> PydanticCustomError:
     """An error about one key, for a check that looks at the whole model."""
-    return PydanticCustomError("refused", "refused", {"key": str(key), "message": message})
+    return PydanticCustomError(
+        "refused", "refused", {"key": _printable(str(key)), "message": _printable(message)}
+    )
 
 
 def nearest(typed: str, known: Iterable[str]) -> str:
@@ -112,5 +114,9 @@ def _explain(error: ErrorDetails) -> str:
         text = f"{value} must be {expected}"
     else:
         text = f"{value}: {error['msg'].replace('Input should', 'it must')}"
-    where = ".".join(part if part.isprintable() else repr(part) for part in path)[:200]
+    where = ".".join(part if part.isprintable() else ascii(part) for part in path)[:200]
     return f"{where}: {text}" if where else text
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

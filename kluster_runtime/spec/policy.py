@@ -1,9 +1,11 @@
 """What a site offers its users, and what it holds them to."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
 
 from .cluster import EnvironmentChoice, Group, JobShape
-from .model import Model
+from .model import Model, refuse
 from .values import (
     Count,
     GpuType,
@@ -13,6 +15,7 @@ from .values import (
     Memory,
     Name,
     OrEmpty,
+    People,
     Period,
     Positive,
     Variables,
@@ -24,6 +27,15 @@ from .values import (
 ANY: Literal["*"] = "*"
 
 
+def _not_empty(value: object) -> object:
+    if value is None:
+        raise ValueError("could mean all or none; remove the key for all, or write [] for none")
+    return value
+
+
+_NOT_EMPTY = BeforeValidator(_not_empty)
+
+
 class Defaults(Model):
     group: Annotated[Group, OrEmpty] = Group()
     scheduler: Annotated[JobShape, OrEmpty] = JobShape()
@@ -32,14 +44,20 @@ class Defaults(Model):
     published_timeout: Walltime = 24 * 3600
     lease: Period = 120
 
+    @model_validator(mode="after")
+    def _no_profile(self) -> Self:
+        if self.group.profile:
+            raise refuse("group.profile", "cannot be a default; give that profile's keys here")
+        return self
+
 
 class Allow(Model):
     """A list that is left out allows everything, except `directives`: there the backend has one."""
 
-    queues: Annotated[list[Word], Listed] | None = None
-    accounts: Annotated[list[Word], Listed] | None = None
-    qos: Annotated[list[Word], Listed] | None = None
-    gpu_types: Annotated[list[GpuType], Listed] | None = None
+    queues: Annotated[Annotated[list[Word], Listed] | None, _NOT_EMPTY] = None
+    accounts: Annotated[Annotated[list[Word], Listed] | None, _NOT_EMPTY] = None
+    qos: Annotated[Annotated[list[Word], Listed] | None, _NOT_EMPTY] = None
+    gpu_types: Annotated[Annotated[list[GpuType], Listed] | None, _NOT_EMPTY] = None
     walltime: Walltime | None = None
     directives: (
         Annotated[
@@ -69,7 +87,7 @@ class SiteEnvironment(Model):
 
 
 class Profile(Group):
-    user_groups: Annotated[list[Line], Listed] | None = None
+    user_groups: Annotated[People | None, _NOT_EMPTY] = None
 
     def is_for(self, groups: frozenset[str]) -> bool:
         return self.user_groups is None or not groups.isdisjoint(self.user_groups)

@@ -12,7 +12,7 @@ from ..protocol import is_loopback, is_protected
 from .files import read_yaml
 from .model import Model, refuse
 from .policy import Policy
-from .values import Line, Listed, OrEmpty, Period, Variables, matching
+from .values import Line, Listed, OrEmpty, People, Period, Variables, matching
 
 BUILT_IN_ISSUER = "kluster"
 
@@ -108,8 +108,8 @@ class Issuer(Model):
 class Auth(Model):
     issuers: Annotated[list[Issuer], Listed] = []
     munge: bool = True
-    admins: Annotated[list[Line], Listed] = []
-    barred: Annotated[list[Line], Listed] = []
+    admins: People = []
+    barred: People = []
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

@@ -106,6 +106,10 @@ Text = Annotated[str, BeforeValidator(_text)]
 Line = Annotated[str, matching(r"[^\x00-\x1f\x7f]{1,4096}", "must be one line of text")]
 Lines = Annotated[list[str], BeforeValidator(_lines)]
 Directives = Annotated[list[Annotated[str, BeforeValidator(_directive)]], Listed]
+People = Annotated[
+    list[Annotated[str, matching(r"[^,\x00-\x1f]+", "is not one name; write several as [a, b]")]],
+    Listed,
+]
 Word = Annotated[
     str,
     matching(

@@ -178,9 +178,8 @@ def test_users_text_stays_text_and_their_secrets_stay_out_of_scripts(site, tmp_p
     assert (env["SECRET"], env["SOURCED"]) == (secret, "yes")
     assert "PYTEST_VERSION" not in env
     assert not folder.exists()
-    assert not [
-        path for path in site.folder_of(cluster).iterdir() if b"s3cret" in path.read_bytes()
-    ]
+    kept = [*site.folder_of(cluster).iterdir(), *site.state.glob("*.*")]
+    assert not [path for path in kept if b"s3cret" in path.read_bytes()]
 
 
 @pytest.mark.parametrize(

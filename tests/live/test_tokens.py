@@ -145,3 +145,15 @@ def test_an_outside_name_is_its_issuers_own(site):
 def test_a_bad_body_gets_422(site, body):
     for path in (f"{API}/clusters", "/api/v1/clusters/"):
         assert site.request("POST", path, site.token(), body)[0] == 422
+
+
+def test_odd_text_is_never_a_server_error(site, cluster):
+    token = site.token(app="notebook")
+    for method, path, body in [
+        ("GET", "/api/v1/clusters/a%0Ab", None),
+        ("GET", "/api/v1/clusters/?status=a%0Ab", None),
+        ("POST", f"/api/v1/clusters/{cluster.id}/scale", {"count": "1\n"}),
+        ("POST", f"{API}/validate", {"spec": {"\ud800": 1}}),
+        ("POST", f"{API}/validate", {"spec": {"name": "\ud800"}}),
+    ]:
+        assert site.request(method, path, token, body)[0] in (404, 422)

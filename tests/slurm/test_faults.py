@@ -91,3 +91,14 @@ def test_endless_refusals_leave_a_bounded_trace(site):
         eventually(lambda: len(site.commands.calls("sbatch")) == 1 + 4)
         assert time.monotonic() - started > 0.5 + 1 + 2 - 0.5
         assert trace() == before
+
+
+def test_a_job_that_turns_up_after_it_was_given_up_is_cancelled(site):
+    with site.cluster(queue="closed") as cluster:
+        late = '(sleep 5; $real "$@" >"$0.late") >/dev/null 2>&1 &'
+        site.commands.fault("sbatch", f'rm "$0.fault"; {late} echo "{TIMED_OUT}" >&2; exit 1')
+        cluster.scale(1)
+        landed = site.commands.folder / "sbatch.late"
+        stray = eventually(lambda: landed.exists() and landed.read_text().split())[-1]
+        eventually(lambda: queue("%T", "-t", "all", "-j", stray) == ["CANCELLED"])
+        assert len(queue()) == 2

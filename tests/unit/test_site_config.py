@@ -24,6 +24,8 @@ def test_four_keys_are_enough_and_checking_writes_nothing(tmp_path):
         (FOUR_KEYS.replace("local", "slrum"), "did you mean slurm"),
         (FOUR_KEYS.replace("state_dir: state\n", ""), "state_dir: is missing"),
         (FOUR_KEYS.replace(": state", ": site.yml/state"), "state_dir: cannot write"),
+        (FOUR_KEYS + "auth:\n  barred: mallory, eve", "write several as [a, b]"),
+        (FOUR_KEYS + "profiles:\n  gpu:\n    user_groups:", "could mean all or none"),
         (FOUR_KEYS + "limts: {}", "did you mean limits"),
         (FOUR_KEYS + "limits: {per_user: {memory: 256}}", "limits.per_user.memory: '256'"),
         (FOUR_KEYS + "defaults: {environment: cpu}", "offers no 'cpu'"),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from kluster_runtime import SpecError
 from kluster_runtime.backends import slurm_replies
 from kluster_runtime.backends.account import Reply
 from kluster_runtime.backends.base import BackendError, JobRef, OverQuota, Refused, State, Step
@@ -97,7 +98,7 @@ class Transcript:
 
 
 def poll(job_id, index, listing, scontrol=None, **others):
-    scontrol = scontrol or Reply(0, "JobId=4711 JobName=tag JobState=PENDING", "")
+    scontrol = scontrol or Reply(1, "", "slurm_load_jobs error: Socket timed out")
     squeue = listing if isinstance(listing, Reply) else Reply(0, listing, "")
     account = Transcript(squeue=squeue, scontrol=scontrol, **others)
     job = JobRef(account, "tag", index, job_id)
@@ -119,7 +120,6 @@ def poll(job_id, index, listing, scontrol=None, **others):
         ("4711_3|1000|BRAND_NEW|None|tag", State.UNKNOWN, ""),
         ("4711_3|1000|OUT_OF_MEMORY|OutOfMemory|tag", State.ENDED, "out of memory (OUT_OF_MEMORY)"),
         ("4711|1000|CANCELLED|JobHeldUser|tag", State.ENDED, "cancelled (CANCELLED)"),
-        ("4711_[0-2]|1000|PENDING|None|tag", State.ENDED, "cancelled"),
     ],
 )
 def test_states(listing, state, reason):
@@ -136,7 +136,7 @@ def test_an_empty_list_or_a_copied_tag_ends_no_job(listing):
     "scontrol",
     [
         Reply(1, "", "slurm_load_jobs error: Invalid job id specified"),
-        Reply(0, "JobId=4711 JobName=other ", ""),
+        Reply(0, "JobId=4711 JobName=other UserId=a(1000) JobState=RUNNING Reason=None", ""),
     ],
 )
 def test_a_purged_or_reused_id_has_ended(scontrol):
@@ -147,6 +147,21 @@ def test_a_purged_or_reused_id_has_ended(scontrol):
 def test_a_failed_poll_says_nothing_of_any_job(code):
     with pytest.raises(BackendError, match="timed out"):
         poll(None, 0, Reply(code, "", "slurm_load_jobs error: Socket timed out"))
+
+
+@pytest.mark.parametrize(("indices", "state"), [("0-3%2", State.PENDING), ("0-2", State.ENDED)])
+def test_a_job_missing_from_its_array_has_ended_only_if_scontrol_agrees(indices, state):
+    shown = (
+        f"JobId=4711 ArrayJobId=4711 ArrayTaskId={indices} ArrayTaskThrottle=2 JobName=tag "
+        "UserId=a(1000) GroupId=a(1000) JobState=PENDING Reason=Priority Dependency=(null)"
+    )
+    assert poll("4711_3", 3, "4711_0|1000|PENDING|None|tag", Reply(0, shown, "")).state is state
+
+
+def test_no_option_of_the_users_can_swallow_one_of_ours():
+    with pytest.raises(SpecError, match="has no value"):
+        directives(directives="--mail-user=")
+    assert directives(directives="--site-option")[-1] == "--site-option"
 
 
 def test_a_lost_id_is_found_by_the_tag():

@@ -180,3 +180,19 @@ def test_the_sites_rules_hold(site, keys, message):
 def test_a_spec_crosses_the_wire_unchanged():
     spec = load_spec(memory="1M", walltime="90.5s", idle_timeout="never", environment="site")
     assert ClusterSpec.parse(spec.given()) == spec
+
+
+def test_leaving_a_key_out_is_no_way_past_the_sites_lists():
+    spec = in_effect(
+        {"allow": {"queues": ["a", "b"], "gpu_types": "t4", "walltime": "10m"}}, gpus=1
+    )
+    group, scheduler = spec["groups"]["default"], spec["scheduler"]
+    assert (group["queue"], group["gpu_type"], group["walltime"]) == ("a", "t4", 600)
+    assert (scheduler["queue"], scheduler["walltime"]) == ("a", 600)
+
+
+def test_the_scheduler_keeps_the_rules_that_every_group_keeps():
+    directives = ["--mem-per-cpu=1G", "--nice=1"]
+    scheduler = in_effect(directives=directives, skip_directives="--mem", python="/p")["scheduler"]
+    assert (scheduler["directives"], scheduler["skip_directives"]) == (directives[:1], ["--mem"])
+    assert scheduler["environment"] == {"python": "/p"}
