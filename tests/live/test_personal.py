@@ -79,7 +79,7 @@ def test_a_reused_id_is_not_taken_for_ours_and_a_newer_record_is_refused():
     with pytest.raises(KlusterError, match="format 2"):
         Api().describe(cluster.id)
     (head / "record.json").write_text(json.dumps(record | {"job_id": str(os.getpid())}))
-    assert Api().stop(cluster.id)["status"] == "STOPPED"
+    assert Api().stop(cluster.id)["status"] == "FAILED"  # And this process got no signal.
 
 
 def test_dask_has_the_command():
