@@ -168,7 +168,7 @@ class Drains(SchedulerPlugin):
         copies = (self.scheduler.gather_on_worker(*batch) for batch in batches.items())
         try:
             failed = await asyncio.wait_for(asyncio.gather(*copies), self.deadline)
-        except asyncio.TimeoutError:  # noqa: UP041 (the two differ before Python 3.11)
+        except asyncio.TimeoutError:
             raise Stays(f"its results were not copied in {self.deadline:g} s") from None
         known = self.scheduler.tasks
         # A result that was released meanwhile is no loss.

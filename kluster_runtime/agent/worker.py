@@ -117,7 +117,7 @@ async def _check_reachable(worker: Any) -> None:
     try:
         asked = worker.scheduler.broadcast(msg={"op": "identity"}, workers=[address])
         await asyncio.wait_for(asked, 10)
-    except (OSError, asyncio.TimeoutError):  # noqa: UP041
+    except (OSError, asyncio.TimeoutError):
         raise Fatal(
             f"the scheduler cannot connect back to {address}, and other workers must too; "
             "name another interface with --interface, or open this host's ports to the cluster"

@@ -180,12 +180,12 @@ def delete(name: str, wait: bool, gateway: str | None, as_json: bool) -> None:
 @json_option
 def validate(spec_file: str, offline: bool, gateway: str | None, as_json: bool) -> None:
     """Check a spec, and show what would be in effect. Submits nothing."""
-    from ..client.offline import personal_spec, validate_offline
+    from ..client.offline import validate_offline
     from ..spec.cluster import load_spec
 
     spec = load_spec(spec_file)
     if offline or settings.configured_gateway(gateway) is None:
-        shown = validate_offline(personal_spec(spec)).shown()
+        shown = validate_offline(spec).shown()
     else:
         shown = Api(gateway).validate(spec.given())
     (output.print_json if as_json else output.print_spec)(shown)

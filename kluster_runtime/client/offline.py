@@ -9,7 +9,11 @@ from .jobqueue import with_jobqueue
 
 def validate_offline(spec: ClusterSpec) -> ClusterSpec:
     """With Kluster's own defaults, and without a site's profiles and environments."""
-    chosen = [spec.environment, *(it.environment for it in (spec.scheduler, *spec.groups.values()))]
+    shapes = spec.scheduler, *spec.groups.values()
+    # A spec for a site need not name the backend.
+    likely = "slurm" if any(shape.directives for shape in shapes) else "local"
+    spec = with_jobqueue(spec.model_copy(update={"backend": spec.backend or likely}))
+    chosen = [spec.environment, *(it.environment for it in shapes)]
     offered = {choice.name for choice in chosen if choice and choice.name}
     policy = Policy(
         backend=spec.backend or "local",

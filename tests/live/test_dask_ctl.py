@@ -27,7 +27,7 @@ def test_dask_ctl_creates_lists_scales_gets_and_deletes(tmp_path):
         assert "Scaled cluster ctl to 2" in ctl("scale", "ctl", 2)
         (row,) = [line.split() for line in ctl("list").splitlines() if "gateway://" in line]
         assert (row[0], row[3:6], row[-1]) == ("ctl", ["kluster", "2", "2"], "Running")
-        program = "import dask_ctl; client = dask_ctl.get_cluster('ctl').get_client()"
+        program = "from dask_ctl.lifecycle import *; client = get_cluster('ctl').get_client()"
         program += "; print(client.submit(abs, -1).result())"
         assert run(programs / "python", "-c", program, env=env, cwd=tmp_path).stdout == "1\n"
     finally:
