@@ -3,6 +3,7 @@ namespace: kluster
 name: dask
 version: 0.1.0
 readme: README.md
+repository: "" # It has no public address.
 description: A Dask cluster for every user and app of an HPC site
 authors:
   - The Kluster developers
