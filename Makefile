@@ -45,4 +45,5 @@ $(BIN)/python:
 
 .venv/%.done: pyproject.toml roles/kluster_runtime/defaults/main.yml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]' $(PINS)
+	$(if $(filter dev,$*),install tests/testbed/molecule.sh $(BIN)/molecule)
 	touch $@
