@@ -142,9 +142,11 @@ def _check_free(site: SiteConfig, *, bind: bool) -> None:
     try:
         socket.create_server((site.host, site.port)).close()
     except OSError as error:
-        if error.errno == errno.EACCES and not bind:
-            return  # A service manager may grant a low port.
-        if error.errno == errno.EADDRINUSE:
+        # A service manager may grant a low port, so here only a listener tells that it is taken.
+        grantable = error.errno == errno.EACCES and not bind
+        if grantable and not _has_listener(site):
+            return
+        if grantable or error.errno == errno.EADDRINUSE:
             raise GatewayError(
                 f"listen: port {site.port} is taken by another program; "
                 "end that program, or choose another port"
@@ -153,6 +155,15 @@ def _check_free(site: SiteConfig, *, bind: bool) -> None:
             f"listen: cannot listen on {site.listen} ({error}); "
             "give an address of this host, and a port above 1023"
         ) from None
+
+
+def _has_listener(site: SiteConfig) -> bool:
+    ours = {socket.gethostbyname(site.host), "0.0.0.0", "::"}
+    return any(
+        it.laddr and it.laddr.port == site.port and (it.laddr.ip in ours or site.host == "0.0.0.0")
+        for it in psutil.net_connections("tcp")
+        if it.status == psutil.CONN_LISTEN
+    )
 
 
 def end_process(process: psutil.Process, patience: float = 10) -> None:

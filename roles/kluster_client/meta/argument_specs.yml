@@ -24,6 +24,7 @@ argument_specs:
       kluster_client_token:
         description: A token to save as the login of the account that Ansible runs as, unless it has one that works.
         type: str
+        no_log: true
       kluster_client_config_dir:
         description: A folder that Dask reads. C(~/.config/dask) serves one user.
         type: path

@@ -47,9 +47,11 @@ argument_specs:
       kluster_gateway_tls_key:
         description: That certificate's key, as PEM text. Keep it in Ansible Vault.
         type: str
+        no_log: true
       kluster_gateway_issuer_key:
         description: The built-in issuer's secret, of 32 characters or more. Without it, the gateway makes one.
         type: str
+        no_log: true
       kluster_gateway_user_group:
         description:
           - The Unix group whose members may use Kluster. Their jobs run as themselves, through one sudo rule.

@@ -33,3 +33,30 @@
     that: kluster_gateway_issuer_key | length == 0 or kluster_gateway_issuer_key | trim | length >= 32
     fail_msg: kluster_gateway_issuer_key needs 32 characters or more. `openssl rand -hex 32` makes one.
     quiet: true
+
+- name: Require an inner port that is free, or ours
+  when: __kluster_gateway_systemd
+  check_mode: false
+  block:
+    - name: Ask systemd which port it holds
+      ansible.builtin.systemd_service:
+        name: kluster-gateway.socket
+      register: __kluster_gateway_socket
+
+    - name: See that nothing else listens there
+      ansible.builtin.wait_for:
+        port: "{{ kluster_gateway_inner_port }}"
+        state: stopped
+        timeout: 1
+        msg: >-
+          Port {{ kluster_gateway_inner_port }} is taken by another program.
+          End that program, or choose another kluster_gateway_inner_port.
+      when: >-
+        __kluster_gateway_socket.status.ActiveState != 'active'
+        or ':%s ' % kluster_gateway_inner_port not in __kluster_gateway_socket.status.Listen
+
+    - name: Require two different ports
+      ansible.builtin.assert:
+        that: kluster_gateway_inner_port | int != kluster_gateway_port | int
+        fail_msg: kluster_gateway_port and kluster_gateway_inner_port are the same. Change one.
+        quiet: true

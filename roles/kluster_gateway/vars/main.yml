@@ -7,6 +7,10 @@ __kluster_gateway_cert_file: "{{ kluster_gateway_config_dir }}/gateway.crt"
 __kluster_gateway_key_file: "{{ kluster_gateway_config_dir }}/gateway.key"
 __kluster_gateway_sudoers: /etc/sudoers.d/kluster
 __kluster_gateway_units: [kluster-proxy.service, kluster-gateway.socket, kluster-gateway.service]
+# A first run can fail after a handler is notified and before the units are written.
+__kluster_gateway_has_units: >-
+  {{ __kluster_gateway_systemd
+     and (__kluster_gateway_proxy_unit is defined or __kluster_gateway_socket.status.LoadState == 'loaded') }}
 __kluster_gateway_url: "{{ 'https' if kluster_gateway_tls | bool else 'http' }}://{{ kluster_gateway_host }}:{{ kluster_gateway_port }}"
 
 __kluster_gateway_base:
