@@ -1,0 +1,85 @@
+"""The roles give a gateway that computes, and that later runs do not harm."""
+
+import json
+import shlex
+
+import pytest
+import testinfra
+
+CONVERGE = "molecule/default/converge.yml"
+
+
+@pytest.fixture(scope="module")
+def host():
+    return testinfra.get_host("local://")
+
+
+@pytest.fixture(scope="module")
+def site(scratch):
+    return scratch / "site"
+
+
+@pytest.fixture(scope="module")
+def as_user(host, site):
+    """Runs a command with nothing but the settings and the login that the client role left."""
+    env = ["env", "-i", f"DASK_CONFIG={site}/dask", f"XDG_CONFIG_HOME={site}"]
+    return lambda *argv: host.check_output(shlex.join([*env, *map(str, argv)]))
+
+
+@pytest.fixture(scope="module")
+def kluster(as_user, site):
+    return lambda *args: json.loads(as_user(site / "kluster", *args, "--json"))
+
+
+def pids(site):
+    proxy = json.loads((site / "state/proxy.json").read_text())["pid"]
+    return {"gateway": int((site / "state/gateway.lock").read_text()), "proxy": proxy}
+
+
+def test_it_computes(as_user, site):
+    assert "got 5050" in as_user(site / "kluster", "verify")
+
+
+def test_check_mode_changes_nothing(playbook, site):
+    before = pids(site), (site / "config/gateway.yml").read_text()
+    assert "changed=0 " in playbook(CONVERGE, "--check")
+    wanted = {"limits": {"queued_jobs": 7}}
+    assert "queued_jobs: 7" in playbook(
+        CONVERGE, "--check", "--diff", kluster_gateway_config=wanted
+    )
+    assert (pids(site), (site / "config/gateway.yml").read_text()) == before
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"limts": {}}, ["limts", "limits"]),
+        # What YAML makes of an unquoted 12:00:00 and 0123.
+        ({"defaults": {"group": {"walltime": 43200}}}, ["walltime", "quote"]),
+        ({"defaults": {"group": {"account": 83}}}, ["account", "quote"]),
+    ],
+)
+def test_a_bad_config_is_refused_and_the_old_one_serves(playbook, kluster, site, config, words):
+    before = pids(site), (site / "config/gateway.yml").read_text()
+    output = playbook(CONVERGE, fails=True, kluster_gateway_config=config)
+    message = output.partition("Say what is wrong with it")[2].lower()
+    assert [word for word in [*words, "the old config is unchanged"] if word not in message] == []
+    assert (pids(site), (site / "config/gateway.yml").read_text()) == before
+    assert kluster("whoami")["user"] == "alice"
+
+
+def test_a_config_change_keeps_the_proxy_and_the_clusters(playbook, host, kluster, as_user, site):
+    def with_client(code):
+        connect = "import kluster_runtime as k; client = k.Cluster.from_name('kept').get_client()"
+        return as_user(site / "runtime/venv/bin/python", "-c", f"{connect}; {code}")
+
+    kluster("create", "--name", "kept")
+    with_client("client.publish_dataset(total=client.submit(sum, [20, 22]))")
+    before = pids(site)
+
+    playbook(CONVERGE, kluster_gateway_config={"profiles": {"big": {"cores": 2}}})
+    assert pids(site)["gateway"] != before["gateway"]
+    assert pids(site)["proxy"] == before["proxy"]
+    assert host.run("kill -0 %s", str(before["proxy"])).succeeded
+    assert kluster("whoami")["profiles"] == ["big"]
+    assert with_client("print(client.get_dataset('total').result())") == "42"

@@ -1,0 +1,31 @@
+#!/bin/bash
+# Builds the image of the test hosts from this machine's apt sources, and prints its name.
+# The archive is kept in CACHE, under a name that changes with this file. Run it as root.
+set -euo pipefail
+
+cache=$(realpath -m "${1:?usage: $0 CACHE}")
+name=kluster-test-host:$(sha256sum <"$0" | cut -c-12)
+archive=$cache/${name/:/-}.tar
+packages=(
+  systemd systemd-sysv dbus openssh-server sudo iproute2 procps ca-certificates tzdata
+  python3 python3-apt python3-venv python3-fusepy
+  munge slurmctld slurmd slurm-client
+)
+
+if [ ! -e "$archive" ]; then
+  mkdir -p "$cache"
+  # The hosts are this machine's release, so that its wheels fit them.
+  suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Codename: $suite" | sed -n 1p)
+  # shellcheck disable=SC2016
+  mmdebstrap --quiet --mode=root --variant=apt --format=tar --include="${packages[*]}" \
+    --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
+    --customize-hook='cd "$1" && rm -f etc/hostname etc/resolv.conf var/lib/dbus/machine-id' \
+    --customize-hook='truncate -s 0 "$1/etc/machine-id"' \
+    --customize-hook='chroot "$1" systemctl --quiet disable slurmd slurmctld' \
+    "$suite" "$archive.part" "deb ${mirror:?run apt-get update first} $suite main" >&2
+  mv "$archive.part" "$archive"
+fi
+podman image exists "localhost/$name" || podman import --quiet "$archive" "localhost/$name" >&2
+echo "localhost/$name"
