@@ -25,8 +25,8 @@ verifier:
   name: testinfra
   options:
     ansible-inventory: ${MOLECULE_EPHEMERAL_DIRECTORY}/inventory
-    durations: 5
-    timeout: 600
+    durations: "5"
+    timeout: "600"
 scenario:
-  # `check` is check mode: on fresh hosts, and again on converged ones.
+  # Check mode runs here on fresh hosts, and in the tests on converged ones.
   test_sequence: [destroy, create, prepare, check, converge, idempotence, verify, destroy]

@@ -9,5 +9,5 @@
   hosts: all
   gather_facts: false
   environment:
-    XDG_CONFIG_HOME: "{{ site }}"
+    XDG_CONFIG_HOME: "{{ site }}/user"
   roles: [kluster_client]

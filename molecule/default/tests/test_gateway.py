@@ -22,7 +22,7 @@ def site(scratch):
 @pytest.fixture(scope="module")
 def as_user(host, site):
     """Runs a command with nothing but the settings and the login that the client role left."""
-    env = ["env", "-i", f"DASK_CONFIG={site}/dask", f"XDG_CONFIG_HOME={site}"]
+    env = ["env", "-i", f"DASK_CONFIG={site}/dask", f"XDG_CONFIG_HOME={site}/user"]
     return lambda *argv: host.check_output(shlex.join([*env, *map(str, argv)]))
 
 
@@ -83,3 +83,13 @@ def test_a_config_change_keeps_the_proxy_and_the_clusters(playbook, host, kluste
     assert host.run("kill -0 %s", str(before["proxy"])).succeeded
     assert kluster("whoami")["profiles"] == ["big"]
     assert with_client("print(client.get_dataset('total').result())") == "42"
+
+
+def test_the_client_role_needs_only_a_url(playbook, as_user, site, tmp_path):
+    url = as_user(site / "kluster", "login", "--status").split()[3]
+    alone = tmp_path / "client.yml"
+    alone.write_text("- {hosts: all, gather_facts: false, roles: [kluster_client]}")
+    own = {"kluster_client_config_dir": str(tmp_path), "kluster_client_gateway_host": ""}
+    assert "Set kluster_client_gateway_url" in playbook(alone, fails=True, **own)
+    playbook(alone, kluster_client_gateway_url=url, **own)
+    assert "alice" in as_user(f"DASK_CONFIG={tmp_path}", site / "kluster", "whoami")
