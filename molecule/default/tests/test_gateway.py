@@ -89,7 +89,7 @@ def test_the_client_role_needs_only_a_url(playbook, as_user, site, tmp_path):
     url = as_user(site / "kluster", "login", "--status").split()[3]
     alone = tmp_path / "client.yml"
     alone.write_text("- {hosts: all, gather_facts: false, roles: [kluster_client]}")
-    own = {"kluster_client_config_dir": str(tmp_path), "kluster_client_gateway_host": ""}
+    own = {"kluster_client_config_dir": f"{tmp_path}/dask", "kluster_client_gateway_host": ""}
     assert "Set kluster_client_gateway_url" in playbook(alone, fails=True, **own)
     playbook(alone, kluster_client_gateway_url=url, **own)
-    assert "alice" in as_user(f"DASK_CONFIG={tmp_path}", site / "kluster", "whoami")
+    assert "alice" in as_user(f"DASK_CONFIG={tmp_path}/dask", site / "kluster", "whoami")
