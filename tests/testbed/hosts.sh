@@ -87,7 +87,8 @@ down() {
     [ ! -e "/run/netns/kluster-$host" ] || ip netns delete "kluster-$host"
   done
   [ ! -e /sys/class/net/$bridge ] || ip link delete $bridge
-  rm -rf "${folder:?}"/{home,shared,id,id.pub,etc_hosts,ssh_config,known_hosts}
+  # Only from a folder that `up` has filled.
+  [ ! -e "$folder/id.pub" ] || rm -rf "${folder:?}"/{home,shared,id,id.pub,etc_hosts,ssh_config,known_hosts}
 }
 
 "$1" "${@:3}"
