@@ -37,11 +37,15 @@ async def run(settings: Settings, job: str) -> None:
                 sys.path.remove(copy.name)
 
     address, archive = settings["adopted"]["address"], Path(settings["folder"], "agent.zip")
+    # The scheduler's account may be unable to read this cluster's folder.
+    certificate = Path(settings["folder"], "gateway.crt")
+    known_here = {
+        "started": job_start(),
+        "trusted": certificate.exists() and certificate.read_text(),
+    }
     try:
         client = await Client(address, security=dask_security(settings), asynchronous=True)
-        await client.run_on_scheduler(
-            install, archive.read_bytes(), settings | {"started": job_start()}
-        )
+        await client.run_on_scheduler(install, archive.read_bytes(), settings | known_here)
     except Exception as error:
         raise Fatal(f"cannot adopt the scheduler at {address}: {error}") from None
     await first_of(terminated(), _lost(client))

@@ -7,6 +7,7 @@ import socket
 import ssl
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tornado.httpclient import HTTPClientError, HTTPRequest
@@ -32,6 +33,7 @@ class Link:
         self.tally = Tally(scheduler)
         self.drains = Drains(scheduler, self.tally, settings["drain"])
         self._socket: Any = None
+        self._trusted = settings.get("trusted")
         self._refusals: list[dict[str, Any]] = []
 
     async def run(self) -> None:
@@ -74,8 +76,11 @@ class Link:
 
     def _request(self) -> HTTPRequest:
         context = ssl.create_default_context()
-        if self.settings["gateway_ca"]:
-            context.load_verify_locations(cadata=self.settings["gateway_ca"])
+        if self.settings["gateway"].startswith("https:"):
+            # Read each time: the gateway rewrites it when its certificate changes.
+            with suppress(OSError):
+                self._trusted = Path(self.settings["folder"], "gateway.crt").read_text()
+            context.load_verify_locations(cadata=self._trusted)
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         return HTTPRequest(
             "ws" + self.settings["gateway"].removeprefix("http") + self.settings["route"],

@@ -62,6 +62,7 @@ class Controller:
                     job.doubt = Doubt(message="the gateway restarted", settles_at=settles_at)
             self._hold(cluster := Cluster(record, now))
             self.expect_news(cluster)
+            self._spawn(workspace.renew_trust(cluster, self.accounts.of(record), self.site))
             if str(record.user) in self.site.auth.barred:
                 cluster.stop("the admin has barred its user")
         self._spawn(self._run())

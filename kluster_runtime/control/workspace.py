@@ -4,6 +4,7 @@ import io
 import json
 import sys
 import zipfile
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -47,6 +48,7 @@ async def prepare(
         f"{group}.setup": script.setup_file(shape.setup),
     }
     if group == SCHEDULER:
+        contents |= _trust(site)
         contents["agent.zip"] = agent_archive()
         contents["cluster.crt"] = record.tls_cert.encode()
         contents["cluster.key"] = record.tls_key.encode()
@@ -64,6 +66,18 @@ async def prepare(
         setup_file=f"{group}.setup",
         restartable=group != SCHEDULER,
     )
+
+
+async def renew_trust(cluster: Cluster, account: Account, site: SiteConfig) -> None:
+    """The gateway's certificate may have changed since the scheduler started."""
+    if site.tls:
+        with suppress(OSError):  # With an unchanged certificate, nothing is lost.
+            await account.write(cluster.record.folder, _trust(site))
+
+
+def _trust(site: SiteConfig) -> dict[str, bytes]:
+    tls = site.tls
+    return {"gateway.crt": (tls.ca_file or tls.cert_file).read_bytes()} if tls else {}
 
 
 async def remove_secrets(cluster: Cluster, account: Account) -> None:
@@ -107,7 +121,6 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
         return common | {
             "role": "adopter" if record.adopted else "scheduler",
             "gateway": site.job_url or site.url,
-            "gateway_ca": site.tls and (site.tls.ca_file or site.tls.cert_file).read_text(),
             "route": f"{API}/agent/{record.id}",
             "token": record.token,
             "groups": {

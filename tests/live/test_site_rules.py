@@ -14,8 +14,9 @@ import pytest
 import yaml
 
 from kluster_runtime import AuthError, Cluster, Forbidden, GatewayError, LimitError, SpecError
+from kluster_runtime.gateway.certificate import ensure_certificate
 
-from ..harness import Site, eventually, fetch, kluster
+from ..harness import Site, eventually, fetch
 
 ME = pwd.getpwuid(os.getuid())
 LOGIN = {"app": "cli", "scope": ["kluster:user"]}
@@ -120,30 +121,25 @@ def test_a_barred_user_is_refused_and_their_clusters_stop(site):
     eventually(lambda: admin.describe(cluster["id"])["status"] == "STOPPED")
 
 
-def test_tls_and_a_path_prefix(tmp_path):
-    tls = {"cert_file": str(tmp_path / "crt"), "key_file": str(tmp_path / "key")}
-    kluster(
-        "gateway",
-        "certificate",
-        "--cert",
-        tls["cert_file"],
-        "--key",
-        tls["key_file"],
-        "--host",
-        "127.0.0.1",
-    )
-    site = Site(tmp_path, tls=tls)
+def test_tls_a_path_prefix_and_a_new_certificate(tmp_path):
+    cert, key = tmp_path / "crt", tmp_path / "key"
+    ensure_certificate(cert, key, "127.0.0.1")
+    site = Site(tmp_path, tls={"cert_file": "crt", "key_file": "key"})
     site.url += "/services/dask"
     site.config.write_text(site.config.read_text() + f"public_url: {site.url}\n")
     with site:
         with pytest.raises(GatewayError, match=r"kluster\.ca-file"):
             site.cluster()
-        with (
-            dask.config.set({"kluster.ca-file": tls["cert_file"]}),
-            site.cluster(nanny=False) as cluster,
-        ):
-            assert cluster.get_client().submit(abs, -1).result() == 1
-            assert cluster.dashboard_link.startswith(f"{site.url}/clusters/")
+        with dask.config.set({"kluster.ca-file": str(cert)}):
+            cluster_id = site.api().create({"nanny": False}, leased=False)["id"]
+            eventually(lambda: site.api().describe(cluster_id)["status"] == "RUNNING")
+            site.gateway("stop")
+            cert.unlink()
+            ensure_certificate(cert, key, "127.0.0.1")
+            site.start()
+            with Cluster.from_name(cluster_id, gateway=site.url, token=site.token()) as cluster:
+                assert cluster.get_client().submit(abs, -1).result() == 1
+                assert cluster.dashboard_link.startswith(f"{site.url}/clusters/")
 
 
 def test_behind_an_ingress_that_carries_only_http_the_error_says_so(site):

@@ -22,6 +22,7 @@ within() {
   done
 }
 nodes_are_idle() { [ "$(sinfo -h -N -t idle -o '%N %t' | sort -u | grep -c ' idle$')" = ${#nodes[@]} ]; }
+daemons_are_gone() { ! compgen -G "$folder/*.pid" >/dev/null; }
 queue_is_empty() { [ -z "$(squeue -h --all)" ]; }
 
 start() {
@@ -52,6 +53,7 @@ stop() {
   squeue -h --all -o %F | sort -u | xargs -r scancel || true
   within 15 queue_is_empty || true
   scontrol shutdown
+  within 15 daemons_are_gone
 }
 
 "$1"
