@@ -65,7 +65,7 @@ def attend(scheduler: Any, settings: Settings) -> None:
     scheduler.placement = Placement(scheduler, settings["groups"], holds=False)
     scheduler.fitting_workers = scheduler.valid_workers
     scheduler.add_plugin(scheduler.placement)
-    scatter = scheduler.handlers["scatter"]
+    handlers = {name: scheduler.handlers[name] for name in ("scatter", "restart")}
     link = Link(settings, scheduler, {"started": settings["started"], "endpoint": None})
 
     async def serve() -> None:
@@ -75,7 +75,7 @@ def attend(scheduler: Any, settings: Settings) -> None:
             logger.warning("Kluster lets go of this scheduler: %s", error)
         finally:
             link.close()
-            scheduler.handlers["scatter"] = scatter
+            scheduler.handlers.update(handlers)
             for plugin in (scheduler.placement, link.tally, link.drains):
                 scheduler.remove_plugin(plugin.name)
         ours = [address for address, worker in scheduler.workers.items() if group_of(worker)]

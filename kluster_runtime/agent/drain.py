@@ -27,6 +27,10 @@ class Stays(Exception):
     """The job cannot be drained."""
 
 
+class Pinned(Stays):
+    """For a reason that reports show, and that says nothing of its results."""
+
+
 @dataclass
 class Drain:
     recipients: list[str]
@@ -89,7 +93,7 @@ class Drains(SchedulerPlugin):
             drain.state = "done"
         except Exception as error:
             logger.warning("Job %s stays: %s", job, error, exc_info=not isinstance(error, Stays))
-            drain.state, drain.reason = "failed", str(error)
+            drain.state, drain.reason = "failed", "" if isinstance(error, Pinned) else str(error)
         if self._drains.get(job, drain) is drain:
             for worker in self._workers(job):
                 # On the worker's stream, so that it comes after the order to drop moved tasks.
@@ -105,7 +109,7 @@ class Drains(SchedulerPlugin):
     async def _advance(self, drain: Drain, workers: list[Any]) -> None:
         shuffling = shuffle_workers(self.scheduler)
         if any(worker.actors or worker.address in shuffling for worker in workers):
-            raise Stays("it holds an actor or part of a running shuffle")
+            raise Pinned("it holds an actor or part of a running shuffle")
         for worker in workers:
             self._stop_intake(worker)
         await asyncio.gather(*(self._move_waiting_tasks(it) for it in workers if it.processing))

@@ -110,8 +110,11 @@ def marks_in(value: object) -> dict[tuple[tuple[str, float], ...], Mark]:
 
     class Finder(cloudpickle.Pickler):
         def persistent_id(self, obj: object) -> object:
-            if mark := _mark_of(obj):
+            # Of a class's methods, only the one that is called says where a task belongs.
+            is_class = isinstance(obj, type)
+            if mark := _mark_of(inspect.getattr_static(obj, "__call__", None) if is_class else obj):
                 found[mark.needs] = mark
+            if mark or is_class:
                 return 0
             submits = isinstance(obj, FunctionType) and _SUBMITTERS & {*obj.__code__.co_names}
             return 0 if submits else None

@@ -58,6 +58,7 @@ class Placement(SchedulerPlugin):
         )
         self._waits_as: dict[object, Needs] = {}
         self._given: dict[str, set[Any]] = defaultdict(set)
+        self._first_joined: dict[object, float] = {}
         self._filling = False
 
     def is_held(self, task: Any) -> bool:
@@ -111,6 +112,13 @@ class Placement(SchedulerPlugin):
             self._given[task.processing_on.address].add(task)
         elif start == "processing":
             self.fill_soon()
+
+    def add_worker(self, scheduler: Any, worker: str) -> None:
+        """A worker that its nanny has restarted is as old as its job."""
+        joining = scheduler.workers[worker]
+        if about := joining.extra.get("kluster"):
+            key = joining.name, about["started"]
+            about["joined"] = self._first_joined.setdefault(key, time.time())
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         self._given.pop(worker, None)

@@ -7,6 +7,7 @@ from typing import Any
 
 from distributed.diagnostics.plugin import SchedulerPlugin
 
+from .marks import GROUP_RESOURCE
 from .placement import Needs, group_of, needs_of
 
 _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
@@ -26,12 +27,13 @@ class Tally(SchedulerPlugin):
         self._needs_of: dict[object, Needs] = {}
         self._tasks: Counter[Needs] = Counter()
         self._worked: set[str] = set()
+        self._restarting: Counter[Needs] = Counter()
         self._finished: set[Needs] = set()
         self._use: dict[str, dict[str, float]] = {}
         for key, task in scheduler.tasks.items():  # Only an adopted scheduler has any yet.
             self.transition(key, "released", task.state)
         scheduler.add_plugin(self)
-        scheduler.handlers["scatter"] = self._scatter
+        scheduler.handlers.update(scatter=self._scatter, restart=self._restart)
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if finish in _WANTS_A_WORKER:
@@ -72,6 +74,7 @@ class Tally(SchedulerPlugin):
         finished, self._finished = self._finished, set()
         tasks = dict.fromkeys(itertools.islice(finished, _MOST_REQUIREMENTS), 1)
         tasks.update(itertools.islice(self._tasks.items(), _MOST_REQUIREMENTS))
+        tasks.update(self._restarting)
         if self.scatters or () in self._tasks:
             tasks[()] = self._tasks[()] + min(self.scatters, 1)
         # What other people's workers can run needs none of ours.
@@ -99,6 +102,21 @@ class Tally(SchedulerPlugin):
             "use": {group: dict(use) for group, use in self._use.items()},
             "published": bool(scheduler.extensions["publish"].datasets),
         }
+
+    async def _restart(self, **arguments: Any) -> Any:
+        """Dask waits for as many workers as it had, so until then each counts as needed."""
+        for worker in self.scheduler.workers.values():
+            if group := group_of(worker):
+                needs = {GROUP_RESOURCE + group: 1.0} | (
+                    {"GPU": 1.0} if "GPU" in worker.resources else {}
+                )
+                at_once = min(worker.nthreads, worker.resources.get("GPU", worker.nthreads))
+                self._restarting[tuple(sorted(needs.items()))] += int(at_once)
+        self.changed.set()
+        try:
+            return await self.scheduler.restart(**arguments)
+        finally:
+            self._restarting.clear()
 
     async def _scatter(self, **arguments: Any) -> Any:
         """Dask's own gives up after seconds; this one is demand, and outlasts the queue."""

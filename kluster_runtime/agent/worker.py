@@ -24,7 +24,7 @@ class GroupWorker(Worker):
         stand_in_for_kluster()
         super().__init__(*args, **kwargs)
         self.handlers["kluster_hold"] = self._hold
-        self.startup_information["kluster"] = lambda _: {**about, "joined": time.time()}
+        self.startup_information["kluster"] = lambda _: about
 
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
         """It would give logs and metrics to anyone on the node."""

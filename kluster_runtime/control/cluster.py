@@ -154,9 +154,7 @@ class Cluster:
                 self.joined(job, next(iter(workers[job.name].values())).started, now)
             elif job.name in before and job.name not in workers:
                 job.since, ending = now, True
-            if job.stays_because and not any(
-                it.results for it in workers.get(job.name, {}).values()
-            ):
+            if _results(workers.get(job.name, {})) < _results(before.get(job.name, {})):
                 job.stays_because = ""
             if job.intent is Intent.DRAIN and job.name in report.drains:
                 self._drained(job, report.drains[job.name], now)
@@ -169,7 +167,7 @@ class Cluster:
         elif drain.state == "failed":
             pause = min(_RETRY_DRAIN, self.shape(job.group).walltime / 20)
             job.intent, job.stays_until = Intent.KEEP, now + pause
-            job.stays_because = f"a worker stays, since {drain.reason[:200]}"
+            job.stays_because = drain.reason and f"a worker stays, since {drain.reason[:200]}"
 
     def orders(self) -> dict[str, Any]:
         """What the scheduler's agent should be doing."""
@@ -181,3 +179,7 @@ class Cluster:
             if job.intent is not Intent.KEEP
         }
         return {"drain": drains, "refuse": [asdict(refusal) for refusal in self.refusals]}
+
+
+def _results(workers: dict[str, WorkerReport]) -> int:
+    return sum(worker.results for worker in workers.values())

@@ -63,7 +63,7 @@ class Job(BaseModel):
     cancel_at: float = 0
     stays_until: float = 0
     stays_because: str = ""
-    """Set by a drain that failed, until the job holds no result."""
+    """Set by a drain that failed, until one of the job's results is released."""
     warned: bool = False
     visitor: bool = False
     """Came by `kluster join`. No backend knows it, and no limit counts it."""

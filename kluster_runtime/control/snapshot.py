@@ -10,6 +10,8 @@ from .cluster import Cluster
 from .records import FOREVER, Intent, Job
 from .reports import UseReport
 
+_TRY_OTHERS_AGAIN = 900
+
 
 def snapshot(
     cluster: Cluster,
@@ -79,7 +81,7 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         result_bytes=sum(worker.bytes for worker in workers.values()),
         needed=any(worker.needed for worker in workers.values()),
         must_stay=must_stay,
-        results_stay_in_group=bool(job.stays_because),
+        results_stay_in_group=bool(job.stays_because) and now < job.stays_until + _TRY_OTHERS_AGAIN,
         ends_at=(started or math.inf) + cluster.shape(job.group).walltime,
         place=job.index,
         departing=job.departing,

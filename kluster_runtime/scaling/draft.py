@@ -2,7 +2,7 @@
 
 import math
 
-from .model import GroupView, JobView
+from .model import Amount, GroupView, JobView
 from .sizing import Share, most_jobs
 from .walltime import is_expiring
 
@@ -11,9 +11,10 @@ _USABLE_MEMORY = 0.6
 
 
 class Draft:
-    def __init__(self, view: GroupView, share: Share, now: float) -> None:
+    def __init__(self, view: GroupView, share: Share, room: Amount, now: float) -> None:
         self.view = view
         self.share = share
+        self.may_add, _ = room.holds(Amount.of_job(view.shape))
         self.for_tasks = share.jobs(view)
         self.wanted = self.for_tasks
         """That, or more where results need a home."""
@@ -41,9 +42,10 @@ class Draft:
         return max(1, math.ceil(total / self.room_in_a_worker / self.view.shape.processes))
 
     def could_hold(self, holders: list[JobView]) -> bool:
-        """Once it has grown."""
+        """Once it has grown, as far as its maximum and the site's limits let it."""
         fits = all(job.result_bytes <= self.room_in_a_worker * job.results for job in holders)
-        return fits and self.jobs_to_hold(size_of(holders)) <= most_jobs(self.view)
+        most = min(most_jobs(self.view), len(self.lasting) + self.may_add)
+        return fits and self.jobs_to_hold(size_of(holders)) <= most
 
 
 def size_of(jobs: list[JobView]) -> int:

@@ -11,10 +11,13 @@ from .sizing import cheapest_first, impossible, most_jobs, share_demand
 
 def plan(snapshot: Snapshot) -> list[Action]:
     shares = share_demand(snapshot)
-    groups = [Draft(view, shares[view.name], snapshot.now) for view in cheapest_first(snapshot)]
+    groups = [
+        Draft(view, shares[view.name], snapshot.room, snapshot.now)
+        for view in cheapest_first(snapshot)
+    ]
     actions: list[Action] = []
     for place in reversed(range(len(groups))):
-        actions += shrink(groups[place], groups[:place], snapshot.now)
+        actions += shrink(groups[place], groups[:place], groups[place + 1 :], snapshot.now)
     actions += _grow(groups, snapshot)
     actions += impossible(snapshot)
     actions += [Note(it.view.name, _reason(it), it.surplus_since) for it in groups]

@@ -11,7 +11,9 @@ from .walltime import cut_off_at, is_due
 _QUEUE_PATIENCE = 5.0
 
 
-def shrink(group: Draft, cheaper: list[Draft], now: float) -> Iterator[Retire | Keep | Warn]:
+def shrink(
+    group: Draft, cheaper: list[Draft], costlier: list[Draft], now: float
+) -> Iterator[Retire | Keep | Warn]:
     """`cheaper` groups are planned after this one, and may be told to grow for its results."""
     _house(group, cheaper, [job for job in group.view.jobs if job.name in group.expiring])
     yield from _undo(group, cheaper)
@@ -20,6 +22,15 @@ def shrink(group: Draft, cheaper: list[Draft], now: float) -> Iterator[Retire | 
 
     for job in group.draining:
         recipients = _recipients(group, cheaper, job, group.draining, group.lasting)
+        if (
+            job.results
+            and not job.results_stay_in_group
+            and not recipients
+            and is_due(job, group.view, now)
+        ):
+            # Any worker at all is better than losing them. It also frees room for a replacement.
+            anyone = (it for draft in (group, *cheaper, *costlier) for it in draft.staying)
+            recipients = tuple(worker for it in anyone for worker in it.workers)
         for other in (group, *cheaper):
             other.receiving.update(recipients)
         deadline = cut_off_at(job, group.view) if job.name in group.expiring else None

@@ -44,8 +44,7 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
 
     # Tasks with the fewest places to go choose first.
     for demand in sorted(snapshot.demand, key=lambda it: (not it.needs, places(it.needs))):
-        wants_gpu = demand.needs and not any(slots(group, demand.needs) for group in without_gpus)
-        may_start = groups if wants_gpu or not without_gpus else without_gpus
+        may_start = groups if demand.needs else without_gpus or groups
         # Workers that are kept anyway cost nothing more, so they are filled before any is added.
         offers = [(it, fewest_jobs(it)) for it in may_start if not it.failing]
         offers += [(it, most_jobs(it)) for it in may_start]

@@ -139,7 +139,8 @@ class Group(JobShape):
     def offers(self, name: str | None = None) -> dict[str, float]:
         """The Dask resources of each worker. Given the group's name, also its own."""
         gpus = {"GPU": self.gpus} if self.gpus else {}
-        pin = {GROUP_RESOURCE + name: self.threads} if name else {}
+        # Never the scarce one: a task that waits for its children keeps it, but not its thread.
+        pin = {GROUP_RESOURCE + name: 1_000_000} if name else {}
         return {"memory": self.memory, **gpus, **self.resources, **pin}
 
 

@@ -62,9 +62,10 @@ def test_marks_route_every_collection_even_after_a_shuffle(site):
 
         def parent():
             with distributed.worker_client() as inner:
-                return where(), inner.submit(on("gpu")(where), "nested").result()
+                children = [inner.submit(on(it)(where), "nested") for it in ("gpu", "cpu")]
+                return where(), *inner.gather(children)
 
-        assert client.submit(on("cpu")(parent)).result() == ("cpu", "gpu")
+        assert client.submit(on("cpu")(parent)).result() == ("cpu", "gpu", "cpu")
         with distributed.Client(cluster, set_as_default=False) as plain:
             wrong = plain.submit(gpu, 7, resources={"group:cpu": 1})
             with pytest.raises(RuntimeError, match=r"marked on\('gpu'\), and ran on the wrong"):
@@ -166,6 +167,31 @@ def test_shrinking_during_a_shuffle_repeats_no_task(site, tmp_path):
         eventually(lambda: group_of(cluster)["running"] == 1)
         assert sorted(result.compute().a) == list(range(120))
     assert Counter(Counter((tmp_path / "ledger").read_text().split()).values()) == {1: 24}
+
+
+@pytest.mark.parametrize("nanny", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_restart_gets_its_workers_back(site, nanny):
+    with site.cluster(groups={"gpu": {**GPU, "nanny": nanny}}) as cluster:
+        client = cluster.get_client()
+        held = client.submit(os.getpid, pure=False)
+        before = held.result()
+        client.restart(timeout=40)
+        assert client.submit(os.getpid, pure=False).result() != before
+
+
+@pytest.mark.slow
+def test_a_gpu_goes_once_its_unloadable_result_is_released(site):
+    class OnDevice:
+        def __reduce__(self):
+            return int, ("no device",)
+
+    with site.cluster(groups=GROUPS) as cluster, cluster.get_client() as client:
+        stuck, plain = client.submit(on("gpu")(OnDevice)), client.submit(on("gpu")(abs), -1)
+        cluster.adapt(maximum=1, group="gpu")
+        eventually(lambda: "could not load" in group_of(cluster, "gpu")["reason"])
+        del stuck
+        eventually(lambda: sizes(cluster)["gpu"] == 0)
+        assert plain.result() == 1
 
 
 def test_an_actor_keeps_its_worker(site):

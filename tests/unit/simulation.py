@@ -43,6 +43,7 @@ class Job:
     running: list = field(default_factory=list)
     results: list = field(default_factory=list)
     order: Retire | None = None
+    stalled_for: int = 0
     gone_at: float = math.inf
     warned: bool = False
 
@@ -68,18 +69,21 @@ class World:
     def __init__(self, seed):
         self.random = pick = random.Random(seed)
         self.now, self.submitted = 0.0, 0
-        self.waiting, self.kept, self.refused = [], [], []
+        self.waiting, self.refused = [], []
         self.pools = [
             self._pool("cpu", 1, threads=pick.choice([1, 2])),
             self._pool("big", 9, memory=32 * GiB),
             self._pool("gpu", 1000, gpus=1),
         ]
-        # Always enough for the minimums, a holder of results, and one job more.
-        least = sum(
-            (math.ceil(it.shape.minimum / it.shape.processes) + 2) * it.shape.job_cpu
-            for it in self.pools
+        # At the least, enough for the minimums, a holder of results, and one job more.
+        least = 4 + sum(
+            math.ceil(it.shape.minimum / it.shape.processes) * it.shape.job_cpu for it in self.pools
         )
-        self.limit = Amount(pick.choice([least, least + 4, math.inf]), math.inf, math.inf)
+        cores, gpus = (
+            pick.choice([least, least, least + 5, math.inf]),
+            pick.choice([2, 4, math.inf]),
+        )
+        self.limit = Amount(cores, math.inf, gpus)
         self.queued_jobs = pick.choice([3, 100])
         self.delay = pick.choice([1, 4, 15])
         self.hazard = pick.choice([0, 0.002, 0.01])
@@ -131,14 +135,12 @@ class World:
                 self._lose(pool, job)
 
     def release(self):
-        self.kept.clear()
         for _, job in self.jobs():
             job.results.clear()
 
     def _lose(self, pool, job):
         """As in Dask, what was running or held there is computed again."""
         self.waiting += job.running + job.results
-        self.kept = [task for task in self.kept if task not in job.results]
         pool.jobs.remove(job)
 
     def _advance(self, pool, job, stormy):
@@ -150,6 +152,10 @@ class World:
         elif job.order:
             self._finish_tasks(job)
             self._drain(pool, job)
+            # Results that only wait for a recipient must get one, or get their worker back.
+            waits = not (stormy or job.running or job.order.deadline or now < pool.paused_until)
+            job.stalled_for = job.stalled_for + 1 if waits else 0
+            assert job.stalled_for < 100, "a drain neither ends nor is undone"
         elif job.joined:
             assert now < job.ends_at, "a job reached its walltime undrained"
             self._finish_tasks(job)
@@ -165,7 +171,6 @@ class World:
         for task in [task for task in job.running if task.done_at <= self.now]:
             job.running.remove(task)
             job.results.append(task)
-            self.kept.append(task)
             job.idle_since = None if job.running else self.now
 
     def _drain(self, pool, job):
@@ -273,11 +278,18 @@ class World:
         group, job = next(
             (it, job) for it in snapshot.groups for job in it.jobs if job.name == action.job
         )
-        if (job.results or (job.workers and job.idle_since is None)) and not action.recipients:
-            assert job.draining or action.deadline or group.paused or group.name != "cpu"
+        costs = {it.name: it.shape.cost for it in snapshot.groups}
+        assert action.deadline or all(
+            costs[it.partition(".")[0]] <= group.shape.cost for it in action.recipients
+        )
+        if job.results and not (
+            action.recipients or job.draining or action.deadline or group.paused
+        ):
+            cheaper = [it for it in snapshot.groups if it.shape.cost < group.shape.cost]
+            assert any(not (it.paused or it.failing) for it in cheaper), "a last holder was retired"
 
     def _check_limits(self):
-        assert self._room().cores >= 0
+        assert min(self._room().cores, self._room().gpus) >= 0
         assert sum(self._view(pool, job).queued for pool, job in self.jobs()) <= self.queued_jobs
         for pool in self.pools:
             shape = pool.shape

@@ -202,3 +202,14 @@ def test_the_workers_of_one_step_do_not_all_leave_at_once():
     view = group()
     times = sorted(drain_at(busy("a", ends_at=NOW, place=place), view) for place in range(8))
     assert min(later - earlier for earlier, later in pairwise(times)) > 30
+
+
+def test_at_a_site_limit_costly_holders_first_make_room_for_a_cheap_one():
+    holders = costly(idle("a", results=1), idle("b", results=1))
+    assert acts(holders, group(), room=Amount(0, 0, 0)) == [Retire("b", ("a.0",))]
+
+
+def test_with_no_room_for_a_replacement_results_go_to_any_worker():
+    due = idle("a", results=1, ends_at=NOW + 100)
+    actions = acts(group(due), costly(idle("b"), minimum=1), room=Amount(0, 0, 0))
+    assert actions == [Retire("a", ("b.0",), NOW + 40)]

@@ -115,6 +115,16 @@ def test_one_function_that_calls_into_two_groups_is_refused():
         run(dask.delayed(lambda x: big(gpu(x)))(1))
 
 
+def test_a_marked_method_does_not_mark_its_class():
+    class Model:
+        predict = on("gpu")(lambda self: 1)
+
+        def load(self):
+            return 0
+
+    assert (len(marks.marks_in(Model().predict)), len(marks.marks_in(Model().load))) == (1, 0)
+
+
 def test_marks_stack_and_tell_results_apart():
     stacked = on(resources={"memory": 9})(on("big")(gpu))
     assert list(marks.marks_in(stacked)) == [((BIG, 1), ("memory", 9))]

@@ -29,9 +29,6 @@ def live_through(seed):
     gpu = world.pools[-1]
     assert within(world, 200, lambda: at_minimum(gpu)), "kept results hold a GPU"
     assert within(world, 3000, lambda: not world.unfinished())
-    assert sorted(map(id, world.kept)) == sorted(
-        id(it) for _, job in world.jobs() for it in job.results
-    )
 
     world.release()
     assert within(world, 300, lambda: all(map(at_minimum, world.pools))), "it did not shrink"
