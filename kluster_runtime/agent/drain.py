@@ -21,6 +21,7 @@ logger = logging.getLogger("distributed.kluster")
 
 _STIMULUS = "kluster-drain"
 _KEYS_A_COPY = 200
+_TRIES = 3
 
 
 class Stays(Exception):
@@ -38,6 +39,7 @@ class Drain:
     state: str = "draining"
     reason: str = ""
     undone: bool = False
+    failed_copies: int = 0
 
 
 class Drains(SchedulerPlugin):
@@ -121,7 +123,12 @@ class Drains(SchedulerPlugin):
             itertools.islice(self._only_on(workers), _KEYS_A_COPY * len(recipients) + 1)
         )
         if only_here and recipients:
-            await self._copy(only_here, recipients)
+            # A failed copy leaves its connection unusable, and so fails the next one too.
+            drain.failed_copies = (
+                0 if await self._copy(only_here, recipients) else drain.failed_copies + 1
+            )
+            if drain.failed_copies == _TRIES:
+                raise Stays("another worker could not load its results")
         elif only_here or busy or drain.undone:
             await asyncio.sleep(0.2)
         else:
@@ -162,7 +169,7 @@ class Drains(SchedulerPlugin):
             if all(holder.status == Status.closing_gracefully for holder in task.who_has)
         )
 
-    async def _copy(self, tasks: list[Any], recipients: list[Any]) -> None:
+    async def _copy(self, tasks: list[Any], recipients: list[Any]) -> bool:
         held = {recipient: recipient.nbytes for recipient in recipients}
         batches: dict[str, dict[object, list[str]]] = defaultdict(dict)
         for task in tasks:
@@ -176,8 +183,7 @@ class Drains(SchedulerPlugin):
             raise Stays(f"its results were not copied in {self.deadline:g} s") from None
         known = self.scheduler.tasks
         # A result that was released meanwhile is no loss.
-        if any(key in known and known[key].who_has for keys in failed for key in keys):
-            raise Stays("another worker could not load its results")
+        return not any(key in known and known[key].who_has for keys in failed for key in keys)
 
 
 def _job_of(worker: Any) -> str:
