@@ -22,6 +22,7 @@ logger = logging.getLogger("distributed.kluster")
 _STIMULUS = "kluster-drain"
 _KEYS_A_COPY = 200
 _TRIES = 3
+_REMEMBER = 60
 
 
 class Stays(Exception):
@@ -40,6 +41,8 @@ class Drain:
     reason: str = ""
     undone: bool = False
     failed_copies: int = 0
+    left_at: float | None = None
+    """When its workers were told to close."""
 
 
 class Drains(SchedulerPlugin):
@@ -56,7 +59,10 @@ class Drains(SchedulerPlugin):
     def follow(self, orders: dict[str, dict[str, Any]], their_time: float) -> None:
         """Drain exactly the jobs in `orders`, each to the workers listed for it."""
         for job in self._drains.keys() - orders.keys():
-            self._drains.pop(job).undone = True
+            drain = self._drains[job]
+            # An undo can cross a drain's end. The gateway must then still hear of that end.
+            if drain.left_at is None or time.monotonic() > drain.left_at + _REMEMBER:
+                self._drains.pop(job).undone = True
         for job, order in orders.items():
             if job not in self._drains:
                 self._drains[job] = Drain([])
@@ -95,8 +101,9 @@ class Drains(SchedulerPlugin):
             drain.state = "done"
         except Exception as error:
             logger.warning("Job %s stays: %s", job, error, exc_info=not isinstance(error, Stays))
+            drain.left_at = None
             drain.state, drain.reason = "failed", "" if isinstance(error, Pinned) else str(error)
-        if self._drains.get(job, drain) is drain:
+        if drain.state == "failed" or (drain.undone and job not in self._drains):
             for worker in self._workers(job):
                 # On the worker's stream, so that it comes after the order to drop moved tasks.
                 resume = {
@@ -133,6 +140,7 @@ class Drains(SchedulerPlugin):
             await asyncio.sleep(0.2)
         else:
             # With no task running and every result elsewhere, Dask's own retiring loses nothing.
+            drain.left_at = time.monotonic()
             retiring = self.scheduler.retire_workers(
                 [it.address for it in workers], close_workers=True
             )

@@ -155,17 +155,20 @@ class Cluster:
             elif job.name in before and job.name not in workers:
                 job.since, ending = now, True
             if _results(workers.get(job.name, {})) < _results(before.get(job.name, {})):
-                job.stays_because = ""
-            if job.intent is Intent.DRAIN and job.name in report.drains:
-                self._drained(job, report.drains[job.name], now)
-                ending |= job.intent is not Intent.DRAIN
+                job.stays_because, job.stays_until = "", min(job.stays_until, now + 1)
+            drain = report.drains.get(job.name)
+            ended = drain and drain.state == "done" and job.joined_at and job.name not in workers
+            if drain and (job.intent is Intent.DRAIN or (job.intent is Intent.KEEP and ended)):
+                self._drained(job, drain, now)
+                ending |= drain.state == "done"
         return ending
 
     def _drained(self, job: Job, drain: DrainReport, now: float) -> None:
         if drain.state == "done":
             job.intent, job.cancel_at = Intent.END, now + _EXIT_GRACE if job.joined_at else 0
         elif drain.state == "failed":
-            pause = min(_RETRY_DRAIN, self.shape(job.group).walltime / 20)
+            # Never at once: the agent must see the order withdrawn before it comes again.
+            pause = min(_RETRY_DRAIN, self.shape(job.group).walltime / 20) if drain.reason else 1
             job.intent, job.stays_until = Intent.KEEP, now + pause
             job.stays_because = drain.reason and f"a worker stays, since {drain.reason[:200]}"
 

@@ -54,6 +54,7 @@ class UseReport(BaseModel):
 class DrainReport(BaseModel):
     state: Literal["draining", "done", "failed"]
     reason: str
+    """Empty where an actor or a shuffle stopped it."""
 
 
 class Report(BaseModel):

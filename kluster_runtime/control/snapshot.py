@@ -62,7 +62,7 @@ def _paused(words: str, until: float, now: float) -> str:
 
 def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
     workers = cluster.workers.get(job.name, {})
-    must_stay = job.stays_because if now < job.stays_until else ""
+    must_stay = (job.stays_because or "a drain was put off") if now < job.stays_until else ""
     if any(worker.actors for worker in workers.values()):
         must_stay = "holding an actor"
     elif any(worker.shuffling for worker in workers.values()):

@@ -1,0 +1,62 @@
+"""Orders and reports cross on the wire."""
+
+from pathlib import Path
+
+import pytest
+
+from kluster_runtime.client.offline import validate_offline
+from kluster_runtime.control.cluster import Cluster
+from kluster_runtime.control.identity import User
+from kluster_runtime.control.records import ClusterRecord, GroupState, Intent, Job, Status
+from kluster_runtime.control.reports import Report
+from kluster_runtime.control.snapshot import snapshot
+from kluster_runtime.scaling.model import UNLIMITED, Retire
+from kluster_runtime.scaling.plan import plan
+from kluster_runtime.spec.cluster import load_spec
+
+JOB = "default.1.0"
+IDLE = {
+    "busy": False,
+    "needed": False,
+    "started": 0,
+    "results": 0,
+    "bytes": 0,
+    "actors": False,
+    "shuffling": False,
+}
+
+
+@pytest.fixture
+def cluster():
+    job = Job(name=JOB, group="default", tag="t", index=0, id="1", since=0, submitted_at=0)
+    record = ClusterRecord(
+        **dict.fromkeys(("id", "name", "app", "tls_cert", "tls_key", "token"), "x"),
+        user=User("alice"),
+        spec=validate_offline(load_spec()),
+        uid=0,
+        folder=Path(),
+        status=Status.RUNNING,
+        start_time=0,
+        leased=False,
+        published_timeout=None,
+        groups={"default": GroupState(minimum=0, maximum=0)},
+        jobs={JOB: job},
+    )
+    cluster = Cluster(record, 0)
+    cluster.hear(Report(workers={f"{JOB}.0": IDLE}), 1)
+    return cluster
+
+
+def test_a_drain_that_ended_as_it_was_undone_is_no_failure(cluster):
+    cluster.hear(Report(drains={JOB: {"state": "done", "reason": ""}}), 2)
+    assert cluster.record.jobs[JOB].intent is Intent.END
+
+
+def test_a_failed_drain_is_withdrawn_before_it_is_ordered_again(cluster):
+    def retires(now):
+        return Retire(JOB) in plan(snapshot(cluster, now, UNLIMITED, {}, 100, 100))
+
+    cluster.record.jobs[JOB].intent = Intent.DRAIN
+    failed = {JOB: {"state": "failed", "reason": ""}}
+    cluster.hear(Report(workers={f"{JOB}.0": IDLE}, drains=failed), 2)
+    assert (cluster.orders()["drain"], retires(2), retires(4)) == ({}, False, True)
