@@ -6,11 +6,10 @@ import json
 import logging
 import os
 import shutil
-import signal
 import sys
 from pathlib import Path
 
-from .node import Fatal, private_folder
+from .node import Fatal, outlast_signals, private_folder
 
 
 def main() -> None:
@@ -19,9 +18,7 @@ def main() -> None:
     try:
         settings = json.loads(settings_file.read_text()) | {"folder": str(settings_file.parent)}
         if settings.get("joined"):
-            # A terminal and Slurm signal every process. `kluster join` answers, with a drain.
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-                signal.signal(number, signal.SIG_IGN)
+            outlast_signals()
         scratch = private_folder(settings["local_directory"])
         os.environ["DASK_TEMPORARY_DIRECTORY"] = scratch
         run = importlib.import_module(f".{settings['role']}", __package__).run

@@ -12,6 +12,8 @@ from typing import Any
 
 Settings = dict[str, Any]
 
+LEAVE_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
 
 class Fatal(Exception):
     """The job cannot go on. The message is the last line of its log."""
@@ -85,6 +87,20 @@ def dask_security(settings: Settings) -> Any:
         f"tls_{role}_key": key for role in roles
     }
     return Security(tls_ca_file=authority, require_encryption=True, **files)
+
+
+def outlast_signals() -> None:
+    """A terminal and Slurm signal every process of a joined job. Its parent answers, with a drain.
+
+    A handler, since children would inherit SIG_IGN.
+    """
+
+    def handle_all(handler: Any) -> None:
+        for number in LEAVE_SIGNALS:
+            signal.signal(number, handler)
+
+    handle_all(lambda number, frame: None)
+    os.register_at_fork(after_in_child=lambda: handle_all(signal.SIG_DFL))
 
 
 async def terminated() -> None:

@@ -13,7 +13,16 @@ from distributed.comm import get_address_host
 from distributed.core import Status
 
 from .imports import routing_client, stand_in_for_kluster
-from .node import Fatal, Settings, dask_security, first_of, job_start, own_address, terminated
+from .node import (
+    Fatal,
+    Settings,
+    dask_security,
+    first_of,
+    job_start,
+    outlast_signals,
+    own_address,
+    terminated,
+)
 
 # More than the four workers that Dask lets one task kill.
 _MOST_CRASHES_A_MINUTE = 5
@@ -22,6 +31,8 @@ _MOST_CRASHES_A_MINUTE = 5
 class GroupWorker(Worker):
     def __init__(self, *args: Any, about: dict[str, Any], **kwargs: Any) -> None:
         stand_in_for_kluster()
+        if about["by_hand"]:
+            outlast_signals()
         super().__init__(*args, **kwargs)
         self.handlers["kluster_hold"] = self._hold
         self.startup_information["kluster"] = lambda _: about
@@ -69,7 +80,12 @@ class ImpatientNanny(Nanny):
 
 async def run(settings: Settings, job: str) -> None:
     host = own_address(settings["interface"], get_address_host(settings["scheduler"]))
-    about = {"group": settings["group"], "started": job_start(), "walltime": settings["walltime"]}
+    about = {
+        "group": settings["group"],
+        "started": job_start(),
+        "walltime": settings["walltime"],
+        "by_hand": settings.get("joined", False),
+    }
     # A daemon process may have no children, and tasks start processes.
     if "DASK_DISTRIBUTED__WORKER__DAEMON" not in os.environ:
         dask.config.set({"distributed.worker.daemon": False})
@@ -91,7 +107,7 @@ async def run(settings: Settings, job: str) -> None:
         for process in range(settings["processes"])
     ]
     try:
-        joined = settings.get("joined", False)
+        joined = about["by_hand"]
         await first_of(_serve(workers, joined), *([] if joined else [terminated()]))
     finally:
         with suppress(Exception):

@@ -1,5 +1,6 @@
 """What a backend is: three verbs, each on many jobs at once."""
 
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from ..spec.cluster import Group, JobShape
 from ..spec.policy import Policy
+from ..spec.units import NEVER
 from .account import Account
 
 
@@ -97,6 +99,13 @@ class Backend(ABC):
     @abstractmethod
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
         """See `BackendRules`, as for the next two."""
+
+    async def place(self, account: Account) -> str:
+        """Tells this system from others that share its users' homes. Raises if it cannot."""
+        return socket.gethostname()
+
+    async def longest_walltime(self, account: Account, queue: str | None) -> float:
+        return NEVER
 
     async def try_submit(self, account: Account, script: Path) -> None:  # noqa: B027
         """Raise what submitting this job's script from this host would, and submit nothing."""

@@ -1,11 +1,12 @@
 """For a personal head: its scheduler is a process beside it, and its workers are jobs."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..spec.cluster import SCHEDULER, Group, JobShape
 from ..spec.policy import Policy
-from .account import Account
+from .account import Account, OwnAccount
 from .base import Backend, JobRef, Seen, Step
 from .local import Local
 
@@ -13,7 +14,8 @@ _PROCESS = "process "
 
 
 class SchedulerBeside(Backend):
-    def __init__(self, batch: Backend) -> None:
+    def __init__(self, batch: Backend, *, in_job: bool) -> None:
+        self.in_job = in_job
         self.batch = batch
         self.local = Local()
         self.commands = batch.commands
@@ -24,6 +26,10 @@ class SchedulerBeside(Backend):
     async def submit(self, step: Step) -> list[str]:
         if step.name != SCHEDULER:
             return await self.batch.submit(step)
+        if self.in_job:
+            # It shares the head's job, with that job's variables and its setup already run.
+            shape = step.shape.model_copy(update={"setup": []})
+            step = replace(step, shape=shape, account=OwnAccount(os.environ, step.account.timeout))
         self._local_tags.add(step.tag)
         return [_PROCESS + pid for pid in await self.local.submit(step)]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..spec.cluster import JobShape
 from ..spec.model import nearest
 from ..spec.policy import Policy
+from ..spec.units import NEVER, parse_time
 from . import slurm_directives, slurm_replies
 from .account import Account
 from .base import Backend, BackendError, JobRef, Seen, State, Step
@@ -77,6 +78,21 @@ class Slurm(Backend):
             if name not in queues:
                 raise BackendError(f"Slurm has no partition {name!r}; {nearest(name, queues)}")
         return f"Slurm, with the partitions {', '.join(queues)}"
+
+    async def place(self, account: Account) -> str:
+        reply = await account.run(["scontrol", "show", "config"])
+        if not (found := re.search(r"^ClusterName\s*= (\S+)", reply.out, re.M)):
+            raise BackendError(reply.message)
+        return f"the Slurm cluster {found[1]}"
+
+    async def longest_walltime(self, account: Account, queue: str | None) -> float:
+        reply = await account.run(["scontrol", "--oneliner", "--all", "show", "partition"])
+        limits = [
+            parse_time(limit) if limit[0].isdigit() else NEVER
+            for name, default, limit in slurm_replies.PARTITION.findall(reply.out)
+            if (name in queue.split(",") if queue else default == "YES")
+        ]
+        return max(limits, default=NEVER)
 
     async def try_submit(self, account: Account, script: Path) -> None:
         reply = await account.run(["sbatch", "--test-only", str(script)])

@@ -95,6 +95,8 @@ def check(shape: JobShape, policy: Policy) -> None:
                     f"{key}: this site does not allow '--{name}'; "
                     f"{use}, or ask the admin to list it under allow.directives"
                 )
+    if ANY not in allowed and any(given.get(name) == "0M" for name in _MEMORY):
+        raise SpecError("directives: a memory of 0 takes all of a node's; give a size")
     if "mem" in skipped and policy.limits.per_user.memory and not given.keys() & _MEMORY:
         raise SpecError(
             "skip_directives: without '--mem' the site's memory limit cannot be held; "
@@ -159,6 +161,8 @@ def _skipped(shape: JobShape) -> set[str]:
 
 def _megabytes(name: str, value: str | None) -> int:
     """Here a bare number is Slurm's own unit."""
+    if re.fullmatch("0[KMGT]?", str(value), re.I):
+        return 0  # All of the node's.
     try:
         return math.ceil(parse_memory(f"{value}M" if str(value).isdigit() else value) / 2**20)
     except ValueError as error:

@@ -22,6 +22,7 @@ _ERROR = re.compile(r"^(\w+: (error|fatal)|slurm_load_\w+)", re.M)
 NOT_FROM_HERE = re.compile(
     r"denied|not (allowed|permitted)|forbid|disabled|contact|login|compute node", re.I
 )
+PARTITION = re.compile(r"^PartitionName=(\S+) .*? Default=(\w+) .*? MaxTime=(\S+)", re.M)
 GONE = re.compile(r"Invalid job id|already complet|Job \S+ not found")
 
 _ENDINGS = {

@@ -46,7 +46,7 @@ def print_clusters(clusters: list[Description]) -> None:
         return sum(group[state] for group in cluster["groups"].values())
 
     print_table(
-        ("NAME", "STATUS", "RUNNING", "PENDING", "USER", "APP", "ID"),
+        ("NAME", "STATUS", "RUNNING", "PENDING", "USER", "APP", "ID", "REASON"),
         [
             (
                 it["name"],
@@ -56,6 +56,7 @@ def print_clusters(clusters: list[Description]) -> None:
                 it["user"],
                 it["app"],
                 it["id"],
+                it["reason"].partition("\n")[0],
             )
             for it in clusters
         ],

@@ -5,7 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
 from typing import Any, Self
@@ -249,7 +249,7 @@ class Cluster:
     async def _leave_async(self, clients: list[Any], stop: bool) -> None:
         await asyncio.gather(*(client.close() for client in clients))
         if stop:
-            await asyncio.to_thread(self._stop)
+            await _aside(self._stop)
 
     def _stop(self) -> None:
         if self._keeper and self._keeper.latest["status"] not in ("STOPPED", "FAILED"):
@@ -265,9 +265,7 @@ class Cluster:
         return self._do(change)
 
     def _do(self, work: Callable[[], Any]) -> Any:
-        return (
-            asyncio.get_running_loop().run_in_executor(None, work) if self.asynchronous else work()
-        )
+        return _aside(work) if self.asynchronous else work()
 
     def _started_id(self) -> str:
         if not self.scheduler_address:
@@ -276,7 +274,7 @@ class Cluster:
 
     async def _started(self) -> Self:
         if not self.scheduler_address:
-            self._starting = self._starting or asyncio.ensure_future(asyncio.to_thread(self._start))
+            self._starting = self._starting or _aside(self._start)
             try:
                 await self._starting
             except asyncio.CancelledError:
@@ -303,3 +301,18 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<Cluster {self.name}, {self.status.name}>"
+
+
+def _aside(work: Callable[[], Any]) -> asyncio.Future[Any]:
+    """In a daemon thread: a wait for the queue must not keep the process from exiting."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=run, name="kluster-call", daemon=True).start()
+    return asyncio.wrap_future(outcome)

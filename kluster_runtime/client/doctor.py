@@ -30,7 +30,9 @@ _CONNECT_SECONDS = 2
 
 def examine(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, Any]:
     """The spec with what this site needs added. Raises with the cause if none would work."""
-    shape = validate_personal(personal_spec(spec)).scheduler.model_copy(update={"walltime": 300})
+    shape = validate_personal(personal_spec(spec)).scheduler
+    if "walltime" not in spec.scheduler.model_fields_set:
+        shape = shape.model_copy(update={"walltime": 300})
     backend, account = make_backend(spec.backend or "local"), own_account()
     folder, tag = Records().root / "doctor" / secrets.token_hex(4), new_tag("doctor")
     Records().root.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from ..backends.base import BackendError, JobRef, Seen, State
 from ..backends.logs import last_words, read_logs
 from ..errors import AuthError, ClusterFailed, ClusterNotFound, GatewayError
 from ..protocol import API
-from ..spec.head import Address, Ending, Orders, Record, StopAsked
+from ..spec.head import ABANDONED, Address, Ending, Lease, Orders, Pulse, Record, StopAsked
 from .http import Http
 from .own_jobs import own_account
 
@@ -85,17 +85,25 @@ class Head:
             time.sleep(0.05)
         return self._from_files(trouble)
 
+    def renew(self) -> Any:
+        if Orders.read(self.folder):  # The head has yet to take them.
+            Lease(until=time.time() + self.record.description["lease"]).write(self.folder)
+        return self.describe("PUT", "/lease")
+
     def stop(self) -> Any:
         if not Ending.read(self.folder):
             with suppress(GatewayError, ClusterFailed):
                 return self.ask("DELETE", "") | {"status": "STOPPING"}
-            StopAsked().write(self.folder)
-            seen = self._poll(soon=True)
-            if seen.id and seen.state is not State.ENDED:
-                blocking(make_backend(self.record.runs_on).cancel(self.account, [seen.id]))
-            elif seen.state is State.UNKNOWN:
-                raise GatewayError(f"the head cannot be reached, nor its job found: {seen.reason}")
+            self._cancel(StopAsked())
         return self._from_files(None)
+
+    def _cancel(self, asked: StopAsked) -> None:
+        """Where its job cannot be seen from here, the head finds the file and ends by itself."""
+        asked.write(self.folder)
+        seen = self._poll(soon=True)
+        if seen.id and seen.state is not State.ENDED:
+            with suppress(BackendError):
+                blocking(make_backend(self.record.runs_on).cancel(self.account, [seen.id]))
 
     def logs(self) -> dict[str, str]:
         folders = self.folder / "head", self.folder
@@ -120,6 +128,9 @@ class Head:
 
     def _from_files(self, trouble: Exception | None) -> Any:
         record, ending = self.record, Ending.read(self.folder)
+        lease = None if ending or not Orders.read(self.folder) else Lease.read(self.folder)
+        if lease and time.time() > lease.until and not StopAsked.read(self.folder):
+            self._cancel(StopAsked(reason=ABANDONED))
         stopping = bool(ending or StopAsked.read(self.folder))
         if ending and time.time() > ending.description["stop_time"] + _EXIT_SECONDS:
             return ending.description | {"version": 0}
@@ -142,8 +153,8 @@ class Head:
         return shown | {"reason": f"waiting: {seen.reason}" if waits else "starting"}
 
     def _record_loss(self, record: Record, seen: Seen) -> None:
-        if StopAsked.read(self.folder):
-            self.fail("stopped on request", "STOPPED")
+        if asked := StopAsked.read(self.folder):
+            self.fail(asked.reason, "STOPPED")
             return
         words = blocking(last_words(self.account, self.folder / "head", "head.0"))
         how = f": {seen.reason}" if seen.reason else ""
@@ -154,13 +165,9 @@ class Head:
     def _poll(self, *, soon: bool) -> Seen:
         """Less often the longer it has waited, unless an end is expected."""
         record, now = self.record, time.monotonic()
-        if record.runs_on == "local" and record.host != socket.gethostname():
-            return Seen(State.UNKNOWN, f"it is a process on {record.host}")
         if now >= self._next_poll or (soon and now >= self._polled_at + 0.2):
-            job = JobRef(self.account, record.tag, 0, record.job_id)
             try:
-                polled = blocking(make_backend(record.runs_on).poll(self.account, [job]))
-                self._seen = polled.get(job, Seen(State.UNKNOWN))
+                self._seen = self._look(record)
             except (BackendError, OSError) as error:
                 self._seen = Seen(State.UNKNOWN, str(error))
             young = time.time() < record.description["start_time"] + _SUBMIT_SECONDS
@@ -169,3 +176,20 @@ class Head:
             self._polled_at = now
             self._next_poll = now + min(max((now - self._first_look) / 4, 0.5), 10)
         return self._seen
+
+    def _look(self, record: Record) -> Seen:
+        backend, job = (
+            make_backend(record.runs_on),
+            JobRef(self.account, record.tag, 0, record.job_id),
+        )
+        seen = blocking(backend.poll(self.account, [job])).get(job, Seen(State.UNKNOWN))
+        if (
+            seen.state is not State.ENDED
+            or seen.id
+            or blocking(backend.place(self.account)) == record.place
+        ):
+            return seen
+        pulse = Pulse.read(self.folder)
+        if pulse and time.time() > pulse.until:
+            return Seen(State.ENDED, f"it has long been silent, on {record.place}", record.job_id)
+        return Seen(State.UNKNOWN, f"its head is on {record.place}")

@@ -15,8 +15,9 @@ _FOR_SCHEDULER = (
 _WORKERS_ONLY = re.compile(
     r"(#SBATCH )?\s*(--(gres|gpus|mem|exclusive|cpus|ntasks|nodes|time)|-[GcnNt])"
 )
+_MEMORY = re.compile(r"(#SBATCH )?\s*--mem[= ]")
 # Kluster names its jobs and keeps their logs.
-_NAMING = re.compile(r"(#SBATCH )?\s*(--(output|error|job-name|export)\b|-[oeJ])")
+_NAMING = re.compile(r"(#SBATCH )?\s*(--(output|error|job-name|export|chdir)\b|-[oeJD])")
 
 
 def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
@@ -39,7 +40,12 @@ def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
     def beneath(group: Group) -> dict[str, Any]:
         # A group that has a size of its own takes no part of another.
         sized = group.model_fields_set & _SIZE
-        return {key: value for key, value in defaults.items() if not (sized and key in _SIZE)}
+        if not sized:
+            return defaults
+        directives = [it for it in defaults.get("directives", ()) if not _MEMORY.match(it)]
+        return {key: it for key, it in defaults.items() if key not in _SIZE} | {
+            "directives": directives
+        }
 
     groups = {
         name: layered(it, beneath(it))
@@ -70,6 +76,10 @@ def _group_keys(typed: dict[str, Any]) -> dict[str, Any]:
     )
     keys = {key: typed[key] for key in same if key in typed}
     keys["directives"] = [it for it in typed.get("directives", ()) if not _NAMING.match(str(it))]
+    if "skip_directives" in keys:
+        keys["skip_directives"] = [
+            it for it in keys["skip_directives"] if not _NAMING.match(str(it))
+        ]
     if "job_mem" in typed:
         keys["directives"].append(f"--mem={typed['job_mem']}")
     if "death_timeout" in typed:
@@ -86,7 +96,7 @@ def _group_keys(typed: dict[str, Any]) -> dict[str, Any]:
         keys.setdefault("job_cpu", cores)
     if "memory" in typed:
         keys["memory"] = parse_bytes(str(typed["memory"])) // processes
-    return keys | _worker_options(typed.get("worker_extra_args", ()))
+    return keys | _worker_options(typed.get("worker_extra_args") or typed.get("extra", []))
 
 
 def _slurm_time(value: object) -> object:

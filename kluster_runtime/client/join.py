@@ -17,12 +17,11 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel
 
 from .. import protocol
+from ..agent.node import LEAVE_SIGNALS
 from ..errors import GatewayError, KlusterError, SpecError
 from ..private_files import write_private
 from .api import Api
 from .http import Http
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 class Ticket(BaseModel):
@@ -94,7 +93,7 @@ def join(
                 place["job"],
             ]
             env = os.environ | place["env"] | {"KLUSTER_JOB_START": str(time.time())}
-            say(f"Joining as {place['job']}. Ctrl-C, SIGTERM or SIGUSR1 leaves without loss.")
+            say(f"Joining as {place['job']}. Ctrl-C or SIGTERM leaves without loss.")
             return _attend(subprocess.Popen(command, env=env), seconds, leave, say)
     finally:
         with suppress(KlusterError):
@@ -119,14 +118,15 @@ def _attend(
     say: Callable[[str], None],
 ) -> int:
     signals: list[int] = []
-    for number in _SIGNALS:
+    for number in LEAVE_SIGNALS:
         signal.signal(number, lambda received, frame: signals.append(received))
     leave_at, leaving = time.monotonic() + seconds, False
     while workers.poll() is None:
         if signals.count(signal.SIGINT) > 1:
             _kill(workers)
         elif not leaving and (signals or time.monotonic() > leave_at):
-            say("Leaving once tasks have finished and results are elsewhere. Ctrl-C twice kills.")
+            with suppress(OSError):  # The terminal may have gone.
+                say("Leaving once tasks have ended and results are elsewhere. Ctrl-C twice kills.")
             leaving = True
             try:
                 leave()

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..backends import make_backend
+from ..backends.account import blocking
 from ..backends.base import BackendError, Refused
 from ..errors import ClusterFailed, ClusterNotFound, GatewayError
 from ..spec.cluster import ClusterSpec, JobShape
-from ..spec.head import Adopted, Orders, Record
+from ..spec.head import Adopted, Lease, Orders, Record
 from ..spec.model import quoted
 from ..spec.units import NEVER, format_time
 from .head import Head
@@ -42,12 +43,20 @@ class Personal:
         asked = personal_spec(ClusterSpec.parse(named))
         effective = validate_personal(asked)
         as_job = effective.head == "job" and effective.backend != "local" and not adopted
+        backend = make_backend(str(effective.backend) if as_job else "local")
+        try:
+            place = blocking(backend.place(own_account()))
+            if not adopted:
+                asked = _within_queue(asked, effective)
+                effective = validate_personal(asked)
+        except (BackendError, OSError) as error:
+            raise ClusterFailed(f"{effective.backend} cannot be used here: {error}") from None
         cluster_id = secrets.token_hex(16)
         folder = self._records.new_folder(cluster_id)
         record = Record(
             runs_on=str(effective.backend) if as_job else "local",
             tag=new_tag("head"),
-            host=socket.gethostname(),
+            place=place,
             description=_first_description(cluster_id, effective),
         )
         record.write(folder)
@@ -56,19 +65,22 @@ class Personal:
         except BaseException:
             shutil.rmtree(folder)
             raise
+        if leased:
+            Lease(until=time.time() + effective.lease).write(folder)
         Orders(
             spec=asked.given(),
             place="job" if as_job else "here",
             leased=leased,
             environ=own_account().env,
-            peer=adopted.address.rpartition("/")[2].rpartition(":")[0] if adopted else record.host,
+            peer=adopted.address.rpartition("/")[2].rpartition(":")[0]
+            if adopted
+            else socket.gethostname(),
             adopted=adopted,
         ).write(folder)
 
         shape = effective.scheduler if as_job else JobShape().model_copy(update={"walltime": NEVER})
         arguments = "gateway", "head", str(folder)
         try:
-            backend = make_backend(record.runs_on)
             record.job_id = submit_kluster(
                 backend, shape, folder / "head", "head", record.tag, arguments
             )
@@ -86,7 +98,7 @@ class Personal:
         return sorted(shown, key=lambda it: it["start_time"])
 
     def renew(self, cluster_id: str) -> Any:
-        return self._head(cluster_id).describe("PUT", "/lease")
+        return self._head(cluster_id).renew()
 
     def on_cluster(self, name: str, method: str, rest: str = "", body: object = None) -> Any:
         head = self._head(name)
@@ -119,6 +131,16 @@ class Personal:
             bool(self._records.find(cluster_id))
             and self._head(cluster_id).describe()["status"] in _ACTIVE
         )
+
+
+def _within_queue(asked: ClusterSpec, effective: ClusterSpec) -> ClusterSpec:
+    """With the default walltime, a scheduler would wait for ever in a queue of shorter jobs."""
+    if "walltime" in asked.scheduler.model_fields_set:
+        return asked
+    backend, shape = make_backend(str(effective.backend)), effective.scheduler
+    longest = blocking(backend.longest_walltime(own_account(), shape.queue))
+    scheduler = asked.scheduler.model_copy(update={"walltime": min(longest, shape.walltime)})
+    return asked.model_copy(update={"scheduler": scheduler})
 
 
 def _first_description(cluster_id: str, spec: ClusterSpec) -> dict[str, Any]:

@@ -7,6 +7,8 @@ import signal
 import socket
 import tempfile
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,14 @@ from ..control.records import ENDED
 from ..errors import GatewayError
 from ..protocol import USER_SCOPE, is_loopback
 from ..spec.cluster import ClusterSpec
-from ..spec.head import Address, Ending, Orders, StopAsked
+from ..spec.head import ABANDONED, Address, Ending, Lease, Orders, Pulse, StopAsked
 from ..spec.site import HeadConfig
 from .app import running
 from .certificate import ensure_certificate
 from .state import StateDir
 from .tokens import TokenRequest, issue
+
+_PULSE = 30
 
 
 def run_head(folder: Path) -> None:
@@ -37,6 +41,9 @@ def run_head(folder: Path) -> None:
     if orders is None:
         raise GatewayError(f"{socket.gethostname()} finds no orders in {folder}")
     Orders.remove(folder)
+    if (lease := Lease.read(folder)) and time.time() > lease.until:
+        StopAsked(reason=ABANDONED).write(folder)
+        return
     spec = ClusterSpec.parse(orders.spec)
     # SQLite stays on the node's own disk.
     with tempfile.TemporaryDirectory(prefix="kluster-head-") as state:
@@ -71,7 +78,7 @@ async def _serve(site: HeadConfig, orders: Orders, spec: ClusterSpec, folder: Pa
     if orders.place == "job":
         await _check_can_submit(backend, site, folder)
     if orders.place == "job" or orders.adopted:
-        backend = SchedulerBeside(backend)
+        backend = SchedulerBeside(backend, in_job=orders.place == "job")
     caller = Caller(User(getpass.getuser()), "personal", frozenset({USER_SCOPE}))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with running(site, backend, listener) as (service, proxy):
@@ -81,18 +88,24 @@ async def _serve(site: HeadConfig, orders: Orders, spec: ClusterSpec, folder: Pa
                 caller, spec, leased=orders.leased, cluster_id=folder.name, adopted=orders.adopted
             )
 
-            def ended_from_outside() -> None:
-                asked = StopAsked.read(folder)
-                reason = (
-                    "stopped on request" if asked else "its head was cancelled, or ran out of time"
-                )
-                cluster.stop(reason, failed=not asked)
+            def look_for_stop(*, signalled: bool) -> None:
+                if asked := StopAsked.read(folder):
+                    cluster.stop(asked.reason)
+                elif signalled:
+                    cluster.stop("its head was cancelled, or ran out of time", failed=True)
                 service.controller.wake(cluster)
 
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ended_from_outside)
+            on_signal = partial(look_for_stop, signalled=True)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_signal)
             _address(site, caller).write(folder)
+            next_pulse = 0.0
             while cluster.record.status not in ENDED:
                 await cluster.until(lambda: cluster.record.status in ENDED, 1)
+                with suppress(OSError):  # A home that is full or away for a while ends no cluster.
+                    look_for_stop(signalled=False)
+                    if time.time() > next_pulse:
+                        Pulse(until=time.time() + 10 * _PULSE).write(folder)
+                        next_pulse = time.time() + _PULSE
                 if proxy.proxy_process.poll() is not None:
                     proxy.start_proxy_process()
             Ending(description=describe(cluster, time.time())).write(folder)

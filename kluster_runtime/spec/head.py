@@ -14,6 +14,7 @@ from ..errors import KlusterError
 from ..private_files import write_private
 
 FORMAT = 1
+ABANDONED = "its creator was silent for the lease, before its head started"
 
 
 class HeadFile(BaseModel):
@@ -65,7 +66,8 @@ class Record(HeadFile):
     """The backend that has the head's job."""
     tag: str
     job_id: str | None = None
-    host: str
+    place: str
+    """Where that backend is: jobs look gone from anywhere else."""
     description: dict[str, Any]
     """What to show until the head can be asked."""
 
@@ -91,10 +93,25 @@ class Address(HeadFile):
     token: str
 
 
+class Lease(HeadFile):
+    """Renewed by an owner until the head runs and keeps the lease itself."""
+
+    file: ClassVar = "lease.json"
+    until: float
+
+
+class Pulse(HeadFile):
+    """Renewed by the head, for clients on hosts that cannot see its process."""
+
+    file: ClassVar = "pulse.json"
+    until: float
+
+
 class StopAsked(HeadFile):
-    """Written by a client that could not ask the head, and has cancelled its job."""
+    """Written by a client that could not ask the head. The head looks for it every second."""
 
     file: ClassVar = "stop.json"
+    reason: str = "stopped on request"
 
 
 class Ending(HeadFile):

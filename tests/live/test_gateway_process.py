@@ -71,6 +71,7 @@ def test_limits_hold_over_a_users_clusters_and_stop_ends_everything(tmp_path):
             site.cluster()
         first.scale(5)
         eventually(lambda: group_of(first)["reason"] == "at the site's limit on your cores")
+        first.wait_for_workers(1)
         assert (group_of(first)["running"], group_of(first)["pending"]) == (1, 0)
         second.detach()
         proxy = psutil.Process(proxy_of(site)["pid"])

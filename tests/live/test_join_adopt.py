@@ -33,6 +33,12 @@ def name_and_noise(index):
     return distributed.get_worker().name, os.urandom(8)
 
 
+def end_a_child():
+    child = subprocess.Popen(["sleep", "20"])
+    child.terminate()
+    return child.wait()
+
+
 def test_joined_workers_count_stay_when_idle_and_leave_without_loss(site, tmp_path):
     with site.cluster(name="host", groups=GROUPS) as cluster, cluster.get_client() as client:
         # No home, no login and no gateway setting: only the ticket.
@@ -43,6 +49,7 @@ def test_joined_workers_count_stay_when_idle_and_leave_without_loss(site, tmp_pa
             futures = client.map(name_and_noise, range(3))
             values = client.gather(futures)
             assert all("joined" in name for name, _ in values)
+            assert client.submit(end_a_child).result() == -signal.SIGTERM
             time.sleep(2)
             assert (group_of(cluster, "cpu")["running"], list(cluster.get_logs())) == (
                 1,

@@ -82,6 +82,14 @@ def test_a_reused_id_is_not_taken_for_ours_and_a_newer_record_is_refused():
     assert Api().stop(cluster.id)["status"] == "FAILED"  # And this process got no signal.
 
 
+def test_a_head_that_cannot_be_reached_from_this_host_is_stopped_through_its_folder(monkeypatch):
+    cluster_id = json.loads(kluster("create", "--json").stdout)["id"]
+    monkeypatch.setattr("socket.gethostname", lambda: "another-login-node")
+    monkeypatch.setattr("kluster_runtime.backends.local._keepers", lambda pids: {})
+    assert "on loopback alone" in Api().describe(cluster_id)["reason"]
+    assert Api().stop(cluster_id)["reason"] == "stopped on request"
+
+
 def test_dask_has_the_command():
     assert run(Path(sys.executable).with_name("dask"), "kluster", "list", "--json").stdout == "[]\n"
 
@@ -95,6 +103,7 @@ JOBQUEUE = {
     "project": "lab",
     "walltime": "90",
     "death-timeout": 30,
+    "job-directives-skip": ["-J"],
     "job-script-prologue": ["module load python"],
     "job-extra-directives": ["--qos=long", "--gres=gpu:1", "-o /dev/null"],
     "worker-extra-args": ["--resources", "GPU=1", "--lifetime", "25m"],
@@ -122,6 +131,12 @@ def test_jobqueue_yaml_is_read_as_it_is():
     assert a["directives"] == ["--qos=long", "--gres=gpu:1"]
     assert (scheduler["directives"], scheduler["interface"]) == (["--qos=long"], "eth0")
     assert scheduler["setup"] == ["module load python"]
+    for job_mem, default in (("8G", 8 * 2**30), ("0", 2 * 2**30)):
+        with dask.config.set({"jobqueue.slurm": {"job-mem": job_mem}}):
+            groups = Api().validate(
+                {"backend": "slurm", "groups": {"a": {}, "b": {"memory": "64G"}}}
+            )["groups"]
+        assert (groups["a"]["memory"], groups["b"]["memory"]) == (default, 64 * 2**30)
     with (
         dask.config.set({"jobqueue.slurm": {"walltime": 43200}}),
         pytest.raises(SpecError, match="quote"),

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 import yaml
@@ -133,3 +134,42 @@ def test_a_hand_written_job_joins_and_its_cancelling_loses_nothing(commands, tmp
         run("scancel", "--batch", "--signal=USR1", job)
         eventually(lambda: job not in queue())
         assert future.result() == value
+
+
+def test_a_head_fits_a_short_queue_and_its_scheduler_has_the_jobs_variables(commands, tmp_path):
+    scheduler = {
+        "interface": "lo",
+        "queue": "short",
+        "local_directory": f"{tmp_path}/$SLURM_JOB_ID",
+    }
+    with Cluster(backend="slurm", scheduler=scheduler):
+        ((job, limit),) = map(str.split, queue("%i %l"))
+        assert (limit, (tmp_path / job).is_dir()) == ("1:00:00", True)
+
+
+def test_a_queued_head_is_cancelled_once_its_owners_lease_has_run_out(commands):
+    api = Api()
+    spec = {"backend": "slurm", "lease": "2s", "scheduler": {"queue": "closed"}}
+    cluster_id = api.create(spec, leased=True)["id"]
+    for _ in range(6):
+        time.sleep(0.5)
+        assert api.renew(cluster_id)["status"] == "PENDING"
+    eventually(lambda: api.describe(cluster_id)["status"] == "STOPPED")
+    assert ("lease" in api.describe(cluster_id)["reason"], queue()) == (True, [])
+
+
+def test_a_head_is_not_taken_for_dead_from_another_slurm_that_shares_the_home(commands):
+    cluster_id = Api().create({"backend": "slurm", "scheduler": {"queue": "closed"}}, leased=False)[
+        "id"
+    ]
+    commands.fault("squeue", "exit 0")
+    other = commands.folder / "scontrol"
+    other.write_text(
+        '#!/bin/sh\n[ "$2" = config ] && echo "ClusterName = other" && exit\n'
+        "echo Invalid job id; exit 1"
+    )
+    other.chmod(0o755)
+    shown = Api().describe(cluster_id)
+    commands.mend()
+    other.unlink()
+    assert (shown["status"], "kluster-test" in shown["reason"]) == ("PENDING", True)

@@ -164,6 +164,7 @@ def test_the_users_keys_lie_over_the_sites():
         ({"allow": {"accounts": []}}, {"scheduler": {"account": "x"}}, "scheduler.account"),
         ({}, {"directives": ["--gres=gpu:4"]}, "does not allow '--gres'; set gpus"),
         ({}, {"directives": ["--nice=1 -N 9"]}, "does not allow '--nodes'"),
+        ({}, {"directives": ["--mem=0"]}, "all of a node's"),
         ({}, {"directives": ["--exclusive"]}, "allow.directives"),
         ({}, {"skip_directives": ["--time"]}, "does not allow '--time'"),
         ({"allow": {"directives": "*"}}, {"directives": ["--job-n=x"]}, "Kluster's to set"),
