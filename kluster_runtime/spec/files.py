@@ -35,6 +35,8 @@ def read_yaml(path: str | os.PathLike[str], *, converted: bool = False) -> Any:
         mark = error.problem_mark or error.context_mark
         line = f", line {mark.line + 1}" if mark else ""
         hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        if b"\xc2\xa0" in content:
+            hint = "; the file has no-break spaces, so replace them with plain ones"
         cause = ", ".join(filter(None, [error.context, error.problem]))
         raise SpecError(f"{path}{line}: {cause}{hint}") from None
     except yaml.reader.ReaderError as error:

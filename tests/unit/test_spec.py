@@ -51,6 +51,7 @@ def test_a_file_is_read_as_typed(tmp_path, saved):
     [
         (b"name: a\nname: b\n", "line 2: name is given twice"),
         (b"groups:\n\tcpu: {}\n", "line 2.*not tabs"),
+        ("scheduler:\u00a0\n  cores: 1\n".encode(), "no-break spaces"),
         (b"- name: a\n", "must be a mapping"),
         (b"name: caf\xe9\n", "save it as UTF-8"),
         (b"a: " + b"[" * 5000, "nests deeper"),
@@ -62,7 +63,7 @@ def test_a_file_is_read_as_typed(tmp_path, saved):
             "aliases",
         ),
     ],
-    ids=["twice", "tab", "list", "latin-1", "deep", "loop", "large", "aliases"],
+    ids=["twice", "tab", "no-break", "list", "latin-1", "deep", "loop", "large", "aliases"],
 )
 def test_a_bad_file_names_the_cause(tmp_path, content, message):
     (tmp_path / "spec.yml").write_bytes(content)
