@@ -35,6 +35,8 @@ class Step:
     env_file: str
     setup_file: str
     restartable: bool
+    image: str | None = None
+    """The container image that the command runs in."""
 
     @property
     def script(self) -> Path:

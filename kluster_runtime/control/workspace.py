@@ -65,6 +65,7 @@ async def prepare(
         env_file=f"{group}.env",
         setup_file=f"{group}.setup",
         restartable=group != SCHEDULER,
+        image=environment.image,
     )
 
 
@@ -104,6 +105,8 @@ def _environment(shape: JobShape, site: SiteConfig) -> SiteEnvironment:
         return site.environments[choice.name]
     if choice.python and not (choice.name or choice.dask or choice.packages or choice.image):
         return SiteEnvironment(python=choice.python)
+    if choice.image and not (choice.name or choice.dask or choice.packages):
+        return SiteEnvironment(python=choice.python or "python", image=choice.image)
     raise SpecError(
         f"environment: this gateway cannot provide {choice.model_dump()}; "
         "name one that the site offers, or give {python: PATH}"
@@ -115,6 +118,7 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
     common = {
         "interface": shape.interface,
         "local_directory": shape.local_directory,
+        "seal": record.spec.seal,
         "adopted": record.adopted and record.adopted.model_dump(),
     }
     if group == SCHEDULER:

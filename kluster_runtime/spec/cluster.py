@@ -13,6 +13,7 @@ from .values import (
     Count,
     Directives,
     GpuType,
+    GpuVendor,
     Line,
     Lines,
     Listed,
@@ -86,7 +87,7 @@ class JobShape(Model):
     memory: Memory = 2 * 2**30
     gpus: Count = 0
     gpu_type: GpuType | None = None
-    gpu_vendor: Literal["nvidia", "amd"] = "nvidia"
+    gpu_vendor: GpuVendor = "nvidia"
     queue: Queue | None = None
     account: Word | None = None
     qos: Word | None = None

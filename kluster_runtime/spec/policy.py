@@ -9,6 +9,7 @@ from .model import Model, refuse
 from .values import (
     Count,
     GpuType,
+    GpuVendor,
     Line,
     Lines,
     Listed,
@@ -81,9 +82,19 @@ class Limits(Model):
 
 
 class SiteEnvironment(Model):
-    python: Line
+    python: Line = "python"
+    image: Line | None = None
+    dask: Word | None = None
+    python_version: Word | None = None
+    gpu_vendor: GpuVendor | None = None
     env: Variables = {}
     setup: Lines = []
+
+    @model_validator(mode="after")
+    def _has_a_python(self) -> Self:
+        if not (self.image or "python" in self.model_fields_set):
+            raise refuse("python", "is missing; add it, or an image")
+        return self
 
 
 class Profile(Group):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -128,6 +128,7 @@ Queue = Annotated[
 GpuType = Annotated[
     str, matching(r"\w[\w.+-]{0,127}", "is not a GPU type; write it as in a100 or 2g.10gb")
 ]
+GpuVendor = Literal["nvidia", "amd"]
 Name = Annotated[
     str,
     matching(r"\w[\w.-]{0,62}", "is not a name; use up to 63 letters, digits and _ . -"),
