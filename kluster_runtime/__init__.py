@@ -14,6 +14,7 @@ from .errors import (
     LimitError,
     NoWorkerGroup,
     SpecError,
+    VersionMismatch,
     WaitTimeout,
 )
 
@@ -32,6 +33,7 @@ __all__ = [
     "LimitError",
     "NoWorkerGroup",
     "SpecError",
+    "VersionMismatch",
     "WaitTimeout",
     "list_clusters",
     "on",

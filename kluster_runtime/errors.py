@@ -49,5 +49,9 @@ class WaitTimeout(KlusterError, TimeoutError):
     """What the caller waited for did not come in time."""
 
 
+class VersionMismatch(KlusterError):
+    """The client's Dask or Python is not the cluster's."""
+
+
 class NoWorkerGroup(KlusterError):
     """No group of the cluster has what a task needs, or lives long enough for it."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from distributed import Client
 
+from .drain import remove_blamelessly
 from .imports import stand_in_for_kluster
 from .link import Link
 from .node import Fatal, Settings, dask_security, first_of, job_start, terminated
@@ -81,7 +82,7 @@ def attend(scheduler: Any, settings: Settings) -> None:
         ours = [address for address, worker in scheduler.workers.items() if group_of(worker)]
         await scheduler.retire_workers(ours, close_workers=True)
         for address in ours:  # Those whose results had nowhere to go.
-            await scheduler.remove_worker(address, expected=True, stimulus_id="kluster-stop")
+            await remove_blamelessly(scheduler, address, "kluster-stop")
 
     _attendants.add(task := asyncio.ensure_future(serve()))
     task.add_done_callback(_attendants.discard)

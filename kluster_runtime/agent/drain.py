@@ -1,6 +1,7 @@
 """Takes a job's workers out of service without losing a result or running a task twice."""
 
 import asyncio
+import inspect
 import itertools
 import logging
 import math
@@ -16,6 +17,7 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 
 from .failures import cut_off
 from .tally import Tally, shuffle_workers
+from .versions import has_all_features
 
 logger = logging.getLogger("distributed.kluster")
 
@@ -151,9 +153,9 @@ class Drains(SchedulerPlugin):
         for worker in workers:
             self._stop_intake(worker)
         for worker in workers:
-            cut_off(self.scheduler, worker)
-            # As expected, so that its tasks are not blamed and end as KilledWorker.
-            await self.scheduler.remove_worker(worker.address, expected=True, stimulus_id=_STIMULUS)
+            if has_all_features():
+                cut_off(self.scheduler, worker)
+            await remove_blamelessly(self.scheduler, worker.address, _STIMULUS)
 
     def _workers(self, job: str) -> list[Any]:
         return [worker for worker in self.scheduler.workers.values() if _job_of(worker) == job]
@@ -192,6 +194,13 @@ class Drains(SchedulerPlugin):
         known = self.scheduler.tasks
         # A result that was released meanwhile is no loss.
         return not any(key in known and known[key].who_has for keys in failed for key in keys)
+
+
+async def remove_blamelessly(scheduler: Any, address: str, stimulus: str) -> None:
+    """Its tasks are not blamed, and so do not end as KilledWorker."""
+    renamed = "expected" in inspect.signature(scheduler.remove_worker).parameters
+    blameless = {"expected" if renamed else "safe": True}
+    await scheduler.remove_worker(address, stimulus_id=stimulus, **blameless)
 
 
 def _job_of(worker: Any) -> str:

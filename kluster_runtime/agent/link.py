@@ -18,6 +18,7 @@ from .drain import Drains
 from .failures import refuse
 from .node import Fatal, Settings, first_of
 from .tally import Tally
+from .versions import has_all_features
 
 logger = logging.getLogger("distributed.kluster")
 
@@ -99,7 +100,8 @@ class Link:
                 return
             self.drains.follow(orders["drain"], orders["time"])
             # An adopted scheduler's tasks may be waiting for someone else's workers.
-            self._refusals = [] if self.settings["adopted"] else orders["refuse"]
+            refuses = has_all_features() and not self.settings["adopted"]
+            self._refusals = orders["refuse"] if refuses else []
         raise ConnectionResetError
 
     async def _refuse(self) -> None:

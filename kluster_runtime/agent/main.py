@@ -6,10 +6,12 @@ import json
 import logging
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
-from .node import Fatal, outlast_signals, private_folder
+from .builder import build
+from .node import Fatal, Settings, outlast_signals, private_folder
 
 
 def main() -> None:
@@ -17,6 +19,8 @@ def main() -> None:
     status, scratch = 1, None
     try:
         settings = json.loads(settings_file.read_text()) | {"folder": str(settings_file.parent)}
+        if settings["build"]:
+            _enter_build(settings)
         if settings.get("joined"):
             outlast_signals()
         scratch = private_folder(settings["local_directory"])
@@ -37,3 +41,14 @@ def main() -> None:
     sys.stderr.flush()
     # A task's thread that is still running must not keep the job alive.
     os._exit(status)
+
+
+def _enter_build(settings: Settings) -> None:
+    """Returns only in the Python that was asked for."""
+    if os.environ.pop("KLUSTER_BUILT", None):
+        return
+    # A job that is cancelled takes its draft away.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    python = build(settings["build"])
+    path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    os.execve(python, [str(python), *sys.argv], os.environ | {"KLUSTER_BUILT": "1", "PATH": path})

@@ -143,6 +143,19 @@ class Placement(SchedulerPlugin):
                     break
 
 
+class PlainScheduler(Scheduler):
+    """For an older Dask, whose own placing of tasks stays as it is."""
+
+    def __init__(self, groups: dict[str, dict[str, Any]], **kwargs: Any) -> None:
+        self.placement = Placement(self, groups, holds=False)
+        super().__init__(**kwargs)
+        self.add_plugin(self.placement)
+
+    def identity(self, n_workers: int = -1) -> Any:
+        """Newer clients give the argument, and must get as far as hearing of the mismatch."""
+        return super().identity()
+
+
 class PlacingScheduler(Scheduler):
     def __init__(self, groups: dict[str, dict[str, Any]], **kwargs: Any) -> None:
         self.placement = Placement(self, groups)

@@ -8,22 +8,35 @@ from urllib.parse import urlsplit
 
 from distributed.protocol.pickle import dumps
 
+from . import versions
 from .imports import ImportFrom, stand_in_for_kluster
 from .link import Link
 from .node import Settings, dask_security, first_of, job_start, key_pair, own_address, terminated
-from .placement import PlacingScheduler
+from .placement import PlacingScheduler, PlainScheduler
+
+_Base: Any = PlacingScheduler if versions.has_all_features() else PlainScheduler
 
 
-class GuardedScheduler(PlacingScheduler):
+class GuardedScheduler(_Base):
     """Its HTTP server answers only those who hold the cluster's key, such as the gateway."""
 
-    def __init__(self, cert: str, key: str, **kwargs: Any) -> None:
+    def __init__(self, settings: Settings, **kwargs: Any) -> None:
+        cert, key = key_pair(settings)
+        self._settings = settings
         self._guard = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._guard.load_cert_chain(cert, key)
         self._guard.load_verify_locations(cert)
         self._guard.verify_mode = ssl.CERT_REQUIRED
         super().__init__(**kwargs)
         self.handlers["kluster_import_from"] = self._import_from
+
+    async def add_client(self, comm: Any, client: str, versions: dict[str, Any]) -> None:
+        """Dask only warns of a mismatch, and fails later with an error that hides the cause."""
+        if refusal := self._settings["match_versions"] and _refusal(versions, self._settings):
+            await comm.write([{"op": "stream-start", "error": refusal}])
+            await comm.close()
+        else:
+            await super().add_client(comm, client, versions)
 
     async def _import_from(self, folders: list[str]) -> None:
         plugin, name = ImportFrom(list(folders)), f"kluster-import-from {folders}"
@@ -37,11 +50,19 @@ class GuardedScheduler(PlacingScheduler):
         self.http_server.ssl_options = self._guard
 
 
+def _refusal(told: dict[str, Any], settings: Settings) -> str:
+    packages = told["packages"]
+    python = ".".join(packages["python"].split(".")[:2])
+    client = {"dask": packages["distributed"], "python": python}
+    return versions.client_refusal(client, versions.here(), settings["offered"])
+
+
 async def run(settings: Settings, job: str) -> None:
-    stand_in_for_kluster()
+    if versions.has_all_features():
+        stand_in_for_kluster()
     host = own_address(settings["interface"], urlsplit(settings["gateway"]).hostname or "")
     scheduler = GuardedScheduler(
-        *key_pair(settings),
+        settings,
         groups=settings["groups"],
         host=host,
         port=0,
@@ -52,7 +73,8 @@ async def run(settings: Settings, job: str) -> None:
     )
     await scheduler
     endpoint = {"host": host, "port": scheduler.port, "dashboard_port": scheduler.http_server.port}
-    link = Link(settings, scheduler, {"started": job_start(), "endpoint": endpoint})
+    about = {"versions": versions.here(), "notice": versions.notice()}
+    link = Link(settings, scheduler, {"started": job_start(), "endpoint": endpoint, **about})
     try:
         if await first_of(scheduler.finished(), link.run(), terminated()) == 0:
             await link.say_goodbye()

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import time
-from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +11,7 @@ from distributed import Client, Nanny, Worker
 from distributed.comm import get_address_host
 from distributed.core import Status
 
+from . import devices, gpu_check, versions
 from .imports import routing_client, stand_in_for_kluster
 from .node import (
     Fatal,
@@ -30,7 +30,8 @@ _MOST_CRASHES_A_MINUTE = 5
 
 class GroupWorker(Worker):
     def __init__(self, *args: Any, about: dict[str, Any], **kwargs: Any) -> None:
-        stand_in_for_kluster()
+        if versions.has_all_features():
+            stand_in_for_kluster()
         if about["by_hand"]:
             outlast_signals()
         super().__init__(*args, **kwargs)
@@ -50,7 +51,7 @@ class GroupWorker(Worker):
     def _get_client(self, *args: Any, **kwargs: Any) -> Any:
         """Marks hold for tasks that tasks submit, too."""
         client = super()._get_client(*args, **kwargs)
-        if type(client) is Client:
+        if type(client) is Client and versions.has_all_features():
             client.__class__ = routing_client()
         return client
 
@@ -58,10 +59,8 @@ class GroupWorker(Worker):
 class ImpatientNanny(Nanny):
     """Gives up on a worker that keeps dying, so that the job ends and its log is shown."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.crashes: deque[float] = deque(maxlen=_MOST_CRASHES_A_MINUTE)
-        self.gave_up = False
-        super().__init__(*args, worker_class=GroupWorker, **kwargs)
+    crashes: tuple[float, ...] = ()
+    gave_up = False
 
     def close_gracefully(self, *args: Any, **kwargs: Any) -> None:
         """The worker says that it is closing. Left alone, it lingers and logs a false alarm."""
@@ -70,8 +69,8 @@ class ImpatientNanny(Nanny):
 
     async def _on_worker_exit(self, exitcode: int | None) -> None:
         if exitcode:
-            self.crashes.append(time.monotonic())
-        if len(self.crashes) == self.crashes.maxlen and self.crashes[-1] - self.crashes[0] < 60:
+            self.crashes = (*self.crashes, time.monotonic())[-_MOST_CRASHES_A_MINUTE:]
+        if len(self.crashes) == _MOST_CRASHES_A_MINUTE and self.crashes[-1] - self.crashes[0] < 60:
             self.gave_up = True
             await self.close()
         else:
@@ -79,6 +78,14 @@ class ImpatientNanny(Nanny):
 
 
 async def run(settings: Settings, job: str) -> None:
+    if (required := settings["versions"]) and versions.differ(required, versions.here()):
+        raise Fatal(
+            f"environment: this worker has {versions.named(versions.here())}, and its scheduler "
+            f"has {versions.named(required)}; give both the same versions"
+        )
+    masks = devices.shares(settings)
+    if settings["gpus"] and settings["gpus"]["check"]:
+        await asyncio.gather(*(gpu_check.check(settings["gpus"], mask) for mask in masks))
     host = own_address(settings["interface"], get_address_host(settings["scheduler"]))
     about = {
         "group": settings["group"],
@@ -89,22 +96,18 @@ async def run(settings: Settings, job: str) -> None:
     # A daemon process may have no children, and tasks start processes.
     if "DASK_DISTRIBUTED__WORKER__DAEMON" not in os.environ:
         dask.config.set({"distributed.worker.daemon": False})
-    # Without nannies, a job's workers would be threads of one process.
-    apart = settings["nanny"] or settings["processes"] > 1
+    options = {
+        "host": host,
+        "protocol": settings["scheduler"].partition("://")[0],
+        "security": dask_security(settings),
+        "nthreads": settings["threads"],
+        "memory_limit": settings["memory"],
+        "death_timeout": settings["death_timeout"],
+        "about": about,
+    }
     workers = [
-        (ImpatientNanny if apart else GroupWorker)(
-            settings["scheduler"],
-            name=f"{job}.{process}",
-            host=host,
-            protocol=settings["scheduler"].partition("://")[0],
-            security=dask_security(settings),
-            nthreads=settings["threads"],
-            memory_limit=settings["memory"],
-            resources=settings["resources"],
-            death_timeout=settings["death_timeout"],
-            about=about,
-        )
-        for process in range(settings["processes"])
+        _worker(settings, mask, options | {"name": f"{job}.{process}"})
+        for process, mask in enumerate(masks)
     ]
     try:
         joined = about["by_hand"]
@@ -114,6 +117,36 @@ async def run(settings: Settings, job: str) -> None:
             await asyncio.wait_for(
                 asyncio.gather(*(worker.close(timeout=1) for worker in workers)), 3
             )
+
+
+def _worker(settings: Settings, mask: dict[str, str], options: dict[str, Any]) -> Any:
+    if settings["gpus"] and settings["gpus"]["dask_cuda"] is not None:
+        return _cuda_worker(settings, mask, options)
+    options["resources"] = settings["resources"]
+    # Without nannies, a job's workers would be threads of one process.
+    if settings["nanny"] or settings["processes"] > 1:
+        return ImpatientNanny(settings["scheduler"], worker_class=GroupWorker, env=mask, **options)
+    os.environ.update(mask)
+    return GroupWorker(settings["scheduler"], **options)
+
+
+def _cuda_worker(settings: Settings, mask: dict[str, str], options: dict[str, Any]) -> Any:
+    """dask-cuda makes a nanny for each GPU in its mask, so it is shown one at a time."""
+    masks, (device,) = settings["gpus"]["masks"], mask.values()
+    # It and its AMD port look the device up by the node's own numbering.
+    shown = dict.fromkeys(masks[1:] or masks, device)
+    os.environ.update(shown)
+    try:
+        from dask_cuda import CUDAWorker
+
+        given = options | settings["gpus"]["dask_cuda"]
+        (nanny,) = CUDAWorker(settings["scheduler"], worker_class=GroupWorker, **given).nannies
+    finally:
+        for name in shown:
+            del os.environ[name]
+    nanny.__class__, nanny.resources = ImpatientNanny, settings["resources"]
+    nanny.env = {name: value for name, value in nanny.env.items() if name not in masks} | mask
+    return nanny
 
 
 async def _serve(workers: list[Any], check: bool) -> None:

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
+from . import container
 from .base import Step
 
 # The trap fires for the lines of the setup file, and not for those of the files that it sources.
@@ -28,8 +29,11 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
     # `module` and variables like $SCRATCH come from the login profile, which resets PATH.
     login = bool(shape.setup or shape.local_directory)
     path = shlex.quote(step.account.env["PATH"])
-    program = step.command[0]
-    python = f"~/{shlex.quote(program[2:])}" if program[:2] == "~/" else shlex.quote(program)
+    python = _path(step.command[0])
+    ready = _NO_PYTHON.format(python=python)
+    if step.image:
+        words, image = container.wrapper(step)
+        ready, python = container.preparation(step), " ".join([*words, _path(image), python])
     lines = [
         "#!/bin/bash -l" if login else "#!/bin/bash",
         *directives,
@@ -40,10 +44,14 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
         "cd 2>/dev/null",
         f"source {shlex.quote(str(folder / step.env_file))} || exit",
         _SETUP.format(setup=shlex.quote(str(folder / step.setup_file))) if shape.setup else None,
-        _NO_PYTHON.format(python=python),
+        ready,
         f'exec {python} {shlex.join(step.command[1:])} "$kluster_job"\n',
     ]
     return "\n".join(line for line in lines if line).encode()
+
+
+def _path(text: str) -> str:
+    return f"~/{shlex.quote(text[2:])}" if text[:2] == "~/" else shlex.quote(text)
 
 
 def env_file(env: Mapping[str, str]) -> bytes:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from .. import protocol
+from ..agent import versions
 from ..errors import ClusterFailed, GatewayError, SpecError, WaitTimeout
 from ..spec.units import format_time, parse_time
 from . import settings
@@ -39,10 +40,10 @@ class Api:
         return dict(self.way.call("GET", "/whoami"))
 
     def validate(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(self.way.validate(spec))
+        return dict(self.way.validate(_from_here(spec)))
 
     def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
-        return _plain(self.way.create(spec, leased))
+        return _plain(self.way.create(_from_here(spec), leased))
 
     def clusters(self, *, ended: bool = False, everyone: bool = False) -> list[Description]:
         found = self.way.call("GET", "/clusters?everyone") if everyone else self.way.clusters(ended)
@@ -152,6 +153,11 @@ def list_clusters(
     return (
         asyncio.to_thread(api.clusters, ended=ended) if asynchronous else api.clusters(ended=ended)
     )
+
+
+def _from_here(spec: Mapping[str, Any]) -> dict[str, Any]:
+    """With this process's versions, for the site to choose an environment by."""
+    return {"client": dict(versions.here()), **spec}
 
 
 def _plain(answer: dict[str, Any]) -> Description:

@@ -11,12 +11,13 @@ from functools import partial
 from typing import Any, Self
 
 from dask_gateway.client import GatewaySecurity  # Also teaches Dask the gateway:// scheme.
+from distributed import Client
 from distributed.core import Status, rpc
 from distributed.utils import NoOpAwaitable
 
-from ..agent.client import RoutingClient
+from ..agent import versions
 from ..agent.node import dask_security
-from ..errors import ClusterFailed, KlusterError, SpecError
+from ..errors import ClusterFailed, KlusterError, SpecError, VersionMismatch
 from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
 from .api import ACTIVE, Api, Description, require_active
@@ -72,6 +73,7 @@ class Cluster:
         self.security: Any = None
         self.adopted = False
         self._api = api
+        self._mismatch = ""
         self._find = find
         self._owns = owns
         self._keeper: Keeper | None = None
@@ -93,6 +95,10 @@ class Cluster:
             keeper.abandon()
             self._left.set()
             raise
+        if keys.get("versions"):
+            self._mismatch = versions.client_refusal(
+                versions.here(), keys["versions"], keys["offered"]
+            )
         self.adopted = bool(keys["adopted"])
         if self.adopted:
             self.security = dask_security({"folder": "", "adopted": keys["adopted"]})
@@ -153,10 +159,14 @@ class Cluster:
         if self.status is Status.closed:
             reason = self._keeper.latest["reason"] if self._keeper else ""
             raise ClusterFailed(f"cluster {self.name} is closed" + (reason and f": {reason}"))
+        if self._mismatch:
+            raise VersionMismatch(self._mismatch)
         if not self.adopted:
             context = self.security.get_connection_args("client")["ssl_context"]
             check_route(self.scheduler_address, context)
-        client = RoutingClient(self, set_as_default=set_as_default, asynchronous=self.asynchronous)
+        client = _client_class()(
+            self, set_as_default=set_as_default, asynchronous=self.asynchronous
+        )
         self._clients.add(client)
         return client
 
@@ -301,6 +311,14 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<Cluster {self.name}, {self.status.name}>"
+
+
+def _client_class() -> Any:
+    if not versions.has_all_features():
+        return Client
+    from ..agent.client import RoutingClient
+
+    return RoutingClient
 
 
 def _aside(work: Callable[[], Any]) -> asyncio.Future[Any]:

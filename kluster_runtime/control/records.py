@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from ..backends.base import State
-from ..spec.cluster import ClusterSpec
+from ..spec.cluster import ClusterSpec, Versions
 from ..spec.head import Adopted
 from ..spec.values import Walltime
 from .identity import User
@@ -116,6 +116,7 @@ class ClusterRecord(BaseModel):
     tls_key: str = Field(repr=False)
     token: str = Field(repr=False)
     scheduler: Endpoint | None = None
+    versions: Versions | None = None
     adopted: Adopted | None = None
     groups: dict[str, GroupState]
     jobs: dict[str, Job] = {}

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
+from ..spec.cluster import Versions
+
 Number = Annotated[int, Field(ge=0, lt=2**63)]
 Seconds = Annotated[float, Field(ge=0, lt=1e15)]
 Port = Annotated[int, Field(gt=0, lt=65536)]
@@ -22,6 +24,8 @@ class Hello(BaseModel):
     started: Seconds
     endpoint: Endpoint | None
     """None from an adopted scheduler, which the gateway never contacts."""
+    versions: Versions | None = None
+    notice: Annotated[str, Field(max_length=500)] = ""
 
 
 class Goodbye(BaseModel):

@@ -58,9 +58,7 @@ class Service:
 
     async def validate(self, caller: Caller, asked: ClusterSpec) -> ClusterSpec:
         user_groups = await self.user_groups(caller)
-        spec = effective_spec(asked, self.site, self.controller.backend, user_groups)
-        workspace.check_runnable(spec, self.site)
-        return spec
+        return effective_spec(asked, self.site, self.controller.backend, user_groups)
 
     async def create(
         self,
@@ -140,6 +138,13 @@ class Service:
         """The record, for the sake of its keys."""
         self._audit(caller, "connect", cluster.record)
         return cluster.record
+
+    def versions(self, record: ClusterRecord) -> dict[str, Any]:
+        """What a client must have, and the site's other choices."""
+        return {
+            "versions": workspace.required_versions(record),
+            "offered": workspace.offered_versions(self.site),
+        }
 
     def resize(self, caller: Caller, cluster: Cluster, bounds: Bounds) -> None:
         record = _active(cluster)

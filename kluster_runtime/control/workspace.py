@@ -5,6 +5,7 @@ import json
 import sys
 import zipfile
 from contextlib import suppress
+from dataclasses import asdict
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -14,19 +15,16 @@ from ..backends.account import Account
 from ..backends.base import Step
 from ..errors import SpecError
 from ..protocol import API
-from ..spec.cluster import SCHEDULER, ClusterSpec, JobShape
+from ..spec.cluster import SCHEDULER, ClusterSpec, Environment, Group
 from ..spec.policy import SiteEnvironment
 from ..spec.site import SiteConfig
 from ..spec.units import NEVER
+from ..spec.vendors import ALL_MASKS, NO_DEVICES, VENDORS
 from .cluster import Cluster
+from .records import ClusterRecord
 
 _SECRETS = ["cluster.key", "*.env", "*.json"]
 _MAIN = 'from kluster_agent.main import main\n\nif __name__ == "__main__":\n    main()\n'
-
-
-def check_runnable(spec: ClusterSpec, site: SiteConfig) -> None:
-    for shape in (spec.scheduler, *spec.groups.values()):
-        _environment(shape, site)
 
 
 async def prepare(
@@ -40,11 +38,14 @@ async def prepare(
 ) -> Step:
     """Write what a step's jobs will read."""
     record, shape = cluster.record, cluster.shape(group)
-    environment = _environment(shape, site)
-    shape = shape.model_copy(update={"setup": environment.setup + shape.setup})
+    environment = _environment(shape.environment, site)
+    # A directive may ask for GPUs in the batch system's own words.
+    hidden = {} if shape.gpus or shape.directives else NO_DEVICES
+    whole = {"setup": environment.setup + shape.setup, "env": hidden | environment.env | shape.env}
+    shape = shape.model_copy(update=whole)
     contents = {
         f"{group}.json": json.dumps(settings(cluster, group, site)).encode(),
-        f"{group}.env": script.env_file(environment.env | shape.env),
+        f"{group}.env": script.env_file(shape.env),
         f"{group}.setup": script.setup_file(shape.setup),
     }
     if group == SCHEDULER:
@@ -97,20 +98,54 @@ def agent_archive() -> bytes:
     return buffer.getvalue()
 
 
-def _environment(shape: JobShape, site: SiteConfig) -> SiteEnvironment:
-    choice = shape.environment
+def _environment(choice: Environment | None, site: SiteConfig) -> SiteEnvironment:
+    """What a job starts in. One that is to be built is built from the site's default."""
+    if choice and choice.dask:
+        base = Environment(image=choice.image) if choice.image else site.defaults.environment
+        choice = None if base and base.dask else base
     if choice is None:
         return SiteEnvironment(python=sys.executable)
-    if choice.name in site.environments:
-        return site.environments[choice.name]
-    if choice.python and not (choice.name or choice.dask or choice.packages or choice.image):
-        return SiteEnvironment(python=choice.python)
-    if choice.image and not (choice.name or choice.dask or choice.packages):
+    if choice.name is None:
         return SiteEnvironment(python=choice.python or "python", image=choice.image)
-    raise SpecError(
-        f"environment: this gateway cannot provide {choice.model_dump()}; "
-        "name one that the site offers, or give {python: PATH}"
-    )
+    if choice.name not in site.environments:
+        raise SpecError(f"environment: this site no longer offers {choice.name!r}")
+    return site.environments[choice.name]
+
+
+def _build(
+    choice: Environment | None, spec: ClusterSpec, site: SiteConfig
+) -> dict[str, Any] | None:
+    if not (choice and choice.dask):
+        return None
+    return {
+        "dask": choice.dask,
+        "packages": choice.packages,
+        "python": choice.python or spec.client.python,
+        "image": _environment(choice, site).image,
+    }
+
+
+def _gpus(group: Group, record: ClusterRecord) -> dict[str, Any] | None:
+    if not group.gpus:
+        return None
+    return asdict(VENDORS[group.gpu_vendor]) | {
+        "each": group.gpus,
+        "check": group.gpu_check,
+        "all_masks": ALL_MASKS,
+        "ungranted": record.spec.backend == "local",
+        "claims": f"kluster-{record.id[:16]}-{group.gpu_vendor}-",
+        "dask_cuda": group.dask_cuda and group.dask_cuda.model_dump(exclude_none=True),
+    }
+
+
+def offered_versions(site: SiteConfig) -> dict[str, dict[str, Any]]:
+    known = {name: it for name, it in site.environments.items() if it.dask and it.python_version}
+    return {name: it.versions.model_dump() for name, it in known.items()}
+
+
+def required_versions(record: ClusterRecord) -> dict[str, Any] | None:
+    """The scheduler's, which workers and clients must have too."""
+    return record.versions.model_dump() if record.versions and record.spec.match_versions else None
 
 
 def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
@@ -118,6 +153,7 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
     common = {
         "interface": shape.interface,
         "local_directory": shape.local_directory,
+        "build": _build(shape.environment, record.spec, site),
         "seal": record.spec.seal,
         "adopted": record.adopted and record.adopted.model_dump(),
     }
@@ -131,6 +167,8 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
                 name: {"offers": it.offers(name), "walltime": _seconds(it.walltime)}
                 for name, it in record.spec.groups.items()
             },
+            "match_versions": record.spec.match_versions,
+            "offered": offered_versions(site),
             "no_worker_group": site.timers.no_worker_group,
             "drain": site.timers.drain,
             "reach_gateway": site.timers.reach_gateway,
@@ -147,6 +185,8 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
         "resources": workers.offers(group),
         "group": group,
         "walltime": _seconds(workers.walltime),
+        "gpus": _gpus(workers, record),
+        "versions": required_versions(record),
         "nanny": workers.nanny,
         "death_timeout": workers.death_timeout,
     }

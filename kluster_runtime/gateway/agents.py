@@ -99,6 +99,9 @@ class Agents:
                 )
         if record.status is Status.PENDING and (where or record.adopted):
             record.scheduler, record.status = where, Status.RUNNING
+            record.versions = hello.versions
+            if hello.notice:
+                cluster.tell(hello.notice, time.time())
             for job in cluster.jobs_of(SCHEDULER):
                 cluster.joined(job, hello.started, time.time())
             await self.proxy.route(cluster)

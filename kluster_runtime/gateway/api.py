@@ -115,6 +115,7 @@ async def connection(request: web.Request) -> web.Response:
     adopted = record.adopted and record.adopted.model_dump()
     return web.json_response(
         {**keys, "proxy_address": service.site.proxy_address, "adopted": adopted}
+        | service.versions(record)
     )
 
 

@@ -7,7 +7,6 @@ import ssl
 
 from ..backends import make_backend
 from ..backends.base import BackendError
-from ..control import workspace
 from ..control.accounts import Accounts
 from ..errors import GatewayError, SpecError
 from ..spec.cluster import ClusterSpec, Group
@@ -20,14 +19,13 @@ def check_config(site: SiteConfig) -> None:
     """The files that it names, and its defaults. Writes nothing."""
     backend = make_backend(site.backend)
     try:
-        workspace.check_runnable(effective_spec(ClusterSpec(), site, backend), site)
+        effective_spec(ClusterSpec(), site, backend)
     except SpecError as error:
         raise SpecError(f"defaults: {str(error).replace('groups.default', 'group')}") from None
     for name, profile in site.profiles.items():
         spec = ClusterSpec(groups={name: Group(profile=name)})
         try:
-            spec = effective_spec(spec, site, backend, frozenset(profile.user_groups or ()))
-            workspace.check_runnable(spec, site)
+            effective_spec(spec, site, backend, frozenset(profile.user_groups or ()))
         except SpecError as error:
             if profile.user_groups != []:
                 raise SpecError(str(error).replace("groups.", "profiles.", 1)) from None

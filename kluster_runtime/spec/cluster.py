@@ -1,27 +1,33 @@
 """The cluster spec. `effective.py` fills in the keys whose defaults depend on other things."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from ..errors import SpecError
+from .dask_cuda import DaskCudaChoice
 from .files import read_yaml
 from .model import Model, quoted, refuse
 from .values import (
     Count,
+    DaskVersion,
     Directives,
     GpuType,
     GpuVendor,
+    Image,
     Line,
     Lines,
     Listed,
     Memory,
     Name,
     OrEmpty,
+    Package,
     Period,
     Positive,
+    PythonVersion,
     Queue,
     Time,
     Variables,
@@ -34,8 +40,27 @@ DEFAULT_GROUP = "default"
 GROUP_RESOURCE = "group:"
 """Before a group's name, the resource that `on(name)` asks for. The agent has it too."""
 MAX_GROUPS = 32
+OLDEST_DASK = (2023, 1)
 
 SpecSource = Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+class Versions(Model):
+    """None where it is not known."""
+
+    dask: DaskVersion | None = None
+    python: PythonVersion | None = None
+
+    def agree(self, other: Self) -> bool:
+        pairs = (self.dask, other.dask), (self.python, other.python)
+        return all(_release(one) == _release(two) for one, two in pairs if one and two)
+
+    def __str__(self) -> str:
+        return " on ".join(f"{name.title()} {version}" for name, version in self if version)
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return (*map(int, re.findall(r"\d+", version)), 0)[:3]
 
 
 class Environment(Model):
@@ -43,14 +68,22 @@ class Environment(Model):
 
     name: Name | None = None
     python: Line | None = None
-    dask: Word | None = None
-    packages: Annotated[list[Line], Listed] = []
-    image: Line | None = None
+    dask: DaskVersion | None = None
+    packages: Annotated[list[Package], Listed] = []
+    image: Image | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
+        if self.packages and not self.dask:
+            raise refuse("packages", "go with the Dask to build for; add dask: VERSION")
         if not (self.name or self.python or self.dask or self.image):
             raise ValueError("names no environment; give one of the site's, or {python: PATH}")
+        if self.name and (self.python or self.dask or self.image):
+            raise refuse("name", "is a whole environment; remove it, or the keys beside it")
+        if self.dask and _release(self.dask) < OLDEST_DASK:
+            raise refuse("dask", f"{self.dask} is too old; the oldest that runs is 2023.1.0")
+        if self.python and not self.dask and re.fullmatch(r"3\.[\d.]+", self.python):
+            raise refuse("python", "is a version; add dask: VERSION to build one, or give a path")
         return self
 
     @model_serializer
@@ -131,6 +164,7 @@ class Group(JobShape):
     cost: Annotated[float, Field(ge=0)] = 1
     nanny: bool = True
     gpu_check: bool = True
+    dask_cuda: DaskCudaChoice = None
     death_timeout: Period = 60
 
     @property
@@ -155,6 +189,8 @@ class ClusterSpec(Model):
     idle_timeout: Walltime = 3600
     lease: Period = 120
     seal: bool = True
+    client: Annotated[Versions, OrEmpty] = Versions()
+    match_versions: bool = True
 
     @classmethod
     def likely_keys(cls) -> list[str]:

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from ..errors import SpecError
-from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Environment, Group, JobShape
+from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Group, JobShape
+from .environments import check_agreement, check_offered, versions_of, with_environment
 from .model import nearest
 from .policy import Policy
 from .units import NEVER, format_memory, format_time
@@ -51,9 +52,17 @@ def effective_spec(
         )
     defaults = policy.defaults
     environment = spec.environment or defaults.environment
-    _check_environment(environment, policy)
+    check_offered(environment, policy)
     common = {"environment": environment} if environment else {}
     asked = spec.groups or {DEFAULT_GROUP: Group()}
+    # What the spec leaves open follows what it names; else the client; else the site's default.
+    hints = [spec.environment, *(it.environment for it in (spec.scheduler, *asked.values()))]
+    known = (
+        *(versions_of(it, policy) for it in hints),
+        spec.client,
+        versions_of(environment, policy),
+    )
+    wanted = next((it for it in known if it.dask), spec.client)
 
     groups = {}
     for name, group in asked.items():
@@ -61,9 +70,9 @@ def effective_spec(
             _check_asked(group, policy, rules)
             profile = _profile_keys(group, policy, rules, user_groups)
             layers = set_keys(defaults.group), profile, {"environment": spec.environment}
-            groups[name] = _fill_group(
-                _confined(layered(group, common, *layers), policy, rules), rules
-            )
+            named = bool(group.environment or spec.environment or profile.get("environment"))
+            group = with_environment(layered(group, common, *layers), policy, wanted, named=named)
+            groups[name] = _fill_group(_confined(group, policy, rules), rules)
 
     site_placement = {k: v for k, v in set_keys(defaults.group).items() if k in _PLACEMENT}
     dask_settings = {
@@ -78,8 +87,13 @@ def effective_spec(
         scheduler = layered(
             spec.scheduler, common, *layers, _agreed(asked.values()), {"env": dask_settings}
         )
+        named = bool(spec.scheduler.environment or spec.environment)
+        scheduler = with_environment(scheduler, policy, wanted, named=named)
         scheduler = _confined(scheduler, policy, rules, _SCHEDULER_WALLTIME)
         scheduler = _fill_job(scheduler, rules, _SCHEDULER_WALLTIME)
+
+    if spec.match_versions:
+        check_agreement(scheduler, groups, policy)
 
     timers = {"idle_timeout": defaults.idle_timeout, "lease": defaults.lease}
     filled = {"backend": policy.backend, "scheduler": scheduler, "groups": groups, **common}
@@ -168,7 +182,7 @@ def _check_asked(shape: JobShape, policy: Policy, rules: BackendRules) -> None:
             f"walltime: {format_time(shape.walltime)} is over this site's "
             f"{format_time(longest)}; lower it"
         )
-    _check_environment(shape.environment, policy)
+    check_offered(shape.environment, policy)
     rules.check_directives(shape, policy)
 
 
@@ -196,14 +210,6 @@ def _profile_keys(
     return {key: value for key, value in keys.items() if key != "user_groups"}
 
 
-def _check_environment(environment: Environment | None, policy: Policy) -> None:
-    if environment and environment.name and environment.name not in policy.environments:
-        raise SpecError(
-            f"environment: this site offers no {environment.name!r}; "
-            f"{nearest(environment.name, policy.environments)}"
-        )
-
-
 def _fill_job(shape: Shape, rules: BackendRules, walltime: float) -> Shape:
     given = shape.model_fields_set
     if shape.gpu_type and not shape.gpus:
@@ -225,6 +231,8 @@ def _fill_job(shape: Shape, rules: BackendRules, walltime: float) -> Shape:
 
 def _fill_group(group: Group, rules: BackendRules) -> Group:
     group = _fill_job(group, rules, group.walltime)
+    if group.dask_cuda and group.gpus != 1:
+        raise SpecError("dask_cuda: its workers have one GPU each; set gpus: 1, and use processes")
     capacity = rules.capacity(group)
     derived = {
         # Each GPU needs a thread to feed it.

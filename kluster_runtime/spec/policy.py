@@ -4,12 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
-from .cluster import EnvironmentChoice, Group, JobShape
+from .cluster import EnvironmentChoice, Group, JobShape, Versions
 from .model import Model, refuse
 from .values import (
     Count,
+    DaskVersion,
     GpuType,
     GpuVendor,
+    Image,
     Line,
     Lines,
     Listed,
@@ -19,6 +21,7 @@ from .values import (
     People,
     Period,
     Positive,
+    PythonVersion,
     Variables,
     Walltime,
     Word,
@@ -83,12 +86,16 @@ class Limits(Model):
 
 class SiteEnvironment(Model):
     python: Line = "python"
-    image: Line | None = None
-    dask: Word | None = None
-    python_version: Word | None = None
+    image: Image | None = None
+    dask: DaskVersion | None = None
+    python_version: PythonVersion | None = None
     gpu_vendor: GpuVendor | None = None
     env: Variables = {}
     setup: Lines = []
+
+    @property
+    def versions(self) -> Versions:
+        return Versions(dask=self.dask, python=self.python_version)
 
     @model_validator(mode="after")
     def _has_a_python(self) -> Self:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from .units import NEVER, format_time, parse_memory, parse_time
+from .vendors import VENDORS
 
 MAX_WORKERS = 100_000
 
@@ -128,7 +129,29 @@ Queue = Annotated[
 GpuType = Annotated[
     str, matching(r"\w[\w.+-]{0,127}", "is not a GPU type; write it as in a100 or 2g.10gb")
 ]
-GpuVendor = Literal["nvidia", "amd"]
+GpuVendor = Annotated[str, matching("|".join(VENDORS), f"must be {' or '.join(VENDORS)}")]
+DaskVersion = Annotated[
+    str,
+    matching(
+        r"20\d\d\.\d{1,2}(\.\d{1,3}[\w.+]{0,40})?", "is not a Dask release; write it as in 2026.7.1"
+    ),
+]
+PythonVersion = Annotated[
+    str,
+    matching(r"3\.\d{1,2}(\.\d{1,3})?", "is not a Python version; write it as in 3.12"),
+    AfterValidator(lambda text: ".".join(text.split(".")[:2])),
+]
+Package = Annotated[
+    str,
+    matching(r"[\w/][ -~]{0,999}(?<!\\)", "is not a package; write it as in numpy or numpy==2.3"),
+]
+Image = Annotated[
+    str,
+    matching(
+        r"[\w/~][^\x00-\x1f\x7f]{0,4095}",
+        "is not an image; give a SIF's path, or a registry's name",
+    ),
+]
 Name = Annotated[
     str,
     matching(r"\w[\w.-]{0,62}", "is not a name; use up to 63 letters, digits and _ . -"),

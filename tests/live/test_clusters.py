@@ -212,8 +212,8 @@ def test_a_worker_that_keeps_running_out_of_memory_says_so(site):
 
 
 def test_a_bad_spec_or_gateway_is_an_error_and_never_a_local_cluster(site):
-    with pytest.raises(SpecError, match="cannot provide"):
-        site.cluster(environment={"image": "dask"})
+    with pytest.raises(SpecError, match="offers no 'dask'"):
+        site.cluster(environment="dask")
     with pytest.raises(GatewayError, match="cannot reach"):
         Cluster(gateway="http://127.0.0.1:1", token="x")
     with pytest.raises(SpecError, match="in the clear"):

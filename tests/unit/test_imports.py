@@ -54,6 +54,7 @@ def test_the_agent_needs_only_what_comes_with_distributed():
     assert outside_imports((PACKAGE / "agent").glob("*.py")) <= {
         "cloudpickle",
         "dask",
+        "dask_cuda",  # Only for a group that asks for it.
         "distributed",
         "psutil",
         "tornado",

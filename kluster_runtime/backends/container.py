@@ -1,0 +1,37 @@
+"""Runs a job's command in an image, through Apptainer."""
+
+import shlex
+
+from ..spec.vendors import ALL_MASKS, VENDORS
+from .base import Step
+
+# An image's own variables would win over the job's.
+_PREPARE = """\
+command -v apptainer >/dev/null || {{
+  echo "kluster: $HOSTNAME has no apptainer to run the image; load its module in setup" >&2
+  exit 127
+}}
+for name in {kept}; do
+  [ -z "${{!name+set}}" ] || export "APPTAINERENV_$name=${{!name}}"
+done
+export PYTHONNOUSERSITE=1"""
+
+
+def preparation(step: Step) -> str:
+    """Lines of bash. The host's Python packages stay out of the image."""
+    lines = _PREPARE.format(kept=" ".join(dict.fromkeys([*ALL_MASKS, *step.shape.env])))
+    return lines if "PYTHONPATH" in step.shape.env else f"{lines}\nunset PYTHONPATH"
+
+
+def wrapper(step: Step) -> tuple[list[str], str]:
+    """The words before the image, and the image as Apptainer names it."""
+    image, shape = str(step.image), step.shape
+    is_file = image.startswith(("/", "~/")) or image.endswith(".sif")
+    # A mount is a line of CSV.
+    folder = str(step.folder).replace('"', '""')
+    words = ["apptainer", "exec", "--no-eval"]
+    words += ["--mount", f'type=bind,"source={folder}","destination={folder}"']
+    words += [VENDORS[shape.gpu_vendor].container_flag] if shape.gpus else []
+    return list(
+        map(shlex.quote, words)
+    ), image if is_file or "://" in image else f"docker://{image}"

@@ -1,0 +1,81 @@
+"""Which of the site's environments a job gets, and whether a cluster's go together."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from ..errors import SpecError
+from .cluster import SCHEDULER, Environment, JobShape, Versions
+from .model import nearest
+from .policy import Policy, SiteEnvironment
+
+Shape = TypeVar("Shape", bound=JobShape)
+
+
+def check_offered(environment: Environment | None, policy: Policy) -> None:
+    if environment and environment.name and environment.name not in policy.environments:
+        raise SpecError(
+            f"environment: this site offers no {environment.name!r}; "
+            f"{nearest(environment.name, policy.environments)}"
+        )
+
+
+def versions_of(environment: Environment | None, policy: Policy) -> Versions:
+    """As far as they are known before a job runs."""
+    if offered := _offered(environment, policy):
+        return offered.versions
+    return Versions(dask=environment and environment.dask)
+
+
+def with_environment(shape: Shape, policy: Policy, wanted: Versions, *, named: bool) -> Shape:
+    """Unless `named`, the shape's environment is a default, and yields to one that suits better."""
+    if not named:
+        shape = shape.model_copy(update={"environment": _suited(shape, policy, wanted)})
+    offered = _offered(shape.environment, policy)
+    if not (shape.gpus and offered and offered.gpu_vendor):
+        return shape
+    if "gpu_vendor" in shape.model_fields_set and shape.gpu_vendor != offered.gpu_vendor:
+        assert shape.environment
+        raise SpecError(
+            f"gpu_vendor: is {shape.gpu_vendor}, and the environment {shape.environment.name!r} "
+            f"is for {offered.gpu_vendor}; change one of them"
+        )
+    return shape.model_copy(update={"gpu_vendor": offered.gpu_vendor})
+
+
+def check_agreement(scheduler: JobShape, groups: Mapping[str, JobShape], policy: Policy) -> None:
+    ours = versions_of(scheduler.environment, policy)
+    for name, group in groups.items():
+        if not (theirs := versions_of(group.environment, policy)).agree(ours):
+            raise SpecError(
+                f"groups.{name}.environment: has {theirs}, and that of the {SCHEDULER} has "
+                f"{ours}; give both the same versions"
+            )
+
+
+def _offered(environment: Environment | None, policy: Policy) -> SiteEnvironment | None:
+    return policy.environments.get(environment.name or "") if environment else None
+
+
+def _suited(shape: JobShape, policy: Policy, wanted: Versions) -> Environment | None:
+    default = shape.environment
+    usual = _offered(default, policy)
+    matching = {
+        name: it
+        for name, it in policy.environments.items()
+        if it.dask and it.versions.agree(wanted)
+    }
+    fits = versions_of(default, policy).agree(wanted) if default else not wanted.dask
+    if shape.gpus:
+        # Where the spec names no vendor, that of the site's default holds.
+        unsaid = "gpu_vendor" not in shape.model_fields_set
+        vendor = (unsaid and usual and usual.gpu_vendor) or shape.gpu_vendor
+        if fits and usual and usual.gpu_vendor == vendor:
+            return default
+        if name := next((key for key, it in matching.items() if it.gpu_vendor == vendor), None):
+            return Environment(name=name)
+        matching = {name: it for name, it in matching.items() if it.gpu_vendor is None}
+        fits = fits and not (usual and usual.gpu_vendor)
+    if fits or not matching:
+        return default
+    plain = [name for name, it in matching.items() if it.gpu_vendor is None]
+    return Environment(name=(plain or list(matching))[0])
