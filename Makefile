@@ -10,7 +10,7 @@ IN_VENV := {kluster_gateway_config: {defaults: {environment: {python: "{{ ansibl
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export LC_ALL := C.UTF-8
 
-.PHONY: up down test test-full lint wheelhouse
+.PHONY: up down test test-full test-gpu lint wheelhouse
 
 up: .venv/deploy.done
 	@$(PLAYBOOK) playbooks/site.yml --skip-tags verify -e '$(IN_VENV)' $(if $(PORT),-e kluster_gateway_port=$(PORT)) </dev/null \
@@ -21,10 +21,13 @@ down: .venv/deploy.done
 	$(PLAYBOOK) playbooks/uninstall.yml $(if $(PURGE),-e kluster_gateway_purge=true) </dev/null
 
 test: .venv/dev.done
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow and not gpu"
 
 test-full: .venv/dev.done
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not gpu"
+
+test-gpu: .venv/dev.done
+	$(BIN)/pytest -m gpu tests/live/test_real_gpu.py
 
 lint: .venv/dev.done
 	$(BIN)/ruff check .

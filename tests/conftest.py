@@ -10,9 +10,9 @@ import pytest
 _config = tempfile.TemporaryDirectory(prefix="kluster-tests-")
 for _name in [name for name in os.environ if name.startswith(("DASK_", "KLUSTER_TOKEN"))]:
     del os.environ[_name]
-os.environ.update(
-    DASK_CONFIG=_config.name, XDG_CONFIG_HOME=_config.name, XDG_STATE_HOME=_config.name
-)
+for _name in ("DASK_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+    os.environ[_name] = _config.name
+os.environ["KLUSTER_BUILDS"] = f"{_config.name}/builds"
 
 import cloudpickle  # noqa: E402
 import dask.config  # noqa: E402

@@ -17,6 +17,7 @@ from kluster_runtime import Cluster
 from kluster_runtime.client.api import Api
 from kluster_runtime.gateway.state import StateDir
 from kluster_runtime.gateway.tokens import TokenRequest, issue
+from kluster_runtime.spec.vendors import ALL_MASKS
 
 ROOT = Path(__file__).parent.parent
 QUICK = {"poll_soonest": "0.2s", "submit_gap": "0.2s", "first_retry": "0.5s", "lost_submit": "2s"}
@@ -48,6 +49,17 @@ def kluster(*args, **options):
 
 def group_of(cluster, name="default"):
     return cluster.describe()["groups"][name]
+
+
+def masks(client):
+    """The device masks of the scheduler, and of each worker by its name."""
+
+    def here():
+        return {name: os.environ[name] for name in ALL_MASKS if name in os.environ}
+
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    found = {workers[at]["name"]: it for at, it in client.run(here).items()}
+    return {"scheduler": client.run_on_scheduler(here), **found}
 
 
 def processes_in(folder):
