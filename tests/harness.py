@@ -97,6 +97,8 @@ class Site:
         port = free_port()
         self.url = f"{'https' if 'tls' in config else 'http'}://127.0.0.1:{port}"
         first = {"listen": f"127.0.0.1:{port}", "state_dir": "state", "backend": backend}
+        builds = {"KLUSTER_BUILDS": os.environ["KLUSTER_BUILDS"]}
+        config["command_env"] = builds | config.get("command_env", {})
         timers = QUICK | config.pop("timers", {})
         self.config.write_text(yaml.dump({**first, "run_as": "self", "timers": timers, **config}))
 

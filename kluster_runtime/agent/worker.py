@@ -141,6 +141,8 @@ def _cuda_worker(settings: Settings, mask: dict[str, str], options: dict[str, An
 
         given = options | settings["gpus"]["dask_cuda"]
         (nanny,) = CUDAWorker(settings["scheduler"], worker_class=GroupWorker, **given).nannies
+    except ImportError as error:
+        raise Fatal(f"dask_cuda: {error}; choose an environment that has dask-cuda") from None
     finally:
         for name in shown:
             del os.environ[name]

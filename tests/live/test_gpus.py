@@ -88,7 +88,7 @@ def test_the_real_dask_cuda_takes_a_groups_options(site):
     group = {
         **DECLARED,
         **{"processes": 2, "minimum": 2, "maximum": 2},
-        "environment": {"dask": dask.__version__, "packages": ["dask-cuda"]},
+        "environment": {"dask": dask.__version__, "packages": ["dask-cuda[cu12]"]},
         "dask_cuda": {"device_memory_limit": "1GiB", "pre_import": ["colorsys"]},
         # Its own switch for hosts with no device.
         "env": {"DASK_CUDA_TEST_DISABLE_DEVICE_SPECIFIC": "1", "CUDA_VISIBLE_DEVICES": "2,3"},
