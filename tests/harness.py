@@ -5,13 +5,17 @@ import os
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 import urllib.error
 import urllib.request
+import venv
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 import yaml
+from packaging.requirements import Requirement
 
 from kluster_runtime import Cluster
 from kluster_runtime.client.api import Api
@@ -60,6 +64,21 @@ def masks(client):
     workers = client.scheduler_info(n_workers=-1)["workers"]
     found = {workers[at]["name"]: it for at, it in client.run(here).items()}
     return {"scheduler": client.run_on_scheduler(here), **found}
+
+
+def bare_python(folder):
+    """A Python that has this Dask with what Dask depends on, and nothing else."""
+    venv.create(folder, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
+    wanted = ["distributed"]
+    while wanted:
+        found = metadata.distribution(wanted.pop())
+        for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
+            if not (packages / top).exists():
+                (packages / top).symlink_to(found.locate_file(top))
+        needs = map(Requirement, found.requires or ())
+        wanted += [it.name for it in needs if not it.marker or it.marker.evaluate({"extra": ""})]
+    return str(folder / "bin" / "python")
 
 
 def processes_in(folder):

@@ -7,19 +7,32 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, WorkerPlugin
+from distributed import WorkerPlugin
+from distributed.protocol.pickle import dumps
 
+from .graphs import Graph, GraphClient
+from .marks import Mark
 from .routing import route
+from .sealing import plain, seal
 
 
-class RoutingClient(Client):
-    """A `distributed.Client` that sends marked functions to their groups."""
+class RoutingClient(GraphClient):
+    """A `distributed.Client` that sends marked functions to their groups, and seals tasks."""
 
-    def _graph_to_futures(self, expr: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
-        routed = route(expr, keys, kwargs.get("resources"))
-        if routed is not expr:
-            kwargs["internal_priority"] = _covering(kwargs.get("internal_priority"), routed)
-        return super()._graph_to_futures(routed, keys, *args, **kwargs)
+    seals = False
+
+    def _is_rewriting(self) -> bool:
+        return self.seals or Mark.in_use
+
+    def _rewritten(self, graph: Graph, resources: Any) -> Graph:
+        routed = route(graph, resources)
+        return seal(routed) if self.seals else routed
+
+    def _send_to_scheduler(self, msg: dict[str, Any]) -> None:
+        if self.seals and msg["op"] == "update-graph":
+            # Dask would load them as it reads the message, and drop this client if it could not.
+            msg["annotations"] = dumps(plain(msg["annotations"].data))
+        super()._send_to_scheduler(msg)
 
     async def _start(self, *args: Any, **kwargs: Any) -> Any:
         await super()._start(*args, **kwargs)
@@ -60,8 +73,3 @@ class _Secrets(WorkerPlugin):
             with tempfile.NamedTemporaryFile(dir=worker.local_directory, delete=False) as copy:
                 copy.write(content)
             os.environ[name] = copy.name
-
-
-def _covering(priorities: dict[Any, int] | None, expr: Any) -> dict[Any, int] | None:
-    """The caller's order, unless tasks have been added that it does not know."""
-    return priorities if priorities and len(priorities) == len(expr.hlg) else None

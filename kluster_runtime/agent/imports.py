@@ -12,14 +12,18 @@ _INSTALLED_NAME = "kluster_runtime"
 
 
 def stand_in_for_kluster() -> None:
-    """Marked functions name the installed package, which this environment need not have."""
+    """Marks and seals name the installed package, which this environment need not have."""
     if _INSTALLED_NAME in sys.modules or importlib.util.find_spec(_INSTALLED_NAME):
         return
     package = sys.modules[_INSTALLED_NAME] = ModuleType(_INSTALLED_NAME)
     sys.modules[f"{_INSTALLED_NAME}.agent"] = sys.modules[__package__]
-    for name in ("marks", "routing", "client"):
+    for name in ("marks", "routing", "client", "parcels", "sealing"):
         module = importlib.import_module(f"{__package__}.{name}")
         sys.modules[f"{_INSTALLED_NAME}.agent.{name}"] = module
+        # So that a client can load what is pickled here.
+        for value in vars(module).values():
+            if isinstance(value, type) and value.__module__ == module.__name__:
+                value.__module__ = f"{_INSTALLED_NAME}.agent.{name}"
     vars(package).update(__path__=[], on=sys.modules[f"{__package__}.marks"].on)
 
 

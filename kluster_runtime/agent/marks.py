@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import io
 import math
 import numbers
 import sys
@@ -106,6 +105,8 @@ def marks_in(value: object) -> dict[tuple[tuple[str, float], ...], Mark]:
     """The marks that would travel with `value`: in a partial, a closure, an object's attribute."""
     import cloudpickle
 
+    from .parcels import Nowhere
+
     found = {}
 
     class Finder(cloudpickle.Pickler):
@@ -118,10 +119,6 @@ def marks_in(value: object) -> dict[tuple[tuple[str, float], ...], Mark]:
                 return 0
             submits = isinstance(obj, FunctionType) and _SUBMITTERS & {*obj.__code__.co_names}
             return 0 if submits else None
-
-    class Nowhere(io.RawIOBase):
-        def write(self, data: Any) -> int:
-            return 0
 
     with suppress(Exception):  # Dask says why, when it comes to send what cannot be pickled.
         Finder(Nowhere(), protocol=5, buffer_callback=lambda buffer: None).dump(value)

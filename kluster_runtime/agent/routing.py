@@ -1,28 +1,13 @@
-"""Turns the marks in a graph into Dask's resources, task by task.
-
-Everything that touches Dask's private graph interfaces is here. They date from Dask 2025.5.
-"""
+"""Turns the marks in a graph into Dask's resources, task by task."""
 
 import hashlib
-import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dask
-from dask._expr import HLGExpr
-from dask._task_spec import (
-    Alias,
-    DataNode,
-    GraphNode,
-    NestedContainer,
-    Task,
-    TaskRef,
-    convert_legacy_graph,
-    cull,
-)
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.utils import key_split
 
+from .graphs import Alias, DataNode, Graph, GraphNode, NestedContainer, Task, TaskRef
 from .marks import GROUP_RESOURCE, Mark, marks_in
 
 Marks = dict[tuple[tuple[str, float], ...], Mark]
@@ -30,16 +15,15 @@ Marks = dict[tuple[tuple[str, float], ...], Mark]
 _PLAIN = (str, bytes, int, float, complex, bool, slice, range, type(None))
 
 
-def route(expr: Any, keys: Iterable[Any], resources: Any) -> Any:
-    """`expr` with each marked task on its own, and annotated. `resources` apply to every task."""
+def route(graph: Graph, resources: Any) -> Graph:
+    """`graph` with each marked task on its own, and annotated. `resources` apply to every task."""
     if not Mark.in_use:
-        return expr
-    keys = list(keys)
-    router = _Router(cull(convert_legacy_graph(expr.__dask_graph__()), keys))
+        return graph
+    router = _Router(graph.nodes)
     if not router.needs:
-        return expr
+        return graph
 
-    annotations = {kind: dict(by_key) for kind, by_key in expr.__dask_annotations__().items()}
+    annotations = {kind: dict(by_key) for kind, by_key in graph.annotations.items()}
     for by_key in annotations.values():
         by_key.update(
             {part: by_key[whole] for part, whole in router.parts.items() if whole in by_key}
@@ -49,10 +33,7 @@ def route(expr: Any, keys: Iterable[Any], resources: Any) -> Any:
     for key, needs in router.needs.items():
         general = everywhere(key) if callable(everywhere) else everywhere
         own[key] = {**(own.get(key) or general or {}), **needs}
-
-    name = f"routed-{uuid.uuid4().hex}"
-    layer = MaterializedLayer(router.graph, annotations={k: v.get for k, v in annotations.items()})
-    return HLGExpr(dsk=HighLevelGraph({name: layer}, {name: set()}), output_keys=keys)
+    return Graph(router.graph, annotations)
 
 
 class _Router:

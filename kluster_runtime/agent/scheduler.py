@@ -12,9 +12,10 @@ from . import versions
 from .imports import ImportFrom, stand_in_for_kluster
 from .link import Link
 from .node import Settings, dask_security, first_of, job_start, key_pair, own_address, terminated
-from .placement import PlacingScheduler, PlainScheduler
+from .placement import PlainScheduler
+from .unsealed import ExplainingScheduler
 
-_Base: Any = PlacingScheduler if versions.has_all_features() else PlainScheduler
+_Base: Any = ExplainingScheduler if versions.has_all_features() else PlainScheduler
 
 
 class GuardedScheduler(_Base):

@@ -35,6 +35,7 @@ class GroupWorker(Worker):
         if about["by_hand"]:
             outlast_signals()
         super().__init__(*args, **kwargs)
+        self._seals = about["seal"]
         self.handlers["kluster_hold"] = self._hold
         self.startup_information["kluster"] = lambda _: about
 
@@ -49,10 +50,11 @@ class GroupWorker(Worker):
         return [key for key, task in self.state.tasks.items() if task.state in unstarted]
 
     def _get_client(self, *args: Any, **kwargs: Any) -> Any:
-        """Marks hold for tasks that tasks submit, too."""
+        """Marks and seals hold for tasks that tasks submit, too."""
         client = super()._get_client(*args, **kwargs)
         if type(client) is Client and versions.has_all_features():
             client.__class__ = routing_client()
+            client.seals = self._seals
         return client
 
 
@@ -92,6 +94,7 @@ async def run(settings: Settings, job: str) -> None:
         "started": job_start(),
         "walltime": settings["walltime"],
         "by_hand": settings.get("joined", False),
+        "seal": settings["seal"],
     }
     # A daemon process may have no children, and tasks start processes.
     if "DASK_DISTRIBUTED__WORKER__DAEMON" not in os.environ:

@@ -1,5 +1,6 @@
 """Jobs as processes on this host. Each has its own process group, and outlives the gateway."""
 
+import glob
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from ..errors import SpecError
 from ..spec.cluster import Group, JobShape
 from ..spec.policy import Policy
 from ..spec.units import NEVER, format_memory
+from ..spec.vendors import VENDORS
 from .account import Account
 from .base import Backend, BackendError, JobRef, Seen, State, Step
 from .script import job_script
@@ -68,7 +70,10 @@ class Local(Backend):
         return f"local, {_cores()} cores and {format_memory(psutil.virtual_memory().total)}"
 
     def capacity(self, group: Group) -> int:
-        return min(_cores() // group.cores, psutil.virtual_memory().total // group.memory)
+        fitting = min(_cores() // group.cores, psutil.virtual_memory().total // group.memory)
+        # With no device in sight, the GPUs are only declared, or gpu_check will say what is wrong.
+        devices = group.gpus and len(glob.glob(VENDORS[group.gpu_vendor].device_files))  # noqa: PTH207
+        return min(fitting, max(1, devices // group.gpus)) if devices else fitting
 
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
         if shape.directives:

@@ -55,14 +55,15 @@ def logout(gateway: str | None) -> None:
 @gateway_option
 @json_option
 def whoami(gateway: str | None, as_json: bool) -> None:
-    """Say who the gateway takes you for, and which profiles it offers you."""
+    """Say who the gateway takes you for, and what it offers you."""
     who = Api(gateway).whoami()
     if as_json:
         output.print_json(who)
         return
     click.echo(f"{who['user']}{', an admin,' * who['admin']} with the app {who['app']}")
-    if who["profiles"]:
-        click.echo(f"Profiles: {', '.join(who['profiles'])}")
+    for offered in ("profiles", "environments"):
+        if who[offered]:
+            click.echo(f"{offered.title()}: {', '.join(who[offered])}")
 
 
 COMMANDS = (login, logout, whoami)

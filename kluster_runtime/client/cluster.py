@@ -74,6 +74,7 @@ class Cluster:
         self.adopted = False
         self._api = api
         self._mismatch = ""
+        self._seals = False
         self._find = find
         self._owns = owns
         self._keeper: Keeper | None = None
@@ -99,6 +100,7 @@ class Cluster:
             self._mismatch = versions.client_refusal(
                 versions.here(), keys["versions"], keys["offered"]
             )
+        self._seals = keys["seal"]
         self.adopted = bool(keys["adopted"])
         if self.adopted:
             self.security = dask_security({"folder": "", "adopted": keys["adopted"]})
@@ -154,7 +156,7 @@ class Cluster:
             self.detach()
 
     def get_client(self, set_as_default: bool = True) -> Any:
-        """A `distributed.Client` that honours `on()`. It is closed along with this object."""
+        """A `distributed.Client` that honours `on()` and seals tasks, until this object closes."""
         self._started_id()
         if self.status is Status.closed:
             reason = self._keeper.latest["reason"] if self._keeper else ""
@@ -167,6 +169,7 @@ class Cluster:
         client = _client_class()(
             self, set_as_default=set_as_default, asynchronous=self.asynchronous
         )
+        client.seals = self._seals
         self._clients.add(client)
         return client
 

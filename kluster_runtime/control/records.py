@@ -125,6 +125,11 @@ class ClusterRecord(BaseModel):
     events: list[Event] = []
 
     @property
+    def seals(self) -> bool:
+        """An adopted scheduler has no agent, and so could not load a seal."""
+        return self.spec.seal and not self.adopted
+
+    @property
     def scheduler_address(self) -> str:
         """As workers reach it."""
         if self.adopted:

@@ -154,7 +154,7 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
         "interface": shape.interface,
         "local_directory": shape.local_directory,
         "build": _build(shape.environment, record.spec, site),
-        "seal": record.spec.seal,
+        "seal": record.seals,
         "adopted": record.adopted and record.adopted.model_dump(),
     }
     if group == SCHEDULER:

@@ -59,6 +59,7 @@ async def whoami(request: web.Request) -> web.Response:
             "scopes": sorted(caller.scopes),
             "admin": caller.admin,
             "profiles": [name for name, it in service.site.profiles.items() if it.is_for(groups)],
+            "environments": list(service.site.environments),
         }
     )
 
@@ -115,7 +116,7 @@ async def connection(request: web.Request) -> web.Response:
     adopted = record.adopted and record.adopted.model_dump()
     return web.json_response(
         {**keys, "proxy_address": service.site.proxy_address, "adopted": adopted}
-        | service.versions(record)
+        | {"seal": record.seals, **service.versions(record)}
     )
 
 

@@ -73,6 +73,16 @@ def test_two_releases_at_once_start_scale_and_compute(site, pair):
     assert told == [pair == "oldest", False]
 
 
+@pytest.mark.parametrize("which", ["oldest", "newest"])
+def test_routing_and_sealing_on_another_release(which):
+    packages = [str(ROOT), "numpy", "pandas", "pyarrow", "pytest", "pytest-timeout", "hypothesis"]
+    python = build({"dask": "2025.5.0" if which == "oldest" else newest(), "packages": packages})
+    tests = ["unit/test_routing.py", "unit/test_parcels.py", "live/test_sealing.py"]
+    done = run(python, "-m", "pytest", "--tb=short", *tests, cwd=ROOT / "tests")
+    assert " passed" in done.stdout
+    assert "skipped" not in done.stdout
+
+
 def test_a_site_picks_the_clients_match_and_refuses_another_client(tmp_path):
     release = "2025.5.0"
     old = {"python": str(build({"dask": release})), "dask": release, "python_version": PYTHON}

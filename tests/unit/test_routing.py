@@ -16,6 +16,7 @@ from dask.core import flatten
 
 from kluster_runtime import on
 from kluster_runtime.agent import marks
+from kluster_runtime.agent.graphs import graph_of
 from kluster_runtime.agent.routing import route
 from kluster_runtime.spec.cluster import GROUP_RESOURCE
 
@@ -43,13 +44,12 @@ def run(collection):
     global here
     expr = FinalizeCompute(collections_to_expr([collection], True)).optimize()
     (key,) = flatten(expr.__dask_keys__())
-    routed = route(expr, [key], None)
-    needs = routed.__dask_annotations__()["resources"]
-    graph, results = routed.__dask_graph__(), {}
+    graph, annotations = route(graph_of(expr, [key]), None)
+    needs, results = annotations["resources"], {}
     calls.clear()
     try:
         for name in sorted(graph, key=dask.order.order(graph).get):
-            here = tuple(needs[name] or ())
+            here = tuple(needs.get(name, ()))
             results[name] = graph[name](results)
     finally:
         here = None
@@ -98,13 +98,13 @@ def test_each_function_of_a_fused_chain_runs_where_it_is_marked(chain):
 
 def test_a_graph_without_marks_is_sent_as_it_is():
     expr = collections_to_expr([array().sum()], True).optimize()
-    assert route(expr, flatten(expr.__dask_keys__()), None) is expr
+    assert route(graph := graph_of(expr, list(flatten(expr.__dask_keys__()))), None) is graph
 
 
 def test_other_annotations_are_kept():
     with dask.annotate(retries=3, resources={"disk": 1}):
         task = dask.delayed(gpu)(1)
-    routed = route(collections_to_expr([task], False), [task.key], None).__dask_annotations__()
+    routed = route(graph_of(collections_to_expr([task], False), [task.key]), None).annotations
     assert (routed["retries"][task.key], routed["resources"][task.key]) == (3, {"disk": 1, GPU: 1})
 
 
