@@ -23,7 +23,7 @@ down: .venv/deploy.done
 test: .venv/dev.done
 	$(BIN)/pytest -m "not slow and not gpu"
 
-test-full: .venv/dev.done
+test-full: .venv/dev.done .venv/full.done
 	$(BIN)/pytest -m "not gpu"
 
 test-gpu: .venv/dev.done

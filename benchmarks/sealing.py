@@ -23,7 +23,7 @@ from distributed.protocol.pickle import dumps, loads
 from kluster_runtime.agent.client import RoutingClient
 from kluster_runtime.agent.graphs import graph_of
 
-SIZE, ROUNDS = 2000, 7
+SIZE, ROUNDS = 1000, 7
 WORK: dict[str, Callable[[Any], object]] = {
     "submit": lambda client: [client.submit(operator.neg, n) for n in range(SIZE)],
     "map of a lambda": lambda client: client.map(lambda n: -n, range(SIZE)),
@@ -40,6 +40,9 @@ class Keeping(RoutingClient):
     """Keeps what it would send."""
 
     sent: list[dict[str, Any]]
+
+    async def _share_import_path(self) -> None:
+        pass
 
     def _send_to_scheduler_safe(self, msg: dict[str, Any]) -> None:
         pass
@@ -59,7 +62,8 @@ def seconds_a_task(client: Keeping, work: Callable[[Any], object]) -> float:
         expr = deserialize(message["expr_ser"].header, message["expr_ser"].frames)
         nodes, results = graph_of(expr, list(message["keys"])).nodes, {}
         for key in sorted(nodes, key=(message["internal_priority"] or order(nodes)).get):
-            results[key] = loads(dumps(nodes[key]))(results)
+            task = loads(dumps(nodes[key]))
+            results[key] = task({it: results[it] for it in task.dependencies})
         tasks += len(nodes)
     spent = time.process_time() - start
     del futures

@@ -66,11 +66,16 @@ def masks(client):
     return {"scheduler": client.run_on_scheduler(here), **found}
 
 
-def bare_python(folder):
-    """A Python that has this Dask with what Dask depends on, and nothing else."""
+def bare_python(folder, *more):
+    """A Python that has this Dask and `more`, with what they depend on, and nothing else."""
     venv.create(folder, symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", vars={"base": folder}))
-    wanted = ["distributed"]
+    link_packages(Path(sysconfig.get_path("purelib", vars={"base": folder})), "distributed", *more)
+    return str(folder / "bin" / "python")
+
+
+def link_packages(packages, *names):
+    packages.mkdir(exist_ok=True)
+    wanted = list(names)
     while wanted:
         found = metadata.distribution(wanted.pop())
         for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
@@ -78,7 +83,7 @@ def bare_python(folder):
                 (packages / top).symlink_to(found.locate_file(top))
         needs = map(Requirement, found.requires or ())
         wanted += [it.name for it in needs if not it.marker or it.marker.evaluate({"extra": ""})]
-    return str(folder / "bin" / "python")
+    return packages
 
 
 def processes_in(folder):

@@ -3,6 +3,7 @@
 import io
 import pickle
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -24,7 +25,7 @@ class Parcel:
         self.data, self.buffers, self.links = data, buffers, links
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self.data, [pickle.PickleBuffer(it) for it in self.buffers], self.links)
+        return Parcel, (self.data, tuple(map(pickle.PickleBuffer, self.buffers)), self.links)
 
     def open(self) -> Any:
         return self._items({})[0]
@@ -78,8 +79,10 @@ class _Pickler(cloudpickle.Pickler):
 
     def filled(self, first: Any, rest: list[Any]) -> Parcel:
         self.dump((first, rest))
-        self.parcel.data = self._file.getvalue()
-        return self.parcel
+        parcel = self.parcel
+        parcel.data, parcel.buffers = self._file.getvalue(), tuple(parcel.buffers)
+        parcel.links = tuple(parcel.links)
+        return parcel
 
 
 class Nowhere(io.RawIOBase):
@@ -91,9 +94,11 @@ class _Survey(cloudpickle.Pickler):
     """Finds the objects that are referred to more than once."""
 
     def __init__(self, values: Sequence[Any]) -> None:
-        super().__init__(Nowhere(), protocol=5, buffer_callback=lambda buffer: None)
         self.shared: dict[int, object] = {}
+        self.importable: dict[int, object] = {}
         self._met: set[int] = set()
+        self.dispatch_table: Any = dict(self.dispatch_table)  # A chain of tables is slow.
+        super().__init__(Nowhere(), protocol=5, buffer_callback=lambda buffer: None)
         self.dump(list(values))
         self.clear_memo()
 
@@ -102,8 +107,14 @@ class _Survey(cloudpickle.Pickler):
             return
         if (name := id(obj)) not in self._met:
             self._met.add(name)
-        elif name not in self.shared and not _is_worth_repeating(obj):
+        elif not (name in self.importable or name in self.shared or _is_worth_repeating(obj)):
             self.shared[name] = obj
+
+    def reducer_override(self, obj: object) -> Any:
+        reduced = super().reducer_override(obj)
+        if reduced is NotImplemented and isinstance(obj, type | FunctionType):
+            self.importable[id(obj)] = obj
+        return reduced
 
 
 def _is_worth_repeating(value: Any) -> bool:
@@ -128,6 +139,7 @@ class _Packer(_Pickler):
 
     def __init__(self, survey: _Survey, homes: dict[int, tuple[Parcel, int]]) -> None:
         self._links: list[tuple[Parcel, int]] = []
+        self.dispatch_table = survey.dispatch_table
         super().__init__(Parcel(b"", [], self._links))
         # Functions of one script share their globals only if these stay the same objects.
         self.globals_ref = survey.globals_ref
@@ -149,6 +161,11 @@ class _Packer(_Pickler):
             self._link_numbers[name] = len(self._links)
             self._links.append(home)
         return self._link_numbers[name]
+
+    def reducer_override(self, obj: object) -> Any:
+        """Saves cloudpickle from working out again that a name will do."""
+        is_known = id(obj) in self._survey.importable
+        return NotImplemented if is_known else super().reducer_override(obj)
 
     def _house(self, obj: object) -> None:
         inner = _Packer(self._survey, self._homes)

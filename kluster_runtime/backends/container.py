@@ -29,7 +29,7 @@ def wrapper(step: Step) -> tuple[list[str], str]:
     is_file = image.startswith(("/", "~/")) or image.endswith(".sif")
     # A mount is a line of CSV.
     folder = str(step.folder).replace('"', '""')
-    words = ["apptainer", "exec", "--no-eval"]
+    words = ["apptainer", "exec", "--no-eval", "--no-privs"]
     words += ["--mount", f'type=bind,"source={folder}","destination={folder}"']
     words += [VENDORS[shape.gpu_vendor].container_flag] if shape.gpus else []
     return list(

@@ -4,6 +4,7 @@ import grp
 import json
 import os
 import pwd
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -30,6 +31,7 @@ def site(tmp_path_factory):
         "auth": {"admins": ["operator"]},
         "allow": {"queues": ["short"], "walltime": "2h"},
         "limits": {"per_user": {"clusters": 2}},
+        "environments": {"usual": {"python": sys.executable}},
         "profiles": {
             "small": {"memory": "1G"},
             "big": {"queue": "big", "maximum": 2, "user_groups": [grp.getgrgid(ME.pw_gid).gr_name]},
@@ -37,6 +39,10 @@ def site(tmp_path_factory):
     }
     with Site(tmp_path_factory.mktemp("site"), **config) as running:
         yield running
+
+
+def test_whoami_lists_what_the_site_offers(site):
+    assert site.cli("whoami").stdout.splitlines()[1:] == ["Profiles: small", "Environments: usual"]
 
 
 def test_a_profile_grants_its_user_groups_what_others_may_not_ask_for(site):

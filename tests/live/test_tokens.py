@@ -17,7 +17,7 @@ KEYS = {"rsa": rsa.generate_private_key(65537, 2048), "ec": ec.generate_private_
 
 
 def outside(issuer="rsa", key=None, **claims):
-    claims = {"iss": issuer, "aud": "kluster", "sub": "7", "exp": time.time() + 600} | claims
+    claims = {"iss": issuer, "aud": "kluster", "sub": "7", "exp": 2**32} | claims
     claims = {name: value for name, value in claims.items() if value is not None}
     key = key or KEYS[issuer]
     return jwt.encode(claims, key, "RS256" if isinstance(key, rsa.RSAPrivateKey) else "ES256")
@@ -52,7 +52,7 @@ BUILT_IN = {"iss": "kluster", "aud": "kluster", "sub": "alice", "exp": 2**32}
 BAD_HEADERS = {
     "expired": (f"Bearer {outside(exp=time.time() - 1)}", "expired"),
     "endless": (f"Bearer {outside(exp=None)}", "expiry"),
-    "early": (f"Bearer {outside(nbf=time.time() + 9000)}", "not valid yet"),
+    "early": (f"Bearer {outside(nbf=2**32 - 1)}", "not valid yet"),
     "unsigned": (f"Bearer {jwt.encode(BUILT_IN, None, 'none')}", "unsigned"),
     "forged": (f"Bearer {jwt.encode(BUILT_IN, 'x' * 32)}", "signature"),
     "other-key": (f"Bearer {outside(key=rsa.generate_private_key(65537, 2048))}", "signature"),

@@ -1,9 +1,12 @@
+import dataclasses
 import os
 
 import pytest
 
 from kluster_runtime.agent import devices
 from kluster_runtime.agent.node import Fatal
+from kluster_runtime.backends import local
+from kluster_runtime.spec.cluster import Group
 from kluster_runtime.spec.vendors import ALL_MASKS, VENDORS
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
@@ -58,3 +61,15 @@ def test_a_short_grant_is_named_and_never_filled_with_other_devices(shares, mask
 def test_with_no_batch_system_jobs_take_different_devices(shares):
     taken = [shares("nvidia", {CUDA: "4,5,6,7"}, ungranted=True) for _ in range(2)]
     assert taken == [["4", "5"], ["6", "7"]]
+
+
+@pytest.mark.parametrize(("devices", "gpus", "workers"), [(4, 2, 2), (1, 2, 1), (0, 1, 64)])
+def test_a_local_group_is_no_larger_than_the_hosts_devices(
+    monkeypatch, tmp_path, devices, gpus, workers
+):
+    for number in range(devices):
+        (tmp_path / f"nvidia{number}").touch()
+    vendor = dataclasses.replace(VENDORS["nvidia"], device_files=f"{tmp_path}/nvidia*")
+    monkeypatch.setitem(VENDORS, "nvidia", vendor)
+    monkeypatch.setattr(local, "_cores", lambda: 64)
+    assert local.Local().capacity(Group(gpus=gpus, memory="10MiB")) == workers
