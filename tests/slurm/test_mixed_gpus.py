@@ -49,7 +49,7 @@ def test_a_model_goes_through_a_queue_to_both_vendors(site, sif, tmp_path):
     import torch
 
     note = 'it\'s $HOME, `id` and "more"'
-    torch_alone = link_packages(tmp_path / "torch", "torch")
+    torch_alone = link_packages(tmp_path / "torch", "torch", "numpy")
     bound = f"{torch_alone},{sysconfig.get_path('purelib')}"
     env = {"PYTHONPATH": str(torch_alone), "APPTAINER_BIND": bound, "NOTE": note}
     spec = {
@@ -93,3 +93,4 @@ def test_a_scheduler_runs_from_an_image_and_a_missing_image_is_the_reason(site, 
     with site.cluster(environment={"image": str(sif)}, groups=groups) as cluster:
         assert cluster.get_client().run_on_scheduler(os.getenv, "APPTAINER_CONTAINER") == str(sif)
         eventually(lambda: "none.sif" in str(group_of(cluster, "lost")["reason"]), 90)
+        assert "\x1b" not in group_of(cluster, "lost")["reason"]
