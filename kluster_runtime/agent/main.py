@@ -32,8 +32,9 @@ def main() -> None:
         print(f"kluster: {error}", file=sys.stderr)
     except ModuleNotFoundError as error:
         print(f"kluster: {sys.executable} has no {error.name}; install it there", file=sys.stderr)
-    except Exception:
+    except Exception as error:
         logging.exception("kluster: the job failed")
+        print(f"kluster: its first cause was {_first_cause(error)!r}", file=sys.stderr)
     finally:
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -41,6 +42,11 @@ def main() -> None:
     sys.stderr.flush()
     # A task's thread that is still running must not keep the job alive.
     os._exit(status)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Dask wraps it in errors that say only that a start failed, and users see the log's end."""
+    return _first_cause(error.__cause__) if error.__cause__ else error
 
 
 def _enter_build(settings: Settings) -> None:

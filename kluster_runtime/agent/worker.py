@@ -142,7 +142,7 @@ def _cuda_worker(settings: Settings, mask: dict[str, str], options: dict[str, An
     try:
         from dask_cuda import CUDAWorker
 
-        given = options | settings["gpus"]["dask_cuda"]
+        given = options | {"dashboard": False} | settings["gpus"]["dask_cuda"]
         (nanny,) = CUDAWorker(settings["scheduler"], worker_class=GroupWorker, **given).nannies
     except ImportError as error:
         raise Fatal(f"dask_cuda: {error}; choose an environment that has dask-cuda") from None

@@ -97,11 +97,11 @@ def test_the_real_dask_cuda_takes_a_groups_options(site):
     def setting(dask_worker):
         import sys
 
-        return type(dask_worker.data).__name__, "colorsys" in sys.modules
+        return any("RMMSetup" in it for it in dask_worker.plugins), "colorsys" in sys.modules
 
     with site.cluster(groups={"gpu": group}) as cluster, cluster.get_client() as client:
         cluster.wait_for_workers(2, timeout=800)
-        assert set(client.run(setting).values()) == {("DeviceHostFile", True)}
+        assert set(client.run(setting).values()) == {(True, True)}
         seen = masks(client)
         assert [seen[f"gpu.1.0.{n}"] for n in "01"] == [{"CUDA_VISIBLE_DEVICES": n} for n in "23"]
         assert client.submit(on("gpu")(abs), -1).result() == 1
