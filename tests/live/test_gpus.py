@@ -97,7 +97,7 @@ def test_the_real_dask_cuda_takes_a_groups_options(site):
     def setting(dask_worker):
         import sys
 
-        return any("RMMSetup" in it for it in dask_worker.plugins), "colorsys" in sys.modules
+        return any("CUDFSetup" in it for it in dask_worker.plugins), "colorsys" in sys.modules
 
     with site.cluster(groups={"gpu": group}) as cluster, cluster.get_client() as client:
         cluster.wait_for_workers(2, timeout=800)
