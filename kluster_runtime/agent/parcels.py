@@ -2,7 +2,8 @@
 
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -12,6 +13,7 @@ _SCALARS = frozenset({int, float, complex, bool, type(None)})
 _LONGEST_REPEATED = 200
 # Larger buffers travel beside the pickle, and are not copied.
 _LARGEST_COPIED = 2**14
+_DEEPEST = 50
 
 
 class Parcel:
@@ -46,20 +48,19 @@ class _Unpickler(pickle.Unpickler):
         return self.linked[pid]
 
 
-def pack(values: Sequence[Any]) -> list[Parcel]:
+def pack(values: Sequence[Any]) -> Iterator[Parcel]:
     """A parcel for each value. Within a value, objects that were identical stay identical."""
-    if len(values) == 1:
-        return [_Pickler(Parcel(b"", [], [])).filled(values[0], [])]
-    survey = _Survey(values)
-    homes: dict[int, tuple[Parcel, int]] = {}
-    return [_Packer(survey, homes).filled(value, []) for value in values]
+    survey = _Survey(values) if len(values) > 1 else None
+    for value in values:
+        try:
+            pickler = _Packer(survey) if survey else _Pickler(Parcel(b"", [], []))
+            parcel = pickler.filled(value, [])
+        except Exception:
+            # Dask has serialisers for some things that pickle refuses, such as HDF5 files.
+            from distributed.protocol.pickle import dumps
 
-
-def pack_with_dask(value: Any) -> Parcel:
-    """Shares nothing. Dask has serialisers for some things that pickle refuses, as HDF5 files."""
-    from distributed.protocol.pickle import dumps
-
-    return Parcel(dumps((value, [])), [], [])
+            parcel = Parcel(dumps((value, [])), (), ())
+        yield parcel
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -91,24 +92,45 @@ class Nowhere(io.RawIOBase):
 
 
 class _Survey(cloudpickle.Pickler):
-    """Finds the objects that are referred to more than once."""
+    """Finds the objects that several values reach, and then those that several of these reach."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.shared: dict[int, object] = {}
         self.importable: dict[int, object] = {}
-        self._met: set[int] = set()
+        self.homes: dict[int, tuple[Parcel, int]] = {}
+        self.depths: dict[Parcel, int] = {}
         self.dispatch_table: Any = dict(self.dispatch_table)  # A chain of tables is slow.
         super().__init__(Nowhere(), protocol=5, buffer_callback=lambda buffer: None)
-        self.dump(list(values))
-        self.clear_memo()
+        for rounds_left in (3, 2, 1, 0):
+            values = self._round(values, is_last=not rounds_left)
 
-    def persistent_id(self, obj: object) -> None:
+    def _round(self, roots: Sequence[Any], is_last: bool) -> list[Any]:
+        """Gives the roots to look at again: in them, two references may now be in two parcels."""
+        self._is_last = is_last
+        self._first_in: dict[int, int] = {}
+        self._split_off: dict[int, list[object]] = {}
+        self._tangled: set[int] = set()
+        for self._number, self._root in enumerate(roots):
+            with suppress(Exception):  # Packing will fail too, and say why.
+                self.dump(self._root)
+        self.clear_memo()
+        again = sorted(self._tangled & self._split_off.keys())
+        return [it for number in again for it in (roots[number], *self._split_off[number])]
+
+    def persistent_id(self, obj: object) -> int | None:
         if type(obj) in _SCALARS:
-            return
-        if (name := id(obj)) not in self._met:
-            self._met.add(name)
-        elif not (name in self.importable or name in self.shared or _is_worth_repeating(obj)):
-            self.shared[name] = obj
+            return None
+        if (name := id(obj)) in self.shared:
+            return None if obj is self._root else 0
+        if name not in self._first_in:
+            self._first_in[name] = self._number
+        elif not (name in self.importable or _is_worth_repeating(obj)):
+            if (first := self._first_in[name]) == self._number and not self._is_last:
+                self._tangled.add(first)
+            else:
+                self.shared[name] = obj
+                self._split_off.setdefault(first, []).append(obj)
+        return None
 
     def reducer_override(self, obj: object) -> Any:
         reduced = super().reducer_override(obj)
@@ -137,14 +159,15 @@ class _Cycle(BaseException):
 class _Packer(_Pickler):
     """Gives each shared object a parcel of its own, and links to it."""
 
-    def __init__(self, survey: _Survey, homes: dict[int, tuple[Parcel, int]]) -> None:
+    def __init__(self, survey: _Survey) -> None:
         self._links: list[tuple[Parcel, int]] = []
         self.dispatch_table = survey.dispatch_table
         super().__init__(Parcel(b"", [], self._links))
         # Functions of one script share their globals only if these stay the same objects.
         self.globals_ref = survey.globals_ref
-        self._survey, self._shared, self._homes = survey, survey.shared, homes
+        self._survey, self._shared, self._homes = survey, survey.shared, survey.homes
         self._rest: list[object] = []
+        self._depth = 0
         self._link_numbers: dict[int, int] = {}
 
     def persistent_id(self, obj: object) -> int | None:
@@ -158,6 +181,9 @@ class _Packer(_Pickler):
         if not parcel.data:
             raise _Cycle(parcel)
         if name not in self._link_numbers:
+            self._depth = max(self._depth, self._survey.depths[parcel] + 1)
+            if self._depth > _DEEPEST:
+                raise RecursionError("the scheduler could not pickle so long a chain of parcels")
             self._link_numbers[name] = len(self._links)
             self._links.append(home)
         return self._link_numbers[name]
@@ -168,10 +194,15 @@ class _Packer(_Pickler):
         return NotImplemented if is_known else super().reducer_override(obj)
 
     def _house(self, obj: object) -> None:
-        inner = _Packer(self._survey, self._homes)
+        inner = _Packer(self._survey)
         self._homes[id(obj)] = inner.parcel, 0
         try:
             inner.filled(obj, inner._rest)
+            self._survey.depths[inner.parcel] = inner._depth
+        except Exception:
+            for member in (obj, *inner._rest):
+                del self._homes[id(member)]
+            raise
         except _Cycle as cycle:
             cycle.homeless += [obj, *inner._rest]
             if cycle.start is not self.parcel:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .graphs import Alias, DataNode, Graph, GraphNode, P2PBarrierTask, ShuffleSpec
-from .parcels import Parcel, pack, pack_with_dask
+from .parcels import Parcel, pack
 
 # So many that a partition's place among them fixes its place among any number of real workers.
 _IMAGINED_WORKERS = range(2**60)
@@ -20,7 +20,7 @@ def seal(graph: Graph) -> Graph:
         for key, node in graph.nodes.items()
         if not isinstance(node, Alias)
     }
-    parcels = dict(zip(contents, _packed(contents), strict=True))
+    parcels = _packed(contents)
     nodes: dict[Any, Any] = {}
     for key, node in zip(keys.values(), graph.nodes.values(), strict=True):
         if isinstance(node, Alias):
@@ -50,20 +50,16 @@ def plain(value: Any) -> Any:
     return str.__str__(value) if isinstance(value, str) else value
 
 
-def _packed(contents: dict[Any, Any]) -> list[Parcel]:
-    try:
-        return pack(list(contents.values()))
-    except Exception:
-        return [_packed_alone(key, content) for key, content in contents.items()]
-
-
-def _packed_alone(key: Any, content: Any) -> Parcel:
-    try:
-        return pack_with_dask(content)
-    except Exception as error:
-        raise TypeError(
-            f"Could not serialize the task {key!r}: {error}. Make that object inside the task"
-        ) from error
+def _packed(contents: dict[Any, Any]) -> dict[Any, Parcel]:
+    parcels, packing = {}, pack(list(contents.values()))
+    for key in contents:
+        try:
+            parcels[key] = next(packing)
+        except Exception as error:
+            raise TypeError(
+                f"Could not serialize the task {key!r}: {error}. Make that object inside the task"
+            ) from error
+    return parcels
 
 
 def _opened(parcel: Parcel) -> Any:
@@ -91,7 +87,10 @@ class SealedTask(GraphNode):
         return SealedTask, known
 
     def __call__(self, values: Any = ()) -> Any:
-        return _opened(self.parcel)(values)
+        return self.opened()(values)
+
+    def opened(self) -> Any:
+        return _opened(self.parcel)
 
     def __repr__(self) -> str:
         return f"<sealed task {self.key!r}>"

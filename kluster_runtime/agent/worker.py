@@ -49,6 +49,14 @@ class GroupWorker(Worker):
         unstarted = ("waiting", "ready", "constrained")
         return [key for key, task in self.state.tasks.items() if task.state in unstarted]
 
+    async def execute(self, key: Any, **kwargs: Any) -> Any:
+        """Another executor may be a pool of processes, which could not open a sealed task."""
+        task = self.state.tasks.get(key)
+        if task and "executor" in (task.annotations or ()):
+            with suppress(AttributeError, ImportError):  # Not sealed, or running it will say why.
+                task.run_spec = task.run_spec.opened()
+        return await super().execute(key, **kwargs)
+
     def _get_client(self, *args: Any, **kwargs: Any) -> Any:
         """Marks and seals hold for tasks that tasks submit, too."""
         client = super()._get_client(*args, **kwargs)

@@ -1,10 +1,13 @@
 """A scheduler that has only Dask runs work that needs NumPy, pandas and a library of the user's."""
 
+import asyncio
 import importlib.util
+import multiprocessing
 import operator
 import sys
 import threading
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import dask
@@ -17,7 +20,7 @@ import pandas as pd
 import psutil
 import pytest
 
-from kluster_runtime import on
+from kluster_runtime import Cluster, on
 
 from ..harness import bare_python, eventually
 
@@ -166,6 +169,15 @@ def test_tasks_that_submit_tasks(client, library):
     assert client.submit(library.fan_out, 4).result().values.size == 4
 
 
+def test_a_pool_of_processes_as_executor(client):
+    def add_pool(dask_worker):
+        dask_worker.executors["pool"] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+    client.run(add_pool)
+    with dask.annotate(executor="pool"):
+        assert client.submit(np.sum, np.ones(100_000)).result() == 100_000
+
+
 def test_exceptions_keep_their_class(client, library):
     failed = client.submit(library.refuse, library.Box(2))
     with pytest.raises(library.Refused) as raised:
@@ -253,6 +265,16 @@ def test_a_worker_without_the_library_fails_only_the_task(cluster, client, libra
     finally:
         cluster.pause("bare")
         eventually(lambda: len(client.nthreads()) == 2)
+
+
+def test_an_asynchronous_client(site, cluster, library):
+    async def compute():
+        given = {"gateway": site.url, "token": site.token(), "asynchronous": True}
+        async with Cluster.from_name(cluster.id, **given) as borrowed:
+            client = await borrowed.get_client(set_as_default=False)
+            return await client.submit(library.total, library.Box(6))
+
+    assert asyncio.run(compute()) == 15
 
 
 def test_the_switch(site, bare):

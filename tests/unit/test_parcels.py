@@ -8,14 +8,19 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from distributed.protocol import dask_deserialize, dask_serialize
 from distributed.shuffle._rechunk import ArrayRechunkSpec
 from distributed.shuffle._shuffle import DataFrameShuffleSpec
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kluster_runtime.agent.graphs import Graph, P2PBarrierTask, Task, TaskRef
-from kluster_runtime.agent.parcels import pack
+from kluster_runtime.agent.parcels import pack as packing
 from kluster_runtime.agent.sealing import seal
+
+
+def pack(values):
+    return list(packing(values))
 
 
 def sent(value):
@@ -38,6 +43,7 @@ def shape(root):
     return found
 
 
+@settings(max_examples=500)
 @given(st.lists(st.lists(st.integers(0, 7), max_size=3), min_size=8, max_size=8), st.data())
 def test_identity_survives_any_sharing_and_any_ring(edges, data):
     nodes = [SimpleNamespace(name=name) for name in range(8)]
@@ -78,6 +84,39 @@ def test_a_value_does_not_carry_what_only_others_use():
     parcel, size = sent(sent(parcels)[0][3])
     assert size < 2.1 * arrays[0].nbytes
     assert parcel.open()[0].flags.writeable
+
+
+def test_references_inside_one_shared_object_add_no_parcels():
+    rows = [[n] for n in range(1000)]
+    table = {"rows": rows, "again": list(rows)}
+    parcel, size = sent(pack([(table, n) for n in range(3)])[2])
+    assert size < 1.1 * sent(table)[1]
+    assert parcel.open()[0]["rows"][5] == [5]
+
+
+def test_a_long_chain_of_shared_objects_can_be_passed_on():
+    chain = [[]]
+    for _ in range(280):
+        chain.append([chain[-1]])
+    assert sent(pack(chain)[-1])[0].open() == chain[-1]
+
+
+class OpenFile:
+    def __reduce__(self):
+        raise TypeError("only Dask can serialise this")
+
+
+def reopened(header, frames):
+    return "reopened"
+
+
+def test_what_only_dask_can_serialise_costs_other_values_nothing():
+    dask_serialize.register(OpenFile)(lambda it: ({}, []))
+    dask_deserialize.register(OpenFile)(reopened)
+    large, holder = np.ones(100_000), [OpenFile()]
+    parcels, size = sent(pack([(holder, 1), *((large, n) for n in range(50)), (holder, 2)]))
+    assert size < 1.1 * large.nbytes
+    assert [it.open() for it in parcels[::51]] == [(["reopened"], 1), (["reopened"], 2)]
 
 
 def test_functions_of_one_script_still_share_their_globals():
