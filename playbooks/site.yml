@@ -1,5 +1,8 @@
 ---
 # A host joins a role's group to get that role.
+- name: Build the images, which the gateway offers
+  ansible.builtin.import_playbook: images.yml
+
 - name: Roll out the gateway
   hosts: kluster_gateway:kluster_environment
   gather_facts: false
@@ -13,12 +16,20 @@
     - role: kluster_environment
       when: "'kluster_environment' in group_names"
       tags: [kluster_environment]
+    # The gateway learns their versions even in a run that leaves their host or their tag out.
+    - role: kluster_environment
+      when: groups.kluster_environment | default([]) | length > 0 and 'kluster_gateway' in group_names
+      tags: [kluster_gateway]
+      vars:
+        kluster_environment_state: unchanged
+        kluster_environment_built_on: "{{ groups.kluster_environment | default([]) | first | default('') }}"
     - role: kluster_gateway
       when: "'kluster_gateway' in group_names"
       tags: [kluster_gateway]
       vars:
         kluster_gateway_layers: >-
           {{ ([kluster_slurm_settings] if 'kluster_slurm' in group_names else [])
+             + [kluster_image_settings | default({})]
              + ([kluster_environment_settings] if groups.kluster_environment | default([]) else []) }}
 
 - name: Compute, before users are pointed at it

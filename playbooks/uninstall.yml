@@ -30,3 +30,10 @@
         name: kluster_runtime
       vars:
         kluster_runtime_state: absent
+
+- name: Remove the images
+  hosts: kluster_image
+  gather_facts: false
+  roles:
+    - role: kluster_image
+      kluster_image_state: absent

@@ -9,6 +9,7 @@ kluster_client:
 # Empty here. With localhost in kluster_slurm, jobs go to this host's Slurm.
 kluster_slurm:
 kluster_environment:
+kluster_image:
 
 all:
   vars:

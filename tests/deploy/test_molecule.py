@@ -13,11 +13,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 HOST_TOOLS = ("ip", "mmdebstrap", "podman", "runc", "ssh")
 
 
-@pytest.mark.parametrize("scenario", ["default", "slurm"])
+@pytest.mark.parametrize("scenario", ["default", "slurm", "images"])
 def test_the_scenario_passes(scenario, env):
-    if scenario == "slurm":
-        ready = os.geteuid() == 0 and all(map(shutil.which, HOST_TOOLS))
-        need(ready, f"root, and {', '.join(HOST_TOOLS)}")
+    if scenario != "default":
+        tools = HOST_TOOLS + (("apptainer", "docker-registry") if scenario == "images" else ())
+        need(os.geteuid() == 0 and all(map(shutil.which, tools)), f"root, and {', '.join(tools)}")
     command = [sys.executable, "-m", "molecule", "test", "--scenario-name", scenario]
     done = run(*command, cwd=ROOT, env=env | {"NO_COLOR": "1"}, stdin=subprocess.DEVNULL)
     assert " passed" in done.stdout + done.stderr

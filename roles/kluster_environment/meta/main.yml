@@ -1,7 +1,7 @@
 ---
 galaxy_info:
   author: The Kluster developers
-  description: Builds the Python environment that Kluster's jobs run in
+  description: Builds the Python environments that Kluster's jobs run in
   license: BSD-3-Clause
   min_ansible_version: "2.18"
   platforms:

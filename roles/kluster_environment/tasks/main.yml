@@ -1,16 +1,23 @@
 ---
-- name: Refuse a name that is not one folder
-  ansible.builtin.assert:
-    that: kluster_environment_name is string and kluster_environment_name is match('\w[\w.-]*$')
-    fail_msg: kluster_environment_name must be text of letters, digits and _ . - such as "cpu".
-    quiet: true
+- name: Check the variables
+  ansible.builtin.import_tasks: preflight.yml
 
-- name: Build the environment
+- name: Build each environment
   ansible.builtin.include_tasks: build.yml
+  loop: "{{ kluster_environment_environments }}"
+  loop_control: &each
+    loop_var: __kluster_environment_given
+    label: "{{ __kluster_environment_given.name }}"
   when: kluster_environment_state == 'present'
 
-- name: Remove the environment
+- name: Offer them
+  ansible.builtin.import_tasks: describe.yml
+  when: kluster_environment_state != 'absent'
+
+- name: Remove the environments
   ansible.builtin.file:
     path: "{{ __kluster_environment_path }}"
     state: absent
+  loop: "{{ kluster_environment_environments }}"
+  loop_control: *each
   when: kluster_environment_state == 'absent'

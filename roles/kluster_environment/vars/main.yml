@@ -1,9 +1,28 @@
 ---
-# A layer for kluster_gateway_layers.
+# A layer for kluster_gateway_layers. Running the role replaces it with one that has all it built.
 kluster_environment_settings:
-  environments: "{{ {kluster_environment_name: {'python': __kluster_environment_path ~ '/bin/python'} } }}"
-  defaults:
-    environment: "{{ kluster_environment_name }}"
+  environments: >-
+    {{ {__kluster_environment_names[0]: {'python': [kluster_environment_dir, __kluster_environment_names[0], 'bin/python'] | path_join} } }}
+  defaults: "{{ __kluster_environment_choices }}"
 
-__kluster_environment_path: "{{ kluster_environment_dir }}/{{ kluster_environment_name }}"
-__kluster_environment_requirements: "{{ kluster_runtime_dask_pins + ['bokeh>=3.1'] + kluster_environment_packages }}"
+__kluster_environment_names: "{{ kluster_environment_environments | map(attribute='name') }}"
+__kluster_environment_choices: >-
+  {{ ({'environment': kluster_environment_default} if kluster_environment_default else {})
+     | combine({'scheduler': {'environment': kluster_environment_scheduler} } if kluster_environment_scheduler else {}) }}
+__kluster_environment_probe: [-I, -c, "{{ lookup('ansible.builtin.file', 'describe_python.py') }}"]
+# Lines that follow the site's own, which may load a module.
+__kluster_environment_setup:
+  rocm:
+    - export ROCM_HOME=${ROCM_HOME:-${ROCM_PATH:-/opt/rocm}}
+    # CuPy runs hipcc, and its wheel does not say where the libraries are.
+    - export PATH=$PATH:$ROCM_HOME/bin LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$ROCM_HOME/lib
+
+# The rest describe __kluster_environment_given, one entry of kluster_environment_environments.
+__kluster_environment_flavour: >-
+  {{ __kluster_environment_given.flavour
+     | default(__kluster_environment_given.name if __kluster_environment_given.name in kluster_runtime_flavours else 'cpu') }}
+__kluster_environment: >-
+  {{ kluster_runtime_entry_defaults
+     | combine({'python': kluster_environment_python, 'packages': kluster_environment_packages},
+               kluster_runtime_flavours[__kluster_environment_flavour], __kluster_environment_given) }}
+__kluster_environment_path: "{{ kluster_environment_dir }}/{{ __kluster_environment_given.name }}"

@@ -28,3 +28,12 @@ argument_specs:
       kluster_runtime_wheelhouse:
         description: A folder of wheels on the host, from C(make wheelhouse). With it, pip asks no index.
         type: str
+  source:
+    short_description: Send Kluster's source to the host, and install nothing
+    description:
+      - Sets C(kluster_runtime_source_digest), which changes when the source does.
+    options:
+      kluster_runtime_source_archive:
+        description: The file to write, which pip can install.
+        type: path
+        required: true

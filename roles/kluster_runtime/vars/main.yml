@@ -7,6 +7,33 @@ kluster_runtime_pip_options: >-
 kluster_runtime_dask_pins:
   - dask=={{ kluster_runtime_dask_version }}
   - distributed=={{ kluster_runtime_dask_version }}
+# The flavours of environments and images. An entry of either role's list overrides these keys.
+kluster_runtime_flavours:
+  cpu: {}
+  # Bokeh would bring NumPy.
+  scheduler: {dashboard: false, packages: []}
+  # [ctk] brings CUDA's libraries as wheels, so that a node needs only the driver.
+  cuda: {gpu_vendor: nvidia, gpu_packages: ["cupy-cuda12x[ctk]"]}
+  # This wheel brings no runtime: the node or the base image has ROCm 7.
+  rocm: {gpu_vendor: amd, gpu_packages: [cupy-rocm-7-0]}
+# The rest describe kluster_runtime_entry, which is such an entry with every key filled in.
+kluster_runtime_entry_defaults:
+  dask: "{{ kluster_runtime_dask_version }}"
+  dashboard: true
+  gpu_packages: []
+  setup: []
+# Users' own environments are built with that uv.
+kluster_runtime_entry_requirements: >-
+  {{ ['dask' ~ ('[diagnostics]' if kluster_runtime_entry.dashboard | bool else '') ~ '==' ~ kluster_runtime_entry.dask,
+      'distributed==' ~ kluster_runtime_entry.dask, 'uv>=0.12']
+     + kluster_runtime_entry.gpu_packages + kluster_runtime_entry.packages }}
+# Validation lets text pass for a list, and a number for text.
+kluster_runtime_entry_mistyped: >-
+  {{ (kluster_runtime_entry | dict2items | selectattr('key', 'in', ['packages', 'gpu_packages', 'setup', 'prepare'])
+      | rejectattr('value', 'in', kluster_runtime_entry.values() | select('sequence') | reject('string') | list)
+      + kluster_runtime_entry | dict2items | selectattr('key', 'in', ['dask', 'python', 'python_version', 'base'])
+        | rejectattr('value', 'string'))
+     | map(attribute='key') }}
 
 __kluster_runtime_systems:
   Debian: {python: /usr/bin/python3, packages: [python3, python3-venv]}
