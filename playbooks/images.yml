@@ -8,8 +8,8 @@
     - role: kluster_image
       tags: [kluster_image]
 
-- name: Tell the other roles which images there are
-  hosts: kluster_gateway:kluster_kubernetes
+- name: Tell the gateway's host which images there are
+  hosts: kluster_gateway
   gather_facts: false
   tags: [always]
   tasks:

@@ -45,39 +45,36 @@ def policy_in(path):
     return Policy.model_validate({"backend": "local", **json.loads(path.read_text())})
 
 
-def test_one_template_gives_every_flavour(play, tmp_path):
+def test_one_template_gives_each_flavour_its_base_and_packages(play, tmp_path):
     need(shutil.which("podman"), "podman")
     odd = "odd; python_version > '3' and os_name != \"$(id)\""
-    images = [{"name": it} for it in ("gateway", "cuda", "rocm", "scheduler")]
-    images.append({"name": "old", "dask": "2025.5.0", "python_version": "3.11", "packages": [odd]})
+    old = {"name": "old", "dask": "2025.5.0", "python_version": "3.11", "packages": [odd]}
     said = play(
         [role("kluster_image"), save("kluster_image_settings", tmp_path / "layer")],
-        kluster_image_images=images,
-        kluster_image_sif_dir="/shared",
-        kluster_image_apptainer="true",
-        kluster_image_scheduler="scheduler",
+        kluster_image_images=[{"name": "cuda"}, {"name": "rocm"}, old | {"flavour": "scheduler"}],
+        kluster_image_offer="oci",
+        kluster_image_scheduler="old",
     )
 
     slim = "docker.io/library/python:3.{}-slim-bookworm".format
     rocm = "docker.io/rocm/dev-ubuntu-24.04:7.0.2-complete"
-    assert re.findall(r"\+FROM (\S+)", said) == [slim(12), slim(12), rocm, slim(12), slim(11)]
-    gateway, cuda, rocm, scheduler, old = (
+    assert re.findall(r"\+FROM (\S+)", said) == [slim(12), rocm, slim(11)]
+    cuda, rocm, old = (
         {it.split("==")[0] for it in json.loads(line)[4:]} - {"distributed", "uv>=0.12"}
         for line in re.findall(r"\+RUN (\[.*?\]) \+", said)
     )
     usual = {"dask[diagnostics]", "numpy", "pandas", "pyarrow"}
     assert (cuda, rocm) == (usual | {"cupy-cuda12x[ctk]"}, usual | {"cupy-rocm-7-0"})
-    assert (scheduler, old) == ({"dask"}, {"dask[diagnostics]", odd})
-    assert any(it.startswith("/mnt/context/source.tar") for it in gateway)
+    assert old == {"dask", odd}
 
     policy = policy_in(tmp_path / "layer")
     vendors = {name: it.gpu_vendor for name, it in policy.environments.items()}
-    assert vendors == {"cuda": "nvidia", "rocm": "amd", "scheduler": None, "old": None}
+    assert vendors == {"cuda": "nvidia", "rocm": "amd", "old": None}
     old = policy.environments["old"]
     assert (old.dask, old.python_version) == ("2025.5.0", "3.11")
-    assert re.fullmatch(r"/shared/kluster-old-[0-9a-f]{12}\.sif", old.image)
+    assert re.fullmatch(r"localhost/kluster-old:[0-9a-f]{12}", old.image)
     assert policy.defaults.environment.name == "cuda"
-    assert policy.defaults.scheduler.environment.name == "scheduler"
+    assert policy.defaults.scheduler.environment.name == "old"
 
 
 def test_an_environment_is_offered_with_the_versions_that_it_has(play, tmp_path):

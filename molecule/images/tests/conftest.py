@@ -24,4 +24,4 @@ def in_image(output):
     podman = ["podman", "run", "--rm", "--pull=never", "--network=none", "--cap-drop=all"]
     limits = ["--ulimit=nofile=4096", "--ulimit=nproc=4096"]
     user = ["--user=1000123456:0", "--passwd=false", "--read-only"]
-    return lambda image, *argv: output(*podman, *limits, *user, image, *argv)
+    return lambda *argv: output(*podman, *limits, *user, *argv)

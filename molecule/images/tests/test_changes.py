@@ -1,15 +1,20 @@
 """One small image through its life, with a real registry. The tests follow one another."""
 
+import base64
 import json
 import socket
 import subprocess
 import time
 from contextlib import suppress
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
+from kluster_runtime.gateway.certificate import ensure_certificate
+
 SMALL = {"name": "small", "flavour": "scheduler"}
+LOGIN = base64.b64encode(b"admin:test-password").decode()
+HTPASSWD = "admin:$2b$04$LkAtilrrDCQhtgpE2hlWJONNFG8WvHM6W/8X4AJiV3Qs9zQ6mQ86q\n"
 
 
 @pytest.fixture(scope="module")
@@ -18,30 +23,43 @@ def folder(site):
     return site / "small"
 
 
-def ask(registry, path):
-    with build_opener(ProxyHandler({})).open(f"http://{registry}/v2/{path}") as answer:
-        return json.load(answer)
-
-
 @pytest.fixture(scope="module")
 def registry(folder):
+    """With TLS and a password."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    storage = {"filesystem": {"rootdirectory": str(folder / "registry")}}
-    config = folder / "registry.yml"
-    config.write_text(json.dumps({"version": 0.1, "storage": storage, "http": {"addr": address}}))
+    tls = {"certificate": str(folder / "cert.pem"), "key": str(folder / "key.pem")}
+    ensure_certificate(folder / "cert.pem", folder / "key.pem", "127.0.0.1")
+    (folder / "htpasswd").write_text(HTPASSWD)
+    (folder / "auth.json").write_text(json.dumps({"auths": {address: {"auth": LOGIN}}}))
+    config = {
+        "version": 0.1,
+        "storage": {"filesystem": {"rootdirectory": str(folder / "registry")}},
+        "http": {"addr": address, "tls": tls},
+        "auth": {"htpasswd": {"realm": "test", "path": str(folder / "htpasswd")}},
+    }
+    (folder / "registry.yml").write_text(json.dumps(config))
     with (folder / "registry.log").open("w") as log:
-        process = subprocess.Popen(["docker-registry", "serve", config], stdout=log, stderr=log)
+        command = ["docker-registry", "serve", folder / "registry.yml"]
+        process = subprocess.Popen(command, stdout=log, stderr=log)
     try:
-        for _ in range(300):
-            with suppress(OSError):
-                ask(address, "")
-                break
-            time.sleep(0.1)
-        yield address
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SSL_CERT_FILE", tls["certificate"])
+            for _ in range(300):
+                with suppress(OSError):
+                    ask(address, "")
+                    break
+                time.sleep(0.1)
+            yield address
     finally:
         process.terminate()
         process.wait()
+
+
+def ask(registry, path):
+    request = Request(f"https://{registry}/v2/{path}", headers={"Authorization": f"Basic {LOGIN}"})
+    with build_opener(ProxyHandler({})).open(request) as answer:
+        return json.load(answer)
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +69,7 @@ def build(playbook, folder, registry):
         "kluster_image_sif_dir": str(folder / "sif"),
         "kluster_image_images": [SMALL],
         "kluster_image_registry": f"{registry}/dask",
-        "kluster_image_registry_options": ["--tls-verify=false"],
+        "kluster_image_registry_options": [f"--authfile={folder}/auth.json"],
         "kluster_image_offer": "oci",
     }
     return lambda *options, **changes: playbook(
@@ -65,11 +83,12 @@ def offered(folder):
 
 
 def test_it_is_pushed_once_and_runs_from_the_registry(build, folder, registry, output, in_image):
-    build()
+    assert LOGIN not in build("-vvv", "--diff")
     (tag,) = ask(registry, "dask/kluster-small/tags/list")["tags"]
     assert offered(folder) == f"{registry}/dask/kluster-small:{tag}"
-    assert "changed=0 " in build()
-    output("podman", "pull", "--tls-verify=false", offered(folder))
+    # There is nowhere to pull a local base from.
+    assert "changed=0 " in build(kluster_image_pull=True)
+    output("podman", "pull", f"--authfile={folder}/auth.json", offered(folder))
     assert in_image(offered(folder), "uv", "--version").startswith("uv ")
 
 

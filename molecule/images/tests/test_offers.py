@@ -114,17 +114,33 @@ def test_images_run_any_command_under_any_uid(references, in_image, output):
         assert int(settings["User"].split(":")[0]) > 0
         found = in_image(image, "bash", "-lc", "touch ~/file && command -v python uv").split()
         assert found == ["/usr/local/kluster/bin/python", "/usr/local/kluster/bin/uv"]
-    assert "bokeh" in in_image(references["cpu"], "python", "-c", "import bokeh; print(bokeh)")
+    script = (
+        "import bokeh, distributed\n"
+        "with distributed.Client(n_workers=1, host='127.0.0.1') as client:\n"
+        " print(client.submit(sum, [1, 2]).result())"
+    )
+    assert in_image(references["cpu"], "python", "-c", script) == "3"
 
 
-def test_the_gateway_image_serves_under_any_uid(references, in_image):
+def test_the_gateway_image_serves_under_any_uid(references, in_image, output, site):
+    config = site / "in-image.yml"
+    config.write_text(
+        "{listen: '127.0.0.1:8000', state_dir: /tmp/state, backend: local, run_as: self}"
+    )
+    config.chmod(0o644)
+    options = "--detach", "--rm=false", f"--volume={config}:/etc/kluster/gateway.yml:ro"
+    container = in_image(*options, references["gateway"])
     script = """
-    echo '{listen: "127.0.0.1:8000", state_dir: state, backend: local, run_as: self}' >site.yml
-    export KLUSTER_CONFIG=$PWD/site.yml DASK_KLUSTER__GATEWAY=http://127.0.0.1:8000
-    kluster gateway serve --detach >&2
+    kluster gateway status --wait >&2
+    export DASK_KLUSTER__GATEWAY=http://127.0.0.1:8000
     KLUSTER_TOKEN=$(kluster gateway token --user alice) kluster list --json
     """
-    assert in_image(references["gateway"], "bash", "-ec", script) == "[]"
+    try:
+        assert output("podman", "exec", container, "bash", "-ec", script) == "[]"
+        output("podman", "stop", "--time=30", container)
+        assert output("podman", "wait", container) == "0"
+    finally:
+        output("podman", "rm", "--force", "--time=0", container)
 
 
 def test_a_run_for_the_gateway_alone_offers_the_same(playbook):

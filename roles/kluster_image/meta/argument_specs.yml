@@ -102,7 +102,7 @@ argument_specs:
         description: Where to push, as in C(registry.example.org/dask). Empty means nowhere.
         type: str
       kluster_image_registry_options:
-        description: Arguments for reaching it, such as C(--authfile=PATH) or C(--cert-dir=PATH).
+        description: Arguments that both C(podman search) and C(podman push) take, such as C(--authfile=PATH).
         type: list
         elements: str
       kluster_image_offer:

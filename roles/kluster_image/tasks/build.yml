@@ -7,12 +7,19 @@
   failed_when: false
   check_mode: false
 
+- name: Require a base that no registry has
+  ansible.builtin.assert:
+    that: __kluster_image_had.rc == 0
+    fail_msg: "{{ inventory_hostname }} has no image {{ __kluster_image_base }}. Bring it there with podman load."
+    quiet: true
+  when: __kluster_image_is_local and not ansible_check_mode
+
 - name: Pull it
   ansible.builtin.command:
     argv: [podman, pull, --quiet, --, "{{ __kluster_image_base }}"]
   register: __kluster_image_pulled
   changed_when: __kluster_image_pulled.stdout != __kluster_image_had.stdout
-  when: __kluster_image_had.rc != 0 or kluster_image_pull | bool
+  when: __kluster_image_had.rc != 0 or (kluster_image_pull | bool and not __kluster_image_is_local)
 
 - name: Write the Containerfile
   ansible.builtin.template:
@@ -73,7 +80,7 @@
              + [__kluster_image_repository] }}
       register: __kluster_image_listed
       changed_when: ansible_check_mode and __kluster_image_tag not in __kluster_image_listed.stdout.split()
-      failed_when: false
+      failed_when: "'unknown flag' in __kluster_image_listed.stderr"
       check_mode: false
 
     - name: Push {{ __kluster_image_reference }}

@@ -11,6 +11,10 @@ __kluster_image_variables:
     # CuPy runs hipcc, and its wheel does not say where the libraries are.
     PATH: $PATH:/opt/rocm/bin
     LD_LIBRARY_PATH: /opt/rocm/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  gateway:
+    KLUSTER_CONFIG: /etc/kluster/gateway.yml
+    # The audit log names who wrote a token, and the uid may have no name.
+    USER: kluster
 __kluster_image_prefix: /usr/local/kluster
 __kluster_image_context: "{{ kluster_image_dir }}/context"
 __kluster_image_record: "{{ kluster_image_dir }}/built.json"
@@ -37,6 +41,7 @@ __kluster_image: >-
   {{ kluster_runtime_entry_defaults
      | combine(__kluster_image_defaults, __kluster_image_flavours[__kluster_image_flavour], __kluster_image_given) }}
 __kluster_image_base: "{{ __kluster_image.base or 'docker.io/library/python:' ~ __kluster_image.python_version ~ '-slim-bookworm' }}"
+__kluster_image_is_local: "{{ __kluster_image_base is match('localhost/') }}"
 
 __kluster_image_local: localhost/kluster-{{ __kluster_image_given.name }}:{{ __kluster_image_tag }}
 __kluster_image_repository: "{{ kluster_image_registry | trim('/') or 'localhost' }}/kluster-{{ __kluster_image_given.name }}"
