@@ -32,11 +32,15 @@ all:
     kluster_image_packages: []
     kluster_image_images:
       - name: cpu
+        # These jobs are root's. Apptainer would ask for every capability, which root in a container lacks.
+        env: &plain {APPTAINER_NO_PRIVS: "1"}
       - name: cuda
+        env: *plain
         # The default, less 1.8 GB of CUDA's libraries.
         gpu_packages: &cupy [cupy-cuda12x]
         dashboard: false
       - name: rocm
+        env: *plain
         dashboard: false
         # Like AMD's base, this one then has pip and no ensurepip.
         prepare:

@@ -99,7 +99,7 @@ def test_no_import_compiles_anything(config, output):
     """Python names the file that each module's code came from."""
     for name in ("cpu", "light"):
         it = config["environments"][name]
-        container = ["apptainer", "exec", it["image"]] if "image" in it else []
+        container = ["apptainer", "exec", "--no-privs", it["image"]] if "image" in it else []
         python = [it["python"], "-Bvc", "import distributed"]
         said = output(*container, "bash", "-c", '"$@" 2>&1', "-", *python).splitlines()
         files = [line.rstrip("'") for line in said if line.startswith("# code object from")]
