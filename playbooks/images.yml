@@ -8,8 +8,8 @@
     - role: kluster_image
       tags: [kluster_image]
 
-- name: Tell the gateway's host which images there are
-  hosts: kluster_gateway
+- name: Tell the roles that offer images which there are
+  hosts: kluster_gateway:kluster_kubernetes
   gather_facts: false
   tags: [always]
   tasks:
