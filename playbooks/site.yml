@@ -22,7 +22,7 @@
       tags: [kluster_gateway]
       vars:
         kluster_environment_state: unchanged
-        kluster_environment_built_on: "{{ groups.kluster_environment | default([]) | first | default('') }}"
+        kluster_environment_built_on: "{{ groups.kluster_environment | default([]) | first | default(inventory_hostname) }}"
     - role: kluster_gateway
       when: "'kluster_gateway' in group_names"
       tags: [kluster_gateway]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import socket
 import subprocess
 import time
@@ -100,7 +101,8 @@ def test_a_failed_build_leaves_the_old_image_on_offer(build, folder):
 
 def test_a_new_base_or_wheel_under_an_old_name_is_a_change(build, folder, site, output):
     def would_build():
-        return "changed=0 " not in build("--check")
+        found = re.search(r"Look for an image with that tag\] \*+ (ok|changed)", build("--check"))
+        return found[1] == "changed"
 
     assert not would_build()
 
