@@ -45,6 +45,7 @@ def policy_in(path):
     return Policy.model_validate({"backend": "local", **json.loads(path.read_text())})
 
 
+@pytest.mark.slow
 def test_one_template_gives_each_flavour_its_base_and_packages(play, tmp_path):
     need(shutil.which("podman"), "podman")
     odd = "odd; python_version > '3' and os_name != \"$(id)\""

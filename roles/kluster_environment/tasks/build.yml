@@ -1,8 +1,8 @@
 ---
-- name: Look for the environment {{ __kluster_environment.name }}
+- name: Look for the environment {{ __kluster_environment_entry.name }}
   ansible.builtin.command:
     argv: "{{ [item] + __kluster_environment_probe }}"
-  loop: ["{{ __kluster_environment_path }}/bin/python", "{{ __kluster_environment.python }}"]
+  loop: ["{{ __kluster_environment_path }}/bin/python", "{{ __kluster_environment_entry.python }}"]
   register: __kluster_environment_found
   changed_when: false
   failed_when: false
@@ -23,13 +23,13 @@
     __kluster_environment_has: "{{ __kluster_environment_found.results[0].stdout | from_json }}"
     __kluster_environment_base: "{{ __kluster_environment_found.results[1].stdout | from_json }}"
     __kluster_environment_cupy: >-
-      {{ (__kluster_environment.gpu_packages + __kluster_environment.packages) | map('lower') | map('replace', '_', '-')
+      {{ (__kluster_environment_entry.gpu_packages + __kluster_environment_entry.packages) | map('lower') | map('replace', '_', '-')
          | map('regex_search', '^cupy-(cuda|rocm)[a-z0-9-]*') | select }}
   when: __kluster_environment_found.results | map(attribute='rc') == [0, 0]
 
 - name: Create the virtual environment
   ansible.builtin.shell:
-    cmd: umask 022 && {{ [__kluster_environment.python, '-m', 'venv', __kluster_environment_path] | map('quote') | join(' ') }}
+    cmd: umask 022 && {{ [__kluster_environment_entry.python, '-m', 'venv', __kluster_environment_path] | map('quote') | join(' ') }}
     creates: "{{ __kluster_environment_path }}/bin/pip"
   register: __kluster_environment_created
 
@@ -38,7 +38,7 @@
   ansible.builtin.shell:
     cmd: umask 022 && {{ __kluster_environment_pip | map('quote') | join(' ') }}
   vars:
-    kluster_runtime_entry: "{{ __kluster_environment }}"
+    kluster_runtime_entry: "{{ __kluster_environment_entry }}"
     __kluster_environment_pip: >-
       {{ [__kluster_environment_path ~ '/bin/python', '-m', 'pip', 'install', '--compile']
          + (['--dry-run'] if ansible_check_mode else [])

@@ -22,14 +22,14 @@
   ansible.builtin.set_fact:
     kluster_environment_settings: >-
       {{ kluster_environment_settings
-         | combine({'environments': {__kluster_environment.name: __kluster_environment_offer} }, recursive=true) }}
+         | combine({'environments': {__kluster_environment_entry.name: __kluster_environment_offer} }, recursive=true) }}
   vars:
     __kluster_environment_answer: "{{ __kluster_environment_described.results[__kluster_environment_index] }}"
-    __kluster_environment_lines: "{{ __kluster_environment.setup + __kluster_environment_setup[__kluster_environment_flavour] | default([]) }}"
+    __kluster_environment_lines: "{{ __kluster_environment_entry.setup + __kluster_environment_setup[__kluster_environment_flavour] | default([]) }}"
     __kluster_environment_offer: >-
       {{ {'python': __kluster_environment_path ~ '/bin/python'}
          | combine((__kluster_environment_answer.stdout | from_json).versions if __kluster_environment_answer.rc == 0 else {},
-                   __kluster_environment | dict2items | selectattr('key', 'in', ['gpu_vendor', 'env']) | items2dict,
+                   __kluster_environment_entry | dict2items | selectattr('key', 'in', ['gpu_vendor', 'env']) | items2dict,
                    {'setup': __kluster_environment_lines} if __kluster_environment_lines else {}) }}
   loop: "{{ kluster_environment_environments }}"
   loop_control:

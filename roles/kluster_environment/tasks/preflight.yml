@@ -33,11 +33,11 @@
   ansible.builtin.assert:
     that: kluster_runtime_entry_mistyped | length == 0
     fail_msg: >-
-      The environment {{ __kluster_environment.name }} has the wrong type of {{ kluster_runtime_entry_mistyped | join(' and ') }}.
+      The environment {{ __kluster_environment_entry.name }} has the wrong type of {{ kluster_runtime_entry_mistyped | join(' and ') }}.
       Write packages and lines as lists, as in [numpy, scipy], and versions in quotes.
     quiet: true
   vars:
-    kluster_runtime_entry: "{{ __kluster_environment }}"
+    kluster_runtime_entry: "{{ __kluster_environment_entry }}"
   loop: "{{ kluster_environment_environments }}"
   loop_control:
     loop_var: __kluster_environment_given

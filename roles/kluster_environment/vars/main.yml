@@ -2,7 +2,7 @@
 # A layer for kluster_gateway_layers. Running the role replaces it with one that has all it built.
 kluster_environment_settings:
   environments: >-
-    {{ {__kluster_environment_names[0]: {'python': [kluster_environment_dir, __kluster_environment_names[0], 'bin/python'] | path_join} } }}
+    {{ {__kluster_environment_names[0]: {'python': [kluster_environment_dir, __kluster_environment_names[0], 'bin/python'] | path_join}} }}
   defaults: "{{ __kluster_environment_choices }}"
 
 __kluster_environment_names: "{{ kluster_environment_environments | map(attribute='name') }}"
@@ -21,7 +21,7 @@ __kluster_environment_setup:
 __kluster_environment_flavour: >-
   {{ __kluster_environment_given.flavour
      | default(__kluster_environment_given.name if __kluster_environment_given.name in kluster_runtime_flavours else 'cpu') }}
-__kluster_environment: >-
+__kluster_environment_entry: >-
   {{ kluster_runtime_entry_defaults
      | combine({'python': kluster_environment_python, 'packages': kluster_environment_packages},
                kluster_runtime_flavours[__kluster_environment_flavour], __kluster_environment_given) }}

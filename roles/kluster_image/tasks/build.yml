@@ -1,5 +1,5 @@
 ---
-- name: Look for the base of {{ __kluster_image.name }}
+- name: Look for the base of {{ __kluster_image_entry.name }}
   ansible.builtin.command:
     argv: [podman, image, inspect, "--format={{ '{{.Id}}' }}", --, "{{ __kluster_image_base }}"]
   register: __kluster_image_had
@@ -24,7 +24,7 @@
 - name: Write the Containerfile
   ansible.builtin.template:
     src: Containerfile.j2
-    dest: "{{ __kluster_image_context }}/Containerfile.{{ __kluster_image.name }}"
+    dest: "{{ __kluster_image_context }}/Containerfile.{{ __kluster_image_entry.name }}"
     mode: "0600"
 
 - name: Make the tag from all that goes into the image
@@ -56,7 +56,7 @@
           '--volume=' ~ __kluster_image_context ~ ':/mnt/context:ro']
          + (['--volume=' ~ kluster_runtime_wheelhouse ~ ':/mnt/wheelhouse:ro'] if kluster_runtime_wheelhouse else [])
          + kluster_image_build_options
-         + ['--tag', __kluster_image_local, '--file', __kluster_image_context ~ '/Containerfile.' ~ __kluster_image.name,
+         + ['--tag', __kluster_image_local, '--file', __kluster_image_context ~ '/Containerfile.' ~ __kluster_image_entry.name,
             __kluster_image_context] }}
   changed_when: true
   when: __kluster_image_exists.rc == 1
@@ -93,10 +93,10 @@
 
 - name: Note its reference
   ansible.builtin.set_fact:
-    kluster_image_references: "{{ kluster_image_references | combine({__kluster_image.name: __kluster_image_reference}) }}"
+    kluster_image_references: "{{ kluster_image_references | combine({__kluster_image_entry.name: __kluster_image_reference}) }}"
 
 - name: Offer it to jobs
   ansible.builtin.set_fact:
     kluster_image_settings: >-
-      {{ kluster_image_settings | combine({'environments': {__kluster_image.name: __kluster_image_offer} }, recursive=true) }}
+      {{ kluster_image_settings | combine({'environments': {__kluster_image_entry.name: __kluster_image_offer}}, recursive=true) }}
   when: kluster_image_offer != 'none' and __kluster_image_flavour != 'gateway'

@@ -11,7 +11,7 @@
     - name: Build each image
       ansible.builtin.include_tasks: build.yml
       vars:
-        kluster_runtime_entry: "{{ __kluster_image }}"
+        kluster_runtime_entry: "{{ __kluster_image_entry }}"
       loop: "{{ kluster_image_images }}"
       loop_control:
         loop_var: __kluster_image_given

@@ -29,11 +29,11 @@
   ansible.builtin.assert:
     that: kluster_runtime_entry_mistyped | length == 0
     fail_msg: >-
-      The image {{ __kluster_image.name }} has the wrong type of {{ kluster_runtime_entry_mistyped | join(' and ') }}.
+      The image {{ __kluster_image_entry.name }} has the wrong type of {{ kluster_runtime_entry_mistyped | join(' and ') }}.
       Write packages and lines as lists, as in [numpy, scipy], and versions in quotes: unquoted, 3.10 becomes 3.1.
     quiet: true
   vars:
-    kluster_runtime_entry: "{{ __kluster_image }}"
+    kluster_runtime_entry: "{{ __kluster_image_entry }}"
   loop: "{{ kluster_image_images }}"
   loop_control: &each
     loop_var: __kluster_image_given
@@ -42,12 +42,12 @@
 - name: Refuse versions that clients could not be matched against, and bases that are no image
   ansible.builtin.assert:
     that:
-      - __kluster_image.python_version is match('3\.\d\d\Z')
-      - __kluster_image.dask is match('\d{4}\.\d+\.\d+\Z')
+      - __kluster_image_entry.python_version is match('3\.\d\d\Z')
+      - __kluster_image_entry.dask is match('\d{4}\.\d+\.\d+\Z')
       - __kluster_image_base is match('\w[\w.:/@-]*\Z')
     fail_msg: >-
-      The image {{ __kluster_image.name }} has python_version {{ __kluster_image.python_version }}, dask
-      {{ __kluster_image.dask }} and base {{ __kluster_image_base }}. Write them as in "3.12", "2026.7.1" and
+      The image {{ __kluster_image_entry.name }} has python_version {{ __kluster_image_entry.python_version }}, dask
+      {{ __kluster_image_entry.dask }} and base {{ __kluster_image_base }}. Write them as in "3.12", "2026.7.1" and
       registry.example.org/python:3.12.
     quiet: true
   loop: "{{ kluster_image_images }}"

@@ -1,6 +1,6 @@
 ---
 __kluster_image_flavours: >-
-  {{ kluster_runtime_flavours | combine({'gateway': {'packages': kluster_runtime_packages} }) }}
+  {{ kluster_runtime_flavours | combine({'gateway': {'packages': kluster_runtime_packages}}) }}
 # In the image itself, so that they hold however it is started.
 __kluster_image_variables:
   cuda:
@@ -37,10 +37,10 @@ __kluster_image_defaults:
   packages: "{{ kluster_image_packages }}"
   base: "{{ kluster_image_rocm_base if __kluster_image_flavour == 'rocm' else kluster_image_base }}"
   prepare: []
-__kluster_image: >-
+__kluster_image_entry: >-
   {{ kluster_runtime_entry_defaults
      | combine(__kluster_image_defaults, __kluster_image_flavours[__kluster_image_flavour], __kluster_image_given) }}
-__kluster_image_base: "{{ __kluster_image.base or 'docker.io/library/python:' ~ __kluster_image.python_version ~ '-slim-bookworm' }}"
+__kluster_image_base: "{{ __kluster_image_entry.base or 'docker.io/library/python:' ~ __kluster_image_entry.python_version ~ '-slim-bookworm' }}"
 __kluster_image_is_local: "{{ __kluster_image_base is match('localhost/') }}"
 
 __kluster_image_local: localhost/kluster-{{ __kluster_image_given.name }}:{{ __kluster_image_tag }}
@@ -50,5 +50,5 @@ __kluster_image_sif: "{{ kluster_image_sif_dir }}/kluster-{{ __kluster_image_giv
 __kluster_image_offer: >-
   {{ {'image': __kluster_image_sif if kluster_image_offer == 'sif' else __kluster_image_reference,
       'python': __kluster_image_prefix ~ '/bin/python'}
-     | combine(__kluster_image | dict2items | selectattr('value')
+     | combine(__kluster_image_entry | dict2items | selectattr('value')
                | selectattr('key', 'in', ['dask', 'python_version', 'gpu_vendor', 'env', 'setup']) | items2dict) }}
