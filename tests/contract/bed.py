@@ -1,0 +1,117 @@
+"""What the contract needs to know about one backend, and about the place that it runs in."""
+
+import asyncio
+import copy
+import secrets
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kluster_runtime.backends import script
+from kluster_runtime.backends.account import Account, OwnAccount
+from kluster_runtime.backends.base import Backend, BackendError, JobRef, Seen, State, Step
+from kluster_runtime.backends.logs import read_logs
+from kluster_runtime.spec.cluster import ClusterSpec, Group
+from kluster_runtime.spec.effective import effective_spec
+from kluster_runtime.spec.policy import Policy
+
+from ..harness import eventually
+
+
+@dataclass
+class Bed:
+    """The tests reach jobs only through these methods. A backend with no Unix account or shared
+    folder gives its own `account`, `folder` and `python`, and overrides what else differs."""
+
+    name: str
+    backend: Backend
+    folder: Path
+    env: dict = field(default_factory=dict)
+    """What leads the backend's commands to this resource manager."""
+    account: Account | None = None
+    python: str = sys.executable
+    keys: dict = field(default_factory=dict)
+    """Group keys for every job, such as a queue or an image."""
+    waiting: dict | None = None
+    """Group keys that keep a job pending. Where this or the next two are None, tests skip."""
+    impossible: dict | None = None
+    """Group keys with which no job can ever run."""
+    gpu: dict | None = None
+    """Group keys that get a job GPUs, less their number."""
+    short_walltime: bool = True
+    """Whether a walltime of seconds is enforced within seconds."""
+    runs_clusters: bool = True
+    """Whether a gateway on this host, given `env`, can run whole clusters here."""
+    patience: float = 60
+
+    def __post_init__(self):
+        self.account = self.account or OwnAccount(self.env, 60)
+        self.policy = Policy.parse({"backend": self.name, "allow": {"directives": "*"}})
+        self._submitted = []
+        # One loop that keeps running, as in a gateway: a backend may hold a watch open.
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def do(self, work):
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def step(self, program, *arguments, count=1, **keys):
+        """Jobs that run Python source. Their last argument is their name."""
+        group = Group.parse({"memory": "256MiB", "walltime": "5m"} | self.keys | keys)
+        spec = effective_spec(ClusterSpec(groups={"g": group}), self.policy, self.backend)
+        shape, unique = spec.groups["g"], secrets.token_hex(6)
+        name, tag = f"g.{unique}", f"kluster-g-{unique}"
+        files = {
+            f"{name}.env": script.env_file(shape.env),
+            f"{name}.setup": script.setup_file(shape.setup),
+        }
+        self.do(self.account.write(self.folder, files))
+        command = [self.python, "-u", "-c", program, *arguments]
+        return Step(self.account, self.folder, name, tag, count, shape, command, *files, True)
+
+    def submit(self, step):
+        ids = self.do(self.backend.submit(step))
+        jobs = [JobRef(step.account, step.tag, index, it) for index, it in enumerate(ids)]
+        self._submitted += jobs
+        return jobs
+
+    def poll(self, jobs):
+        seen = self.do(self.backend.poll(self.account, jobs))
+        return [seen.get(job, Seen(State.UNKNOWN)) for job in jobs]
+
+    def until(self, state, jobs):
+        """What the first poll saw that found all of them in that state."""
+
+        def reached():
+            seen = self.poll(jobs)
+            return all(it.state is state for it in seen) and seen
+
+        return eventually(reached, self.patience)
+
+    def cancel(self, jobs):
+        self.do(self.backend.cancel(self.account, [job.id for job in jobs]))
+
+    def log(self, step, index=0):
+        return self.do(read_logs(self.account, step.folder)).get(f"{step.name}.{index}", "")
+
+    def said(self, step, word, index=0):
+        """The log of a job, once it holds `word`."""
+        return eventually(lambda: word in (log := self.log(step, index)) and log, self.patience)
+
+    def stranger(self):
+        """Another owner, whose jobs this account may be able to see."""
+        other = copy.copy(self.account)
+        other.uid = 1 if self.account.uid != 1 else 2
+        return other
+
+    def clear(self):
+        """End what a test has left."""
+        jobs, self._submitted = self._submitted, []
+        if jobs:
+            states = zip(jobs, self.poll(jobs), strict=True)
+            if alive := [job for job, seen in states if seen.state is not State.ENDED]:
+                with suppress(BackendError):
+                    self.cancel(alive)
+                self.until(State.ENDED, alive)

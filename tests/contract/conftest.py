@@ -1,0 +1,36 @@
+import os
+import pkgutil
+from importlib import import_module
+
+import pytest
+
+from . import beds, own_site
+
+if os.environ.get("KLUSTER_CONTRACT"):
+    BEDS = {os.environ["KLUSTER_CONTRACT"]: own_site}
+else:
+    BEDS = {
+        it.name: import_module(f"{beds.__name__}.{it.name}")
+        for it in pkgutil.iter_modules(beds.__path__)
+    }
+
+
+@pytest.fixture(
+    scope="session",
+    params=[pytest.param(name, marks=getattr(it, "MARKS", ())) for name, it in BEDS.items()],
+)
+def _bed(request, tmp_path_factory):
+    with BEDS[request.param].opened(tmp_path_factory.mktemp(request.param)) as bed:
+        yield bed
+
+
+@pytest.fixture
+def bed(_bed):
+    yield _bed
+    _bed.clear()
+
+
+def offered(feature, what):
+    if not feature:
+        pytest.skip(f"this bed has no {what}")
+    return feature

@@ -1,0 +1,135 @@
+"""What the control loop relies on, whatever the backend."""
+
+from dataclasses import replace
+
+import pytest
+
+from kluster_runtime.backends.base import JobRef, Refused, State
+from kluster_runtime.errors import SpecError
+
+from ..harness import eventually
+from .conftest import offered
+
+STAYS = "import sys, time; print('I am', sys.argv[-1]); time.sleep(280)"
+AWKWARD = "a 'b' \"c\" $HOME `id` {{id}} {} %j ^array_index^ \\ é\n#PBS -l ncpus=9"
+
+
+def test_the_check_describes_the_resource_manager(bed):
+    assert bed.name in bed.do(bed.backend.check(bed.account, bed.policy)).lower()
+
+
+def test_its_place_stays_the_same(bed):
+    first, second = (bed.do(bed.backend.place(bed.account)) for _ in range(2))
+    assert first == second != ""
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_each_job_of_a_step_runs_under_its_own_id_name_and_log(bed, count):
+    step = bed.step(STAYS, count=count)
+    jobs = bed.submit(step)
+    assert len({job.id for job in jobs}) == count
+    assert State.ENDED not in [it.state for it in bed.poll(jobs)]
+    assert [it.id for it in bed.until(State.RUNNING, jobs)] == [job.id for job in jobs]
+    for index in range(count):
+        assert f"I am {step.name}.{index}\n" in bed.said(step, "I am", index)
+
+
+def test_a_cancel_ends_only_the_jobs_named_and_may_be_repeated(bed):
+    jobs = bed.submit(bed.step(STAYS, count=3))
+    bed.until(State.RUNNING, jobs)
+    bed.cancel(jobs[1:2])
+    bed.until(State.ENDED, jobs[1:2])
+    assert [it.state for it in bed.poll(jobs)] == [State.RUNNING, State.ENDED, State.RUNNING]
+    bed.cancel(jobs[1:2])
+    bed.cancel(jobs)
+    bed.until(State.ENDED, jobs)
+
+
+def test_a_cancelled_job_is_told_before_it_is_killed(bed):
+    told = "import signal, sys; signal.signal(15, lambda *_: sys.exit('told to end'))\n"
+    jobs = bed.submit(step := bed.step(told + STAYS))
+    bed.said(step, "I am")
+    bed.cancel(jobs)
+    bed.said(step, "told to end")
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_jobs_whose_ids_were_lost_are_found_by_their_tag(bed, count):
+    jobs = bed.submit(bed.step(STAYS, count=count))
+    lost = [replace(job, id=None) for job in jobs]
+    assert [it.id for it in bed.until(State.RUNNING, lost)] == [job.id for job in jobs]
+    assert bed.poll(lost[-1:])[0].id == jobs[-1].id
+
+
+def test_a_job_that_never_was_has_ended_and_has_no_id(bed):
+    (seen,) = bed.poll([JobRef(bed.account, "kluster-g-000000000000", 0, None)])
+    assert (seen.state, seen.id) == (State.ENDED, None)
+
+
+def test_a_job_is_its_owner_tag_and_id_together(bed):
+    (job,), (other,) = bed.submit(bed.step(STAYS)), bed.submit(bed.step(STAYS))
+    bed.until(State.RUNNING, [job, other])
+    assert bed.poll([replace(job, id=other.id)])[0].state is State.ENDED
+    for job_id in (job.id, None):
+        (seen,) = bed.poll([replace(job, account=bed.stranger(), id=job_id)])
+        assert seen.state in (State.ENDED, State.UNKNOWN)
+
+
+def test_a_job_that_exits_has_ended_and_leaves_both_streams_in_its_log(bed):
+    step = bed.step("import sys; print('to stdout'); sys.exit('to stderr')")
+    bed.until(State.ENDED, bed.submit(step))
+    assert "to stdout\nto stderr\n" in bed.said(step, "to stderr")
+
+
+def test_arguments_variables_and_setup_reach_the_job_as_text(bed):
+    program = "import os, sys; print(ascii([sys.argv[1], *map(os.getenv, 'AB')]), 'done')"
+    step = bed.step(program, AWKWARD, env={"A": AWKWARD}, setup=["#PBS -q nope", 'export B="$A"!'])
+    bed.submit(step)
+    assert ascii([AWKWARD, AWKWARD, AWKWARD + "!"]) in bed.said(step, "done")
+
+
+def test_a_failed_setup_ends_the_job_and_its_log_says_why(bed):
+    step = bed.step(STAYS, setup="no-such-command")
+    bed.until(State.ENDED, bed.submit(step))
+    assert "I am" not in bed.said(step, "no-such-command")
+
+
+def test_pending_jobs_have_a_reason_and_are_cancelled_one_by_one(bed):
+    jobs = bed.submit(bed.step(STAYS, count=3, **offered(bed.waiting, "way to hold a job")))
+    eventually(lambda: all(it.reason for it in bed.until(State.PENDING, jobs)))
+    bed.cancel(jobs[1:2])
+    bed.until(State.ENDED, jobs[1:2])
+    assert [it.state for it in bed.poll(jobs)] == [State.PENDING, State.ENDED, State.PENDING]
+
+
+def test_an_impossible_job_is_refused_or_ends_with_a_reason(bed):
+    step = bed.step(STAYS, **offered(bed.impossible, "impossible request"))
+    try:
+        reason = bed.until(State.ENDED, bed.submit(step))[0].reason
+    except Refused as refusal:
+        reason = str(refusal)
+        assert bed.poll([JobRef(bed.account, step.tag, 0, None)])[0].id is None
+    assert reason
+    assert "I am" not in bed.log(step)
+
+
+def test_a_job_ends_with_its_walltime(bed):
+    offered(bed.short_walltime, "walltime of seconds")
+    bed.until(State.ENDED, bed.submit(bed.step(STAYS, walltime="2s")))
+
+
+@pytest.mark.parametrize("vendor", ["nvidia", "amd"])
+def test_a_job_gets_the_gpus_of_all_its_workers(bed, vendor):
+    offered(bed.gpu is not None, "GPUs")
+    program = (
+        "import os; masks = (os.getenv(f'{it}_VISIBLE_DEVICES') for it in ('ROCR', 'CUDA'))\n"
+        "print('GPUs:', len(next(filter(None, masks)).split(',')))"
+    )
+    step = bed.step(program, **{"gpus": 1, "processes": 2, "gpu_vendor": vendor} | bed.gpu)
+    bed.submit(step)
+    assert "GPUs: 2\n" in bed.said(step, "GPUs: ")
+
+
+def test_a_directive_that_is_no_option_is_refused_before_any_submit(bed):
+    with pytest.raises(SpecError, match=r"groups\.g\.directives"):
+        bed.step(STAYS, directives=["touch it"])
