@@ -1,15 +1,40 @@
-"""One module for each resource manager."""
+"""One module for each resource manager. Other packages add theirs through an entry point."""
+
+import os
+import shutil
+from importlib.metadata import EntryPoint, entry_points
 
 from ..errors import SpecError
 from ..spec.model import nearest
 from .base import Backend
-from .local import Local
-from .slurm import Slurm
 
-BACKENDS: dict[str, type[Backend]] = {"local": Local, "slurm": Slurm}
+ENTRY_POINTS = "kluster.backends"
+BACKENDS = {
+    "local": f"{__name__}.local:Local",
+    "slurm": f"{__name__}.slurm:Slurm",
+    "pbs": f"{__name__}.pbs:Pbs",
+    "flux": f"{__name__}.flux:Flux",
+}
 
 
 def make_backend(name: str) -> Backend:
-    if name not in BACKENDS:
-        raise SpecError(f"backend: there is no {name!r}; {nearest(name, BACKENDS)}")
-    return BACKENDS[name]()
+    """Only the one that is asked for is imported. No package can replace a built-in one."""
+    known = BACKENDS
+    if name not in known:
+        known = BACKENDS | {it.name: it.value for it in entry_points(group=ENTRY_POINTS)}
+    if name not in known:
+        raise SpecError(f"backend: there is no {name!r}; {nearest(name, known)}")
+    try:
+        backend = EntryPoint(name, known[name], ENTRY_POINTS).load()()
+    except (ImportError, AttributeError, TypeError) as error:
+        raise SpecError(f"backend: {name!r} ({known[name]}) does not load: {error}") from error
+    if not isinstance(backend, Backend):
+        raise SpecError(f"backend: {known[name]} is not a subclass of {Backend.__module__}.Backend")
+    return backend
+
+
+def backend_here() -> str:
+    """The batch system whose commands are on the PATH."""
+    # Slurm can bring a qsub of its own, and a Flux may be running inside either system's job.
+    names = ["flux"] * ("FLUX_URI" in os.environ) + ["slurm", "pbs", "flux"]
+    return next((it for it in names if all(map(shutil.which, make_backend(it).commands))), "local")

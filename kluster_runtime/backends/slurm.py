@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..spec.cluster import JobShape
-from ..spec.model import nearest
 from ..spec.policy import Policy
 from ..spec.units import NEVER, parse_time
-from . import slurm_directives, slurm_replies
+from . import batch, slurm_directives, slurm_replies
 from .account import Account
 from .base import Backend, BackendError, JobRef, Seen, State, Step
 from .script import job_script
@@ -72,11 +71,7 @@ class Slurm(Backend):
         queues = re.findall(r"^PartitionName=(\S+)", reply.out, re.M)
         if reply.code != 0 or not queues:
             raise BackendError(f"Slurm does not answer: {reply.message}")
-        defaults = policy.defaults.group.queue, policy.defaults.scheduler.queue
-        named = [name for queue in defaults if queue for name in queue.split(",")]
-        for name in (*named, *(policy.allow.queues or ())):
-            if name not in queues:
-                raise BackendError(f"Slurm has no partition {name!r}; {nearest(name, queues)}")
+        batch.check_queues(policy, queues, "Slurm has no partition")
         return f"Slurm, with the partitions {', '.join(queues)}"
 
     async def place(self, account: Account) -> str:

@@ -2,14 +2,14 @@
 
 import math
 import re
-import shlex
 from collections.abc import Iterable
 
 from ..errors import SpecError
 from ..spec.cluster import JobShape
 from ..spec.policy import ANY, Policy
-from ..spec.units import NEVER, parse_memory
+from ..spec.units import NEVER
 from .base import Step
+from .directives import VALUE, LongOptions, check_allowed, mebibytes
 
 Options = dict[str, str | None]
 
@@ -20,12 +20,10 @@ _SHORT = {
     "N": "nodes", "o": "output", "O": "overcommit", "p": "partition", "q": "qos", "Q": "quiet",
     "s": "oversubscribe", "t": "time", "w": "nodelist", "W": "wait", "x": "exclude",
 }  # fmt: skip
-# With these changed, Kluster would lose the job, its log or its id.
 _OURS = (
     "array", "chdir", "error", "export", "job-name", "open-mode", "output",
     "quiet", "test-only", "uid", "wait", "wrap",
 )  # fmt: skip
-# Allowed where the admin gives no list: none gets a job more than the limits count.
 HARMLESS = (
     "begin", "comment", "constraint", "exclude", "hint", "hold", "mail-type", "mail-user",
     "mem", "mem-per-cpu", "nice", "no-requeue", "nodelist", "prefer", "requeue", "tmp", "wckey",
@@ -39,15 +37,21 @@ _SPEC_KEYS = {
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 _GPUS = ("gpus", "gpus-per-node", "gpus-per-task")
 
-_VALUE = r"[\w.,:=@%+/\[\]-]+"
 _FEATURES = r"[\w.,:*|&()\[\]-]+"
 _PHRASE = r"[\w.,:=@%+/ -]+"
-_VALUE_FORMS = {"constraint": _FEATURES, "prefer": _FEATURES, "comment": _PHRASE}
+_OPTIONS = LongOptions(
+    called="an sbatch option",
+    prefix="#SBATCH",
+    short=_SHORT,
+    ours=_OURS,
+    need_value={*HARMLESS, *_SPEC_KEYS} - set(_FLAGS),
+    forms={"constraint": _FEATURES, "prefer": _FEATURES, "comment": _PHRASE},
+)
 
 
 def header(step: Step) -> list[str]:
     shape = step.shape
-    given = _parse(shape.directives, "directives")
+    given = _parse(shape.directives)
     request: Options = {
         "partition": shape.queue,
         "account": shape.account,
@@ -63,7 +67,7 @@ def header(step: Step) -> list[str]:
         request["gres"] = ":".join(filter(None, ["gpu", shape.gpu_type, str(shape.job_gpus)]))
         if given.get("gres") and "gpu" not in re.split("[,:]", str(given["gres"])):
             given["gres"] = f"{request['gres']},{given['gres']}"
-    skipped = _skipped(shape)
+    skipped = _OPTIONS.skipped(shape)
     options: Options = {
         name: value for name, value in request.items() if value and name not in skipped
     }
@@ -84,17 +88,10 @@ def header(step: Step) -> list[str]:
 
 
 def check(shape: JobShape, policy: Policy) -> None:
-    allowed = policy.allow.directives
-    allowed = list(HARMLESS) if allowed is None else [name.lstrip("-") for name in allowed]
-    given, skipped = _parse(shape.directives, "directives"), _skipped(shape)
-    for key, names in (("directives", given), ("skip_directives", skipped)):
-        for name in names:
-            if name not in allowed and ANY not in allowed:
-                use = f"set {_SPEC_KEYS[name]}" if name in _SPEC_KEYS else "remove it"
-                raise SpecError(
-                    f"{key}: this site does not allow '--{name}'; "
-                    f"{use}, or ask the admin to list it under allow.directives"
-                )
+    given, skipped = _parse(shape.directives), _OPTIONS.skipped(shape)
+    spec_keys = {f"--{name}": key for name, key in _SPEC_KEYS.items()}
+    check_allowed(policy, _typed(given), _typed(skipped), _typed(HARMLESS), spec_keys)
+    allowed = policy.allow.directives or ()
     if ANY not in allowed and any(given.get(name) == "0M" for name in _MEMORY):
         raise SpecError("directives: a memory of 0 takes all of a node's; give a size")
     if "mem" in skipped and policy.limits.per_user.memory and not given.keys() & _MEMORY:
@@ -106,74 +103,38 @@ def check(shape: JobShape, policy: Policy) -> None:
 
 def memory(shape: JobShape) -> int | None:
     """The job's memory, where a directive sets it."""
-    given = _parse(shape.directives, "directives")
+    given = _parse(shape.directives)
     for name, times in zip(_MEMORY, (1, shape.job_cpu, shape.job_gpus), strict=True):
         if name in given:
             return _megabytes(name, given[name]) * 2**20 * times or None
     return None
 
 
-def _parse(items: Iterable[str], key: str) -> Options:
+def _parse(items: Iterable[str]) -> Options:
     """Options by their long names. A later one replaces an earlier one of its kind."""
     options: Options = {}
-    for item in items:
-        for name, value in _split(item, key):
-            # sbatch takes any unambiguous prefix of an option.
-            if any(ours.startswith(name) for ours in _OURS):
-                raise SpecError(f"{key}: {item!r} is Kluster's to set; remove it")
-            form = _VALUE_FORMS.get(name, _VALUE)
-            if value is not None and not re.fullmatch(form, value, re.ASCII):
-                raise SpecError(f"{key}: {item!r} holds shell syntax; write it as --{name}=VALUE")
-            needs_value = name in (*HARMLESS, *_SPEC_KEYS) and name not in _FLAGS
-            if value is None and needs_value and key == "directives":
-                raise SpecError(f"{key}: {item!r} has no value; write it as --{name}=VALUE")
-            if name in _MEMORY:
-                options = {other: text for other, text in options.items() if other not in _MEMORY}
-                if key == "directives":
-                    value = f"{_megabytes(name, value)}M"
-            options[name] = value
+    for name, value in _OPTIONS.parse(items, "directives"):
+        if name in _MEMORY:
+            options = {other: text for other, text in options.items() if other not in _MEMORY}
+            value = f"{_megabytes(name, value)}M"
+        options[name] = value
     return options
 
 
-def _split(item: str, key: str) -> list[tuple[str, str | None]]:
-    wrong = SpecError(f"{key}: {item!r} is not an sbatch option; write it as --name=value")
-    try:
-        words = shlex.split(item.removeprefix("#SBATCH"))
-    except ValueError:
-        raise wrong from None
-    found: list[tuple[str, str | None]] = []
-    for word in words:
-        if long := re.fullmatch(r"--([a-z][a-z0-9-]*)(?:=(.*))?", word):
-            found.append((long[1], long[2] or None))
-        elif word[:1] == "-" and word[1:2] in _SHORT:
-            found.append((_SHORT[word[1]], word[2:] or None))
-        elif found and found[-1][1] is None:
-            found[-1] = found[-1][0], word
-        else:
-            raise wrong
-    return found
-
-
-def _skipped(shape: JobShape) -> set[str]:
-    items = (item if item[:1] in "-#" else f"--{item}" for item in shape.skip_directives)
-    return {name for item in items for name in _parse([item], "skip_directives")}
+def _typed(names: Iterable[str]) -> list[str]:
+    return [f"--{name}" for name in names]
 
 
 def _megabytes(name: str, value: str | None) -> int:
     """Here a bare number is Slurm's own unit."""
     if re.fullmatch("0[KMGT]?", str(value), re.I):
         return 0  # All of the node's.
-    try:
-        return math.ceil(parse_memory(f"{value}M" if str(value).isdigit() else value) / 2**20)
-    except ValueError as error:
-        raise SpecError(f"directives: '--{name}={value or ''}' {error}") from None
+    return mebibytes(f"{value}M" if str(value).isdigit() else str(value), f"--{name}={value or ''}")
 
 
 def _line(name: str, value: str | None) -> str:
     if value is None:
         return f"#SBATCH --{name}"
     return (
-        f"#SBATCH --{name}={value}"
-        if re.fullmatch(_VALUE, value)
-        else f'#SBATCH --{name}="{value}"'
+        f"#SBATCH --{name}={value}" if re.fullmatch(VALUE, value) else f'#SBATCH --{name}="{value}"'
     )

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 
 from .account import Reply
-from .base import BackendError, OverQuota, Refused, Seen, State
+from .base import BackendError, Seen, State
+from .batch import check_submitted
 
 QUEUE_FORMAT = "%i|%U|%T|%r|%j"
 
@@ -75,10 +76,7 @@ class Row:
 
 def submitted(reply: Reply) -> tuple[str, str]:
     """The job's number, and its cluster if sbatch names one."""
-    if reply.code is None or (reply.code and _NO_ANSWER.search(reply.err)):
-        raise BackendError(reply.message)
-    if reply.code:
-        raise (OverQuota if _QUOTA.search(reply.err) else Refused)(reply.message)
+    check_submitted(reply, _NO_ANSWER, _QUOTA)
     ids = set(_WORDED_ID.findall(reply.out) or _BARE_ID.findall(reply.out))
     if len(ids) != 1:
         raise BackendError(f"cannot tell the job's id from sbatch's answer {reply.out[-300:]!r}")

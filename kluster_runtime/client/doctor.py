@@ -49,7 +49,8 @@ def examine(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, Any]:
         )
     except FileNotFoundError as error:
         raise KlusterError(
-            f"{error.filename} is not on your PATH; load Slurm, or go to a login node"
+            f"{error.filename} is not on your PATH; load the batch system's module, "
+            "or go to a login node"
         ) from None
     except BackendError as error:
         raise KlusterError(
@@ -70,6 +71,7 @@ def examine(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, Any]:
         say(f"This host reaches {node['host']} by {interface}")
     finally:
         write_private(folder / "done", "")
+        blocking(account.remove(folder, ["*.env"]))
         with suppress(BackendError, OSError):
             if blocking(backend.poll(account, [job]))[job].state is not State.ENDED:
                 blocking(backend.cancel(account, [job_id]))

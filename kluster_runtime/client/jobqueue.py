@@ -1,7 +1,10 @@
 """Reads dask-jobqueue's settings as defaults for a personal cluster."""
 
+import os
 import re
 import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import SpecError
@@ -12,12 +15,41 @@ _SIZE = {"cores", "memory", "processes", "threads", "job_cpu", "job_mem"}
 _FOR_SCHEDULER = (
     "queue", "account", "interface", "local_directory", "environment", "setup", "skip_directives",
 )  # fmt: skip
-_WORKERS_ONLY = re.compile(
-    r"(#SBATCH )?\s*(--(gres|gpus|mem|exclusive|cpus|ntasks|nodes|time)|-[GcnNt])"
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    """Patterns that pick out a batch system's directives."""
+
+    workers_only: str
+    size: str
+    naming: str
+    """Kluster names its jobs, keeps their logs and hands them their variables."""
+    request: tuple[str, str]
+    """The key that overrides a job's size, and the start of its directive."""
+    bare_time: str = "m"
+
+
+_SLURM = _Dialect(
+    workers_only=r"(#SBATCH )?\s*(--(gres|gpus|mem|exclusive|cpus|ntasks|nodes|time)|-[GcnNt])",
+    size=r"(#SBATCH )?\s*--mem[= ]",
+    naming=r"(#SBATCH )?\s*(--(output|error|job-name|export|chdir)\b|-[oeJD])",
+    request=("job_mem", "--mem="),
 )
-_MEMORY = re.compile(r"(#SBATCH )?\s*--mem[= ]")
-# Kluster names its jobs and keeps their logs.
-_NAMING = re.compile(r"(#SBATCH )?\s*(--(output|error|job-name|export|chdir)\b|-[oeJD])")
+_PBS = _Dialect(
+    workers_only=r"(?!.*\{).*(-l|,)\s*(select|nodes|ncpus|n?gpus|[pv]?mem|walltime|place)=",
+    size=r"(?!.*\{).*(-l|,)\s*(select|nodes|ncpus|mem)=",
+    naming=r"(#PBS )?\s*-[NoejkSV]",
+    request=("resource_spec", "-l "),
+    bare_time="s",
+)
+_FLUX = _Dialect(
+    workers_only=r"(#flux: ?)?\s*(--(gpus|cores|exclusive|ntasks|nodes|time)|-[gcnNtx])",
+    size=r"(#flux: ?)?\s*(--cores|-c)",
+    naming=r"(#flux: ?)?\s*--(output|error|job-name|cwd)\b",
+    request=("job_cpu", "--cores-per-task="),
+)
+_DIALECTS = {"pbs": _PBS, "flux": _FLUX}
 
 
 def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
@@ -28,10 +60,13 @@ def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
     typed = {
         Group.key_for(key): value for key, value in section.items() if value not in (None, [], {})
     }
+    if spec.backend == "pbs" and os.environ.get("PBS_ACCOUNT"):
+        typed.setdefault("account", os.environ["PBS_ACCOUNT"])
+    dialect = _DIALECTS.get(str(spec.backend), _SLURM)
     if not typed:
         return spec
     try:
-        defaults = set_keys(Group.parse(_group_keys(typed), source))
+        defaults = set_keys(Group.parse(_group_keys(typed, dialect), source))
     except (TypeError, ValueError) as error:
         raise error if isinstance(error, SpecError) else SpecError(f"{source}: {error}") from None
     if spec.environment:
@@ -42,7 +77,7 @@ def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
         sized = group.model_fields_set & _SIZE
         if not sized:
             return defaults
-        directives = [it for it in defaults.get("directives", ()) if not _MEMORY.match(it)]
+        directives = _without(dialect.size, defaults.get("directives", ()))
         return {key: it for key, it in defaults.items() if key not in _SIZE} | {
             "directives": directives
         }
@@ -52,15 +87,17 @@ def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
         for name, it in (spec.groups or {DEFAULT_GROUP: Group()}).items()
     }
     shared = {key: defaults[key] for key in _FOR_SCHEDULER if key in defaults}
-    shared["directives"] = [
-        it for it in defaults.get("directives", ()) if not _WORKERS_ONLY.match(it)
-    ]
+    shared["directives"] = _without(dialect.workers_only, defaults.get("directives", ()))
     interface = {"interface": typed.get("scheduler_options", {}).get("interface")}
     scheduler = layered(spec.scheduler, shared, set_keys(JobShape.parse(interface, source)))
     return spec.model_copy(update={"groups": groups, "scheduler": scheduler})
 
 
-def _group_keys(typed: dict[str, Any]) -> dict[str, Any]:
+def _without(pattern: str, directives: Iterable[Any]) -> list[Any]:
+    return [it for it in directives if not re.match(pattern, str(it))]
+
+
+def _group_keys(typed: dict[str, Any], dialect: _Dialect) -> dict[str, Any]:
     from dask.utils import parse_bytes
     from distributed.deploy.utils import nprocesses_nthreads
 
@@ -75,17 +112,16 @@ def _group_keys(typed: dict[str, Any]) -> dict[str, Any]:
         "job_cpu",
     )
     keys = {key: typed[key] for key in same if key in typed}
-    keys["directives"] = [it for it in typed.get("directives", ()) if not _NAMING.match(str(it))]
+    keys["directives"] = _without(dialect.naming, typed.get("directives", ()))
     if "skip_directives" in keys:
-        keys["skip_directives"] = [
-            it for it in keys["skip_directives"] if not _NAMING.match(str(it))
-        ]
-    if "job_mem" in typed:
-        keys["directives"].append(f"--mem={typed['job_mem']}")
+        keys["skip_directives"] = _without(dialect.naming, keys["skip_directives"])
+    key, directive = dialect.request
+    if key in typed:
+        keys["directives"].append(f"{directive}{typed[key]}")
     if "death_timeout" in typed:
         keys["death_timeout"] = re.sub(r"^[\d.]+$", r"\g<0>s", str(typed["death_timeout"]))
     if "walltime" in typed:
-        keys["walltime"] = _slurm_time(typed["walltime"])
+        keys["walltime"] = _batch_time(typed["walltime"], dialect.bare_time)
 
     # There, cores and memory are a job's; here, a worker's.
     cores = int(typed.get("cores", 0))
@@ -99,10 +135,10 @@ def _group_keys(typed: dict[str, Any]) -> dict[str, Any]:
     return keys | _worker_options(typed.get("worker_extra_args") or typed.get("extra", []))
 
 
-def _slurm_time(value: object) -> object:
-    """There it goes to Slurm as it is. A number may have been a clock time, and is refused."""
+def _batch_time(value: object, bare: str) -> object:
+    """There it goes to the batch system as it is. A number may have been a clock time: refused."""
     if isinstance(value, str) and (short := re.fullmatch(r"(\d+)(?::(\d+))?", value.strip())):
-        return f"{short[1]}m{short[2] or 0}s"
+        return f"{short[1]}m{short[2]}s" if short[2] else f"{short[1]}{bare}"
     return value
 
 

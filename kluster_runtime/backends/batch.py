@@ -1,0 +1,53 @@
+"""What the backends that run a batch system's commands share."""
+
+import re
+import shlex
+from collections.abc import Collection, Sequence
+
+from ..spec.model import nearest
+from ..spec.policy import Policy
+from . import variables
+from .account import Reply
+from .base import BackendError, OverQuota, Refused, Step
+from .script import env_file, job_script
+
+
+def check_submitted(reply: Reply, no_answer: re.Pattern[str], quota: re.Pattern[str]) -> None:
+    """Raise if a submit failed. Only a clear no is a refusal: otherwise the jobs may exist."""
+    if reply.code is None or (reply.code and no_answer.search(reply.err)):
+        raise BackendError(reply.message)
+    if reply.code:
+        raise (OverQuota if quota.search(reply.err) else Refused)(reply.message)
+
+
+def check_cancelled(reply: Reply, gone: re.Pattern[str], command: str) -> None:
+    """Raise unless every complaint of the command is about a job that has ended already."""
+    complaints = [line for line in reply.err.splitlines() if line.startswith(command)]
+    if reply.code != 0 and not (complaints and all(map(gone.search, complaints))):
+        raise BackendError(reply.message)
+
+
+def check_queues(policy: Policy, queues: Collection[str], lacks: str) -> None:
+    """Those that the site's config names must exist. `lacks` is as in "PBS has no queue"."""
+    defaults = policy.defaults.group.queue, policy.defaults.scheduler.queue
+    named = [name for queue in defaults if queue for name in queue.split(",")]
+    for name in (*named, *(policy.allow.queues or ())):
+        if "@" not in name and name not in queues:  # With an @, it is another server's.
+            raise BackendError(f"{lacks} {name!r}; {nearest(name, queues)}")
+
+
+async def write_self_contained(step: Step, directives: Sequence[str], index: str) -> bytes:
+    """Write and return a script that opens its own log, and reads its variables from a file.
+
+    Handed to the batch system, the variables would be stored with the job, where others read them.
+    """
+    inherited = f"inherited.{step.env_file}"
+    opening = [
+        f'exec >>{shlex.quote(str(step.folder / step.name))}."{index}".log 2>&1 || exit',
+        f"source {shlex.quote(str(step.folder / inherited))} || exit",
+        f"shopt -q login_shell || export PATH={shlex.quote(step.account.env['PATH'])}",
+    ]
+    script = job_script(step, [*directives, *opening], index)
+    files = {inherited: env_file(variables.for_job(step.account.env)), step.script.name: script}
+    await step.account.write(step.folder, files)
+    return script

@@ -1,0 +1,107 @@
+"""What every batch system's directives share: their spelling, and the site's say in them."""
+
+import math
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from ..errors import SpecError
+from ..spec.cluster import JobShape
+from ..spec.policy import ANY, Policy
+from ..spec.units import parse_memory
+
+VALUE = r"[\w.,:=@%+/\[\]-]+"
+
+
+@dataclass(frozen=True)
+class LongOptions:
+    """The options of a command that takes `--name=value`, `--name value` and `-n value`."""
+
+    called: str
+    """As in "an sbatch option"."""
+    prefix: str
+    """What starts a directive in a script."""
+    short: Mapping[str, str]
+    ours: Collection[str]
+    """With these changed, Kluster would lose the job, its log or its id."""
+    need_value: Collection[str]
+    forms: Mapping[str, str]
+    """For values that may hold more than `VALUE`."""
+
+    def parse(self, items: Iterable[str], key: str) -> list[tuple[str, str | None]]:
+        found = []
+        for item in items:
+            for name, value in self._split(item, key):
+                # Any unambiguous prefix of an option counts as that option.
+                if any(ours.startswith(name) for ours in self.ours):
+                    raise SpecError(f"{key}: {item!r} is Kluster's to set; remove it")
+                fix = f"write it as --{name}=VALUE"
+                if value is None:
+                    if name in self.need_value and key == "directives":
+                        raise SpecError(f"{key}: {item!r} has no value; {fix}")
+                elif not re.fullmatch(self.forms.get(name, VALUE), value, re.ASCII):
+                    raise SpecError(f"{key}: {item!r} holds shell syntax; {fix}")
+                found.append((name, value))
+        return found
+
+    def skipped(self, shape: JobShape) -> set[str]:
+        items = (item if item[:1] in "-#" else f"--{item}" for item in shape.skip_directives)
+        return {name for name, _ in self.parse(items, "skip_directives")}
+
+    def _split(self, item: str, key: str) -> list[tuple[str, str | None]]:
+        wrong = SpecError(f"{key}: {item!r} is not {self.called}; write it as --name=value")
+        found: list[tuple[str, str | None]] = []
+        for word in words(item, self.prefix, wrong):
+            if long := re.fullmatch(r"--([a-z][a-z0-9-]*)(?:=(.*))?", word):
+                found.append((long[1], long[2] or None))
+            elif word[:1] == "-" and word[1:2] in self.short:
+                found.append((self.short[word[1]], word[2:] or None))
+            elif found and found[-1][1] is None:
+                found[-1] = found[-1][0], word
+            else:
+                raise wrong
+        return found
+
+
+def words(item: str, prefix: str, wrong: SpecError) -> list[str]:
+    try:
+        return shlex.split(item.removeprefix(prefix))
+    except ValueError:
+        raise wrong from None
+
+
+def check_allowed(
+    policy: Policy,
+    given: Iterable[str],
+    skipped: Iterable[str],
+    harmless: Collection[str],
+    spec_keys: Mapping[str, str],
+) -> None:
+    """Options are spelt as typed: `--nice`, `-m`, `-l place`. The admin lists their last word.
+
+    `harmless` are allowed where the admin gives no list: none gets a job more than limits count.
+    """
+    listed = policy.allow.directives
+    names = {name.lstrip("-") for name in listed or ()}
+    for key, options in (("directives", given), ("skip_directives", skipped)):
+        for option in options:
+            named = not names.isdisjoint((ANY, option.split()[-1].lstrip("-")))
+            if not (option in harmless if listed is None else named):
+                use = f"set {spec_keys[option]}" if option in spec_keys else "remove it"
+                raise SpecError(
+                    f"{key}: this site does not allow '{option}'; "
+                    f"{use}, or ask the admin to list it under allow.directives"
+                )
+
+
+def check_one_queue(shape: JobShape, system: str) -> None:
+    if shape.queue and "," in shape.queue:
+        raise SpecError(f"queue: {system} takes one queue for a job; choose from {shape.queue}")
+
+
+def mebibytes(size: str, option: str) -> int:
+    try:
+        return math.ceil(parse_memory(size) / 2**20)
+    except ValueError as error:
+        raise SpecError(f"directives: '{option}' {error}") from None

@@ -1,0 +1,110 @@
+"""Flux: the site's, or the instance that FLUX_URI names. Job `i` of a step is named `TAG.i`."""
+
+import re
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..spec.cluster import JobShape
+from ..spec.policy import Policy
+from ..spec.units import NEVER, parse_time
+from . import batch, flux_directives, flux_replies
+from .account import Account
+from .base import Backend, BackendError, JobRef, Refused, Seen, State, Step
+from .flux_replies import NO_ANSWER, QUOTA, Job
+
+# Flux refuses a job that would outlast its instance, and the submit is still to come.
+_MARGIN = 60
+
+
+class Flux(Backend):
+    commands = ("flux",)
+
+    async def submit(self, step: Step) -> list[str]:
+        if re.search("[{}]", str(step.folder)):
+            raise Refused(f"Flux takes the braces in {step.folder} for a template; use another")
+        script = await batch.write_self_contained(step, [], "$1")
+        shell = script.partition(b"\n")[0].decode().removeprefix("#!").split()
+        command = ["flux", "submit", *flux_directives.options(step), *shell, str(step.script)]
+        reply = await step.account.run([*command, "{cc}"], step.folder)
+        # Ids are printed as they come, and some jobs may be taken while others are refused.
+        printed = flux_replies.ids(reply)
+        if reply.code == 0 and step.count == len(printed) == 1:
+            return printed
+        shown, _ = await _by_id(step.account, printed)
+        batch.check_submitted(reply, NO_ANSWER, QUOTA)
+        named = {job.get("name"): job_id for job_id, job in shown.items()}
+        try:
+            return [named[f"{step.tag}.{index}"] for index in range(step.count)]
+        except KeyError:
+            raise BackendError(f"cannot tell the jobs' ids from {reply.out[-300:]!r}") from None
+
+    async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
+        shown, unknown = await _by_id(viewer, {job.id for job in jobs if job.id})
+        for uid in {job.account.uid for job in jobs if job.id is None}:
+            active = await viewer.run(["flux", "jobs", "--json", "--count=0", f"--user={uid}"])
+            shown |= flux_replies.jobs(active)[0]
+        whose = {job_id: (it.get("userid"), it.get("name")) for job_id, it in shown.items()}
+        named = {owner_and_name: job_id for job_id, owner_and_name in whose.items()}
+
+        seen = {}
+        for job in jobs:
+            wanted = job.account.uid, f"{job.tag}.{job.index}"
+            job_id = job.id or named.get(wanted, "")
+            if whose.get(job_id) == wanted:
+                seen[job] = flux_replies.seen(shown[job_id], job_id)
+            elif job.account is not viewer:
+                continue  # In private mode, only the owner's word counts.
+            elif job.id is None:
+                seen[job] = Seen(State.ENDED)
+            elif job.id in unknown or job.id in shown:
+                seen[job] = Seen(State.ENDED, "no longer known to Flux")
+        return seen
+
+    async def cancel(self, account: Account, ids: Sequence[str]) -> None:
+        reply = await account.run(["flux", "cancel", *ids])
+        batch.check_cancelled(reply, flux_replies.GONE, "flux-cancel")
+
+    async def check(self, account: Account, policy: Policy) -> str:
+        queues = list((await _config(account)).get("queues", ()))
+        batch.check_queues(policy, queues, "Flux has no queue")
+        return f"Flux, with the queues {', '.join(queues)}" if queues else "Flux, with one queue"
+
+    async def place(self, account: Account) -> str:
+        reply = await account.run(["flux", "getattr", "hostlist"])
+        if reply.code != 0 or not reply.out.split():
+            raise BackendError(reply.message)
+        return f"the Flux instance on {reply.out.split()[-1]}"
+
+    async def longest_walltime(self, account: Account, queue: str | None) -> float:
+        config = await _config(account)
+        queue = queue or _at(config, "policy", "jobspec", "defaults", "system", "queue")
+        path = "policy", "limits", "duration"
+        limit = _at(config, "queues", str(queue), *path) or _at(config, *path) or 0
+        longest = parse_time(re.sub(r"[\d.]$", r"\g<0>s", str(limit))) or NEVER
+        resources = flux_replies.document(await account.run(["flux", "resource", "R"]))
+        ends = _at(resources, "execution", "expiration") or NEVER
+        return min(longest, max(_MARGIN, ends - time.time() - _MARGIN))
+
+    async def try_submit(self, account: Account, script: Path) -> None:
+        await self.place(account)  # Whoever reaches a broker can submit there.
+
+    def check_directives(self, shape: JobShape, policy: Policy) -> None:
+        flux_directives.check(shape, policy)
+
+
+async def _by_id(viewer: Account, ids: Iterable[str]) -> tuple[dict[str, Job], set[str]]:
+    if not (ids := sorted(ids)):
+        return {}, set()
+    return flux_replies.jobs(await viewer.run(["flux", "jobs", "--json", "--count=0", *ids]))
+
+
+async def _config(account: Account) -> dict[str, Any]:
+    return flux_replies.document(await account.run(["flux", "config", "get"]))
+
+
+def _at(table: Any, *keys: str) -> Any:
+    for key in keys:
+        table = (table or {}).get(key)
+    return table

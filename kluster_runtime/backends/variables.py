@@ -1,0 +1,45 @@
+"""Which of a caller's variables reach the batch commands, and which reach a job."""
+
+import os
+import re
+from collections.abc import Mapping
+
+# These would change a request, hide a job, or belong to the job that the caller is in.
+_OF_A_BATCH_SYSTEM = re.compile(
+    r"(SLURM(?!_CONF)|SBATCH|SALLOC|SRUN|SQUEUE|SCANCEL|SCONTROL|PMIX?|KLUSTER)D?_.*"
+    r"|PBS_(O_|JOB|ARRAY|V?NODE|NUM_|NP$|QUEUE$|ENVIRONMENT|TASKNUM|MOMPORT|GPUFILE|DPREFIX).*"
+    r"|FLUX_(JOBS?_|TASK_|PMI_|KVS_NAMESPACE|ENCLOSING_ID|TERMINUS_).*"
+)
+_IN_A_JOB = ("SLURM_JOB_ID", "PBS_JOBID", "FLUX_JOB_ID", "FLUX_ENCLOSING_ID")
+_OF_AN_ALLOCATION = re.compile(r"TMPDIR|NCPUS|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
+# Bash sets these, and refuses to assign some of them.
+_OF_A_SHELL = re.compile(r"BASH\w*|SHELLOPTS|E?UID|PPID|(OLD)?PWD|SHLVL|SECONDS|HOSTNAME|PATH|_")
+# A job's leads to the broker on its own node. The caller's may be a socket on another.
+_OF_A_NODE = ("FLUX_URI",)
+
+
+def for_commands(environ: Mapping[str, str]) -> dict[str, str]:
+    in_job = any(name in environ for name in _IN_A_JOB)
+    return {
+        name: value
+        for name, value in environ.items()
+        if not _OF_A_BATCH_SYSTEM.fullmatch(name)
+        and not (in_job and _OF_AN_ALLOCATION.fullmatch(name))
+        and not re.search("[\ud800-\udfff]", name + value)
+    }
+
+
+def for_job(environ: Mapping[str, str]) -> dict[str, str]:
+    """Those that a job's script can export without undoing what the job was given."""
+    return {
+        name: value
+        for name, value in environ.items()
+        if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+        and not (_OF_A_SHELL.fullmatch(name) or _OF_AN_ALLOCATION.fullmatch(name))
+        and name not in _OF_A_NODE
+    }
+
+
+def on_this_node(environ: Mapping[str, str]) -> dict[str, str]:
+    """Another host's variables for commands, with this node's way to the batch system."""
+    return {**environ, **{name: os.environ[name] for name in _OF_A_NODE if name in os.environ}}
