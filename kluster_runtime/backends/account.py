@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 # SBATCH_*, SQUEUE_* and an enclosing job's SLURM_* from changing a request or a reply.
 _INHERITED = (
     "HOME", "LANG", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "PYTHONPATH", "TMPDIR", "TZ", "USER",
-    "SLURM_CONF", "SLURM_CONF_SERVER",
+    "SLURM_CONF", "SLURM_CONF_SERVER", "PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER", "FLUX_URI",
 )  # fmt: skip
 
 

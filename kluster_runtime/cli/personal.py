@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -125,13 +124,14 @@ def _scheduler_address(address: str | None, scheduler_file: str | None) -> str:
 @click.option(
     "-f", "--file", "spec_file", metavar="SPEC", help="For a queue or an account that jobs need."
 )
-@click.option("--backend", help="The default is slurm where there is an sbatch.")
+@click.option("--backend", help="The default is the one whose commands are on your PATH.")
 @click.option("--probe", hidden=True, type=click.Path(path_type=Path))
 @click.argument("job", required=False, metavar="")
 def doctor(spec_file: str | None, backend: str | None, probe: Path | None, job: str | None) -> None:
     """Test this site with one small job, and print a spec that works here."""
     import yaml
 
+    from ..backends import backend_here
     from ..client import doctor
     from ..spec.cluster import load_spec
 
@@ -139,7 +139,7 @@ def doctor(spec_file: str | None, backend: str | None, probe: Path | None, job: 
         doctor.probe(probe)
         return
     spec = load_spec(spec_file)
-    backend = backend or spec.backend or ("slurm" if shutil.which("sbatch") else "local")
+    backend = backend or spec.backend or backend_here()
     found = doctor.examine(spec.model_copy(update={"backend": backend}), output.say)
     click.echo(yaml.safe_dump(found, sort_keys=False), nl=False)
 

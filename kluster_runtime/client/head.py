@@ -124,7 +124,7 @@ class Head:
         ended = {"status": status, "reason": reason, "stop_time": time.time(), "groups": groups}
         Ending(description=self.record.description | ended).write(self.folder, replace=False)
         blocking(self.account.remove(self.folder, ["cluster.key", "*.env", "*.json"]))
-        blocking(self.account.remove(self.folder / "head", [Orders.file, Address.file, "job.env"]))
+        blocking(self.account.remove(self.folder / "head", [Orders.file, Address.file, "*.env"]))
 
     def _from_files(self, trouble: Exception | None) -> Any:
         record, ending = self.record, Ending.read(self.folder)

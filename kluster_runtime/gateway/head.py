@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..backends import make_backend
+from ..backends import make_backend, variables
 from ..backends.account import OwnAccount
 from ..backends.addresses import reachable_address
 from ..backends.base import Backend, BackendError
@@ -70,7 +70,8 @@ def _config(orders: Orders, spec: ClusterSpec, folder: Path, state: Path) -> Hea
         ensure_certificate(state / "head.crt", state / "head.key", host)
         config["tls"] = {"cert_file": state / "head.crt", "key_file": state / "head.key"}
     # As it is: a shell's exported functions have names that a config would refuse.
-    return HeadConfig.parse(config).model_copy(update={"command_env": orders.environ})
+    environ = variables.on_this_node(orders.environ)
+    return HeadConfig.parse(config).model_copy(update={"command_env": environ})
 
 
 async def _serve(site: HeadConfig, orders: Orders, spec: ClusterSpec, folder: Path) -> None:
@@ -110,7 +111,8 @@ async def _serve(site: HeadConfig, orders: Orders, spec: ClusterSpec, folder: Pa
                     proxy.start_proxy_process()
             Ending(description=describe(cluster, time.time())).write(folder)
             Address.remove(folder)
-            (folder / "head" / "job.env").unlink(missing_ok=True)
+            for secrets in (folder / "head").glob("*.env"):
+                secrets.unlink(missing_ok=True)
         proxy.proxy_process.terminate()
 
 

@@ -143,7 +143,7 @@ def _agreed(groups: Iterable[Group]) -> dict[str, Any]:
         {
             "account": group.account,
             "skip_directives": group.skip_directives,
-            "directives": [item for item in group.directives if "--mem-per-cpu" in item],
+            "directives": [it for it in group.directives if "--mem-per-cpu" in it or "{" in it],
         }
         for group in groups
     )
