@@ -45,9 +45,14 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
         f"source {shlex.quote(str(folder / step.env_file))} || exit",
         _SETUP.format(setup=shlex.quote(str(folder / step.setup_file))) if shape.setup else None,
         ready,
-        f'exec {python} {shlex.join(step.command[1:])} "$kluster_job"\n',
+        f'exec {python} {" ".join(map(_word, step.command[1:]))} "$kluster_job"\n',
     ]
     return "\n".join(line for line in lines if line).encode()
+
+
+def _word(text: str) -> str:
+    """On one line: sbatch looks at every line of a script that starts with #."""
+    return shlex.quote(text).replace("\n", "'$'\\n''")
 
 
 def _path(text: str) -> str:
