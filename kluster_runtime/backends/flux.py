@@ -15,19 +15,24 @@ from .base import Backend, BackendError, JobRef, Refused, Seen, State, Step
 from .flux_replies import NO_ANSWER, QUOTA, Job
 
 # Flux refuses a job that would outlast its instance, and the submit is still to come.
-_MARGIN = 60
+_MARGIN = 10
 
 
 class Flux(Backend):
     commands = ("flux",)
+
+    def __init__(self) -> None:
+        self._endless = False
 
     async def submit(self, step: Step) -> list[str]:
         if re.search("[{}]", str(step.folder)):
             raise Refused(f"Flux takes the braces in {step.folder} for a template; use another")
         script = await batch.write_self_contained(step, [], "$1")
         shell = script.partition(b"\n")[0].decode().removeprefix("#!").split()
-        command = ["flux", "submit", *flux_directives.options(step), *shell, str(step.script)]
-        reply = await step.account.run([*command, "{cc}"], step.folder)
+        walltime = min(step.shape.walltime, await self._time_left(step.account))
+        options = flux_directives.options(step, walltime)
+        command = ["flux", "submit", *options, *shell, str(step.script), "{cc}"]
+        reply = await step.account.run(command, step.folder)
         # Ids are printed as they come, and some jobs may be taken while others are refused.
         printed = flux_replies.ids(reply)
         if reply.code == 0 and step.count == len(printed) == 1:
@@ -72,10 +77,9 @@ class Flux(Backend):
         return f"Flux, with the queues {', '.join(queues)}" if queues else "Flux, with one queue"
 
     async def place(self, account: Account) -> str:
-        reply = await account.run(["flux", "getattr", "hostlist"])
-        if reply.code != 0 or not reply.out.split():
-            raise BackendError(reply.message)
-        return f"the Flux instance on {reply.out.split()[-1]}"
+        # A user's instance can have the same hosts as another, but never the same socket.
+        hosts, socket = [await _attribute(account, name) for name in ("hostlist", "local-uri")]
+        return f"the Flux instance at {socket} on {hosts}"
 
     async def longest_walltime(self, account: Account, queue: str | None) -> float:
         config = await _config(account)
@@ -83,15 +87,29 @@ class Flux(Backend):
         path = "policy", "limits", "duration"
         limit = _at(config, "queues", str(queue), *path) or _at(config, *path) or 0
         longest = parse_time(re.sub(r"[\d.]$", r"\g<0>s", str(limit))) or NEVER
-        resources = flux_replies.document(await account.run(["flux", "resource", "R"]))
-        ends = _at(resources, "execution", "expiration") or NEVER
-        return min(longest, max(_MARGIN, ends - time.time() - _MARGIN))
+        return min(longest, await self._time_left(account))
 
     async def try_submit(self, account: Account, script: Path) -> None:
-        await self.place(account)  # Whoever reaches a broker can submit there.
+        await _attribute(account, "rank")  # Whoever reaches a broker can submit there.
 
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
         flux_directives.check(shape, policy)
+
+    async def _time_left(self, account: Account) -> float:
+        """An instance in an allocation ends with it, and that end can be moved."""
+        if self._endless:
+            return NEVER
+        resources = flux_replies.document(await account.run(["flux", "resource", "R"]))
+        ends = _at(resources, "execution", "expiration")
+        self._endless = not ends
+        return max(1, int(ends - time.time()) - _MARGIN) if ends else NEVER
+
+
+async def _attribute(account: Account, name: str) -> str:
+    reply = await account.run(["flux", "getattr", name])
+    if reply.code != 0 or not reply.out.split():
+        raise BackendError(reply.message)
+    return reply.out.splitlines()[-1]
 
 
 async def _by_id(viewer: Account, ids: Iterable[str]) -> tuple[dict[str, Job], set[str]]:

@@ -36,11 +36,13 @@ _STORED = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
 _NOTICE = 10
 
 
-def options(step: Step) -> list[str]:
+def options(step: Step, walltime: float) -> list[str]:
     """Flux puts each job's index in the place of `{cc}`."""
     shape = step.shape
     given = _OPTIONS.parse(shape.directives, "directives")
-    limited = shape.walltime != NEVER
+    limited = walltime != NEVER
+    # At its time limit a job gets SIGALRM, which would leave a head no time to end its workers.
+    notice = limited and not step.restartable and walltime > 6 * _NOTICE
     request = {
         "queue": shape.queue,
         "bank": shape.account,
@@ -48,9 +50,8 @@ def options(step: Step) -> list[str]:
         "ntasks": 1,
         "cores-per-task": shape.job_cpu,
         "gpus-per-task": shape.job_gpus,
-        "time-limit": limited and f"{math.ceil(shape.walltime)}s",
-        # At its time limit a job gets SIGALRM, which would leave a head no time to end its workers.
-        "signal": limited and shape.walltime > 6 * _NOTICE and f"TERM@{_NOTICE}s",
+        "time-limit": limited and f"{math.ceil(walltime)}s",
+        "signal": notice and f"TERM@{_NOTICE}s",
     }
     replaced = _OPTIONS.skipped(shape) | {name for name, _ in given}
     asked = [(name, str(it)) for name, it in request.items() if it and name not in replaced]

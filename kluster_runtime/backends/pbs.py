@@ -36,8 +36,10 @@ class Pbs(Backend):
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         tagged = {}
         for tag, uid in {(job.tag, job.account.uid) for job in jobs if job.id is None}:
-            select = ["qselect", "-N", tag, "-u", _user(uid)]
-            tagged[tag, uid] = pbs_replies.ids(await viewer.run(select))
+            # Torque gives each job of an array another name.
+            named = [] if await self._is_torque(viewer) else ["-N", tag]
+            selected = await viewer.run(["qselect", *named, "-u", _user(uid)])
+            tagged[tag, uid] = sorted(set(map(_whole, pbs_replies.ids(selected))))
         candidates = {
             job: [job.id]
             if job.id
@@ -97,7 +99,7 @@ class Pbs(Backend):
     async def _is_torque(self, account: Account) -> bool:
         if self._torque is None:
             reply = await account.run(["qstat", "--version"])
-            if reply.code is None:
+            if reply.code != 0:
                 raise BackendError(reply.message)
             # The others answer `pbs_version = ...`.
             self._torque = bool(re.search(r"^[Vv]ersion: \d", f"{reply.out}\n{reply.err}", re.M))

@@ -40,8 +40,8 @@ def header(step: Step, *, torque: bool) -> list[str]:
     shape = step.shape
     given, skipped = _parse(shape.directives), _skipped(shape)
     request = {} if given.keys() & _REQUESTS else _parse([TORQUE_REQUEST if torque else REQUEST])
-    if "-l mem" in given and "-l select" in request:  # Beside select, it belongs in the chunk.
-        request["-l select"] = request["-l select"].replace("{memory}", given.pop("-l mem"))
+    if "{memory}" in (request | given).get("-l select", ""):
+        given.pop("-l mem", None)  # PBS refuses it beside select. It has set the job's memory.
     walltime = None if shape.walltime == NEVER else _clock(math.ceil(shape.walltime))
     asked = {"-q": shape.queue, "-A": shape.account, "-l qos": shape.qos, "-l walltime": walltime}
     options = {name: value for name, value in asked.items() if value} | request | {"-m": "n"}
@@ -60,6 +60,8 @@ def header(step: Step, *, torque: bool) -> list[str]:
 
 def check(shape: JobShape, policy: Policy) -> None:
     check_one_queue(shape, "PBS")
+    if "+" in (shape.gpu_type or ""):
+        raise SpecError(f"gpu_type: to PBS, the + in {shape.gpu_type!r} adds nodes; remove it")
     check_allowed(policy, _parse(shape.directives), _skipped(shape), _HARMLESS, _SPEC_KEYS)
     memory(shape)
 
@@ -68,7 +70,7 @@ def memory(shape: JobShape) -> int | None:
     """The job's memory, where a directive sets it. Of several chunks, Dask runs in the first."""
     given = _parse(shape.directives)
     in_chunk = _MEMORY.search(given.get("-l select", "").partition("+")[0])
-    size = in_chunk[1] if in_chunk else given.get("-l mem")
+    size = in_chunk[1] if in_chunk and not _FIELD.search(in_chunk[1]) else given.get("-l mem")
     if size is None or _FIELD.search(size):
         return None
     # To PBS, gb is binary.

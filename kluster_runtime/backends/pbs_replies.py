@@ -43,6 +43,11 @@ _ENDINGS = {
     "265": "killed",
     "271": "cancelled",
 }
+_TORQUE_ENDINGS = _ENDINGS | {
+    "-10": "out of memory",
+    "-11": "out of time",
+    "-12": "out of CPU time",
+}
 _FINISHED_SUBSTATE = "92"
 
 
@@ -97,11 +102,21 @@ def jobs(reply: Reply) -> tuple[dict[str, Record], set[str], set[str]]:
 def seen(job: Record, job_id: str) -> Seen:
     state, comment = job.get("job_state", ""), job.get("comment", "")
     if state in ("X", "F", "C") or (state, job.get("substate")) == ("M", _FINISHED_SUBSTATE):
-        status = job.get("Exit_status") or job.get("exit_status")
-        how = f"{_ENDINGS.get(status, 'failed')} (exit status {status})" if status else comment
-        return Seen(State.ENDED, how or "deleted", job_id)
+        return Seen(State.ENDED, _ending(job), job_id)
     if state in _WAITS:
         # A comment may be left from the job's last run, or from its array's.
-        stale = re.match(r"Job (Array Began|run) at", comment)
-        return Seen(State.PENDING, _WAITS[state] if stale or not comment else comment, job_id)
+        fresh = "" if re.match(r"Job (Array Began|run) at", comment) else comment
+        # The jobs of a held array are shown as queued.
+        held = job.get("Hold_Types", "n") != "n"
+        return Seen(State.PENDING, fresh or _WAITS["H" if held else state], job_id)
     return Seen(State.RUNNING if state in ("R", "E", "B") else State.UNKNOWN, "", job_id)
+
+
+def _ending(job: Record) -> str:
+    comment = job.get("comment", "")
+    if comment.startswith("Subjob "):  # PBS has dropped its record, and shows its array's status.
+        return comment
+    for key, endings in (("Exit_status", _ENDINGS), ("exit_status", _TORQUE_ENDINGS)):
+        if status := job.get(key):
+            return f"{endings.get(status, 'failed')} (exit status {status})"
+    return "deleted"

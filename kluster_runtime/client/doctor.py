@@ -72,7 +72,7 @@ def examine(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, Any]:
     finally:
         write_private(folder / "done", "")
         blocking(account.remove(folder, ["*.env"]))
-        with suppress(BackendError, OSError):
+        with suppress(BackendError, OSError, KeyError):
             if blocking(backend.poll(account, [job]))[job].state is not State.ENDED:
                 blocking(backend.cancel(account, [job_id]))
     return _working_spec(spec, node, interface)

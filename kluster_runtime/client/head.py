@@ -169,7 +169,8 @@ class Head:
             try:
                 self._seen = self._look(record)
             except (BackendError, OSError) as error:
-                self._seen = Seen(State.UNKNOWN, str(error))
+                # A batch system can end for good, as a user's own Flux does.
+                self._seen = self._unless_silent(record, str(error))
             young = time.time() < record.description["start_time"] + _SUBMIT_SECONDS
             if self._seen.state is State.ENDED and not (record.job_id or self._seen.id) and young:
                 self._seen = Seen(State.PENDING) if not Ending.read(self.folder) else self._seen
@@ -189,7 +190,10 @@ class Head:
             or blocking(backend.place(self.account)) == record.place
         ):
             return seen
+        return self._unless_silent(record, f"its head is on {record.place}")
+
+    def _unless_silent(self, record: Record, doubt: str) -> Seen:
         pulse = Pulse.read(self.folder)
         if pulse and time.time() > pulse.until:
             return Seen(State.ENDED, f"it has long been silent, on {record.place}", record.job_id)
-        return Seen(State.UNKNOWN, f"its head is on {record.place}")
+        return Seen(State.UNKNOWN, doubt)

@@ -15,17 +15,18 @@ _SIZE = {"cores", "memory", "processes", "threads", "job_cpu", "job_mem"}
 _FOR_SCHEDULER = (
     "queue", "account", "interface", "local_directory", "environment", "setup", "skip_directives",
 )  # fmt: skip
+_NOTHING = "(?!)"
 
 
 @dataclass(frozen=True)
 class _Dialect:
-    """Patterns that pick out a batch system's directives."""
+    """Patterns that pick out a batch system's directives. An unknown one's are left to workers."""
 
-    workers_only: str
-    size: str
-    naming: str
+    workers_only: str = ""
+    size: str = _NOTHING
+    naming: str = _NOTHING
     """Kluster names its jobs, keeps their logs and hands them their variables."""
-    request: tuple[str, str]
+    request: tuple[str, str] = ("", "")
     """The key that overrides a job's size, and the start of its directive."""
     bare_time: str = "m"
 
@@ -43,13 +44,7 @@ _PBS = _Dialect(
     request=("resource_spec", "-l "),
     bare_time="s",
 )
-_FLUX = _Dialect(
-    workers_only=r"(#flux: ?)?\s*(--(gpus|cores|exclusive|ntasks|nodes|time)|-[gcnNtx])",
-    size=r"(#flux: ?)?\s*(--cores|-c)",
-    naming=r"(#flux: ?)?\s*--(output|error|job-name|cwd)\b",
-    request=("job_cpu", "--cores-per-task="),
-)
-_DIALECTS = {"pbs": _PBS, "flux": _FLUX}
+_DIALECTS = {"slurm": _SLURM, "pbs": _PBS}
 
 
 def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
@@ -62,7 +57,7 @@ def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
     }
     if spec.backend == "pbs" and os.environ.get("PBS_ACCOUNT"):
         typed.setdefault("account", os.environ["PBS_ACCOUNT"])
-    dialect = _DIALECTS.get(str(spec.backend), _SLURM)
+    dialect = _DIALECTS.get(str(spec.backend), _Dialect())
     if not typed:
         return spec
     try:

@@ -1,6 +1,6 @@
 """The spec in effect where there is no gateway to ask."""
 
-from ..backends import make_backend
+from ..backends import backend_here, make_backend
 from ..spec.cluster import ClusterSpec
 from ..spec.effective import effective_spec
 from ..spec.policy import ANY, Allow, Policy, SiteEnvironment
@@ -11,7 +11,9 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
     """With Kluster's own defaults, and without a site's profiles and environments."""
     shapes = spec.scheduler, *spec.groups.values()
     # A spec for a site need not name the backend.
-    likely = "slurm" if any(shape.directives for shape in shapes) else "local"
+    likely = "local"
+    if not spec.backend and any(shape.directives for shape in shapes):
+        likely = backend_here(otherwise="slurm")
     spec = with_jobqueue(spec.model_copy(update={"backend": spec.backend or likely}))
     chosen = [spec.environment, *(it.environment for it in shapes)]
     offered = {choice.name for choice in chosen if choice and choice.name}

@@ -143,6 +143,7 @@ def _agreed(groups: Iterable[Group]) -> dict[str, Any]:
         {
             "account": group.account,
             "skip_directives": group.skip_directives,
+            # With braces, it is a template that fits a job of any size.
             "directives": [it for it in group.directives if "--mem-per-cpu" in it or "{" in it],
         }
         for group in groups
