@@ -44,6 +44,8 @@ class Bed:
     """Whether a walltime of seconds is enforced within seconds."""
     runs_clusters: bool = True
     """Whether a gateway on this host, given `env`, can run whole clusters here."""
+    on_this_host: bool = True
+    """Whether its jobs reach a gateway on loopback."""
     patience: float = 60
 
     def __post_init__(self):

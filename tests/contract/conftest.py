@@ -17,7 +17,10 @@ else:
 
 @pytest.fixture(
     scope="session",
-    params=[pytest.param(name, marks=getattr(it, "MARKS", ())) for name, it in BEDS.items()],
+    params=[
+        pytest.param(name, marks=getattr(it, "MARKS", ()), id=getattr(it, "SHOWN", name))
+        for name, it in BEDS.items()
+    ],
 )
 def _bed(request, tmp_path_factory):
     with BEDS[request.param].opened(tmp_path_factory.mktemp(request.param)) as bed:

@@ -27,5 +27,6 @@ def opened(folder):
         keys=yaml.safe_load(os.environ.get("KLUSTER_CONTRACT_KEYS", "")) or {},
         gpu=yaml.safe_load(os.environ.get("KLUSTER_CONTRACT_GPU", "")),
         impossible={"queue": "kluster-no-such-queue"},
-        patience=900,
+        on_this_host=False,
+        patience=float(os.environ.get("KLUSTER_CONTRACT_WAIT", 900)),
     )

@@ -1,0 +1,31 @@
+"""Each command of a stand-in: it hands its arguments to the server, and prints the answer."""
+
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+name, arguments = Path(sys.argv[0]).name, sys.argv[1:]
+request = {"argv": [name, *arguments], "env": dict(os.environ), "cwd": str(Path.cwd())}
+if name == "flux":
+    path = os.environ.get("FLUX_URI", "local:///run/flux/local").removeprefix("local://")
+    unreachable = (
+        f"flux-{arguments[0]}: ERROR: Unable to connect to Flux: broker socket {path} was not found"
+    )
+else:
+    path = str(Path(os.environ.get("PBS_CONF_FILE", "/etc/pbs.conf")).with_name("pbs.socket"))
+    unreachable = f"Connection refused\n{name}: cannot connect to server server (errno=15010)"
+    if name == "qsub" and arguments != ["--version"]:
+        request["script"] = Path(arguments[-1]).read_text()
+
+with socket.socket(socket.AF_UNIX) as server:
+    try:
+        server.connect(path)
+    except OSError:
+        sys.exit(unreachable)
+    server.sendall(json.dumps(request).encode() + b"\n")
+    code, out, err = json.load(server.makefile())
+sys.stdout.write(out)
+sys.stderr.write(err)
+sys.exit(code)
