@@ -10,7 +10,7 @@ IN_VENV := {kluster_gateway_config: {defaults: {environment: {python: "{{ ansibl
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export LC_ALL := C.UTF-8
 
-.PHONY: up down test test-full test-gpu lint wheelhouse
+.PHONY: up down test test-full test-gpu test-contract lint wheelhouse
 
 up: .venv/deploy.done
 	@$(PLAYBOOK) playbooks/site.yml --skip-tags verify -e '$(IN_VENV)' $(if $(PORT),-e kluster_gateway_port=$(PORT)) </dev/null \
@@ -28,6 +28,12 @@ test-full: .venv/dev.done .venv/full.done
 
 test-gpu: .venv/dev.done
 	$(BIN)/pytest -m gpu tests/live/test_real_gpu.py
+
+# Submits real jobs as you. See docs/backends.md.
+test-contract: export KLUSTER_CONTRACT = $(or $(BACKEND),$(error name one, as in BACKEND=pbs))
+test-contract: export KLUSTER_CONTRACT_BED = $(BED)
+test-contract: .venv/dev.done
+	$(BIN)/pytest tests/contract
 
 lint: .venv/dev.done
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ noverify = true
 hosts = "{host}"
 cores = "0-7"
 gpus = "0-3"
+properties = ["a100"]
 [queues.batch]
 [queues.gpu]
 [queues.short]

@@ -35,7 +35,7 @@ def make_backend(name: str) -> Backend:
 
 def backend_here(otherwise: str = "local") -> str:
     """The batch system whose commands are on the PATH."""
-    # Slurm can bring a qsub of its own, and a Flux may be running inside either system's job.
+    # A Flux may be running inside another system's job.
     names = ["flux"] * ("FLUX_URI" in os.environ) + ["slurm", "pbs", "flux"]
     found = (it for it in names if all(map(shutil.which, make_backend(it).commands)))
     return next(found, otherwise)

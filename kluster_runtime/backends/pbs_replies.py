@@ -19,7 +19,9 @@ _FINISHED = re.compile(rf"^qstat: ({_ID}) Job has finished", re.M)
 _HIDDEN = re.compile(r"^qstat: Unauthorized Request", re.M)
 _QUOTA = re.compile(r"would exceed|Maximum number of jobs|Array job exceeds", re.I)
 _NO_ANSWER = re.compile(
-    r"cannot connect|timed? ?out|Connection re|End of File|Communication fail|protocol error", re.I
+    r"cannot connect|timed? ?out|Connection re|End of File|Communication fail|protocol error"
+    r"|Failed to recv",
+    re.I,
 )
 NOT_FROM_HERE = re.compile(
     r"Bad UID|Unauthorized|not (allowed|permitted)|cannot connect|login|compute node", re.I

@@ -15,6 +15,13 @@ else:
     }
 
 
+def pytest_collection_modifyitems(items):
+    # `make test` runs many clusters on these two elsewhere.
+    for item in items:
+        if item.path.name == "test_clusters.py" and item.name.endswith(("[local]", "[slurm]")):
+            item.add_marker("slow")
+
+
 @pytest.fixture(
     scope="session",
     params=[

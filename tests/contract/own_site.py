@@ -1,6 +1,6 @@
-"""The resource manager that this shell reaches, for `KLUSTER_CONTRACT=NAME pytest tests/contract`.
+"""The resource manager that this shell reaches, for `make test-contract BACKEND=NAME`.
 
-KLUSTER_CONTRACT_KEYS holds group keys for every job, and KLUSTER_CONTRACT_GPU those that get GPUs.
+KLUSTER_CONTRACT is its name, and KLUSTER_CONTRACT_BED holds fields of its `Bed`, as YAML.
 """
 
 import os
@@ -8,25 +8,30 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import yaml
 
-from kluster_runtime.backends import make_backend
+from kluster_runtime.backends import make_backend, variables
 
 from .bed import Bed
 
+MARKS = pytest.mark.timeout(0)  # A queue may be long. `patience` bounds each wait.
+
+_FIELDS = ("folder", "keys", "gpu", "waiting", "impossible", "short_walltime", "patience")
+_HOLD = {"slurm": "--hold", "pbs": "-h", "flux": "--urgency=hold"}
+
 
 @contextmanager
-def opened(folder):
+def opened(_):
     name = os.environ["KLUSTER_CONTRACT"]
+    given = yaml.safe_load(os.environ.get("KLUSTER_CONTRACT_BED", "")) or {}
+    if not (isinstance(given, dict) and given.keys() <= set(_FIELDS)):
+        pytest.exit(f"BED is {given!r}; give a mapping with some of {', '.join(_FIELDS)}", 2)
+    fields = {"on_this_host": False, "patience": 900}
+    if name in _HOLD:
+        fields |= {"waiting": {"directives": [_HOLD[name]]}, "impossible": {"queue": "nosuchqueue"}}
     # Compute nodes must see it, and what they logged is worth keeping.
-    shared = os.environ.get("KLUSTER_CONTRACT_DIR") or Path.home()
-    yield Bed(
-        name,
-        make_backend(name),
-        Path(tempfile.mkdtemp(prefix="kluster-contract-", dir=shared)).absolute(),
-        keys=yaml.safe_load(os.environ.get("KLUSTER_CONTRACT_KEYS", "")) or {},
-        gpu=yaml.safe_load(os.environ.get("KLUSTER_CONTRACT_GPU", "")),
-        impossible={"queue": "kluster-no-such-queue"},
-        on_this_host=False,
-        patience=float(os.environ.get("KLUSTER_CONTRACT_WAIT", 900)),
-    )
+    shared = Path(given.pop("folder", "~")).expanduser().absolute()
+    folder = Path(tempfile.mkdtemp(prefix="kluster-contract-", dir=shared))
+    env = variables.for_commands(os.environ)
+    yield Bed(name, make_backend(name), folder, env, **fields | given)

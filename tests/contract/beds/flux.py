@@ -18,5 +18,5 @@ def opened(folder):
             system.env,
             waiting={"directives": ["--urgency=hold"]},
             impossible={"gpus": 9},
-            gpu={"queue": "gpu"},
+            gpu={"queue": "gpu", "gpu_type": "a100"},
         )

@@ -19,4 +19,5 @@ def opened(folder, **settings):
             waiting={"queue": "closed"},
             impossible={"queue": "nope"},
             gpu={"queue": "gpu", "gpu_type": "a100"},
+            runs_clusters=not settings,  # The variants differ only in what the other tests cover.
         )
