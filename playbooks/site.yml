@@ -8,6 +8,12 @@
     - role: kluster_slurm
       when: "'kluster_slurm' in group_names"
       tags: [kluster_slurm]
+    - role: kluster_pbs
+      when: "'kluster_pbs' in group_names"
+      tags: [kluster_pbs]
+    - role: kluster_flux
+      when: "'kluster_flux' in group_names"
+      tags: [kluster_flux]
     - role: kluster_runtime
       tags: [kluster_runtime, kluster_environment, kluster_gateway]
     - role: kluster_environment
@@ -19,6 +25,8 @@
       vars:
         kluster_gateway_layers: >-
           {{ ([kluster_slurm_settings] if 'kluster_slurm' in group_names else [])
+             + ([kluster_pbs_settings] if 'kluster_pbs' in group_names else [])
+             + ([kluster_flux_settings] if 'kluster_flux' in group_names else [])
              + ([kluster_environment_settings] if groups.kluster_environment | default([]) else []) }}
 
 - name: Compute, before users are pointed at it

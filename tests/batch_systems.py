@@ -87,7 +87,7 @@ def real_flux():
     def command(folder):
         (folder / "flux.toml").write_text(_FLUX_CONFIG.format(host=socket.gethostname()))
         first = "flux queue start --all --quiet && echo $FLUX_URI >uri && mv uri ready"
-        options = ["--test-size=1", f"--config-path={folder}/flux.toml", "-Slog-stderr-level=3"]
+        options = [f"--config-path={folder}/flux.toml", "-Slog-stderr-level=3"]
         return [REAL_FLUX, "start", *options, "sh", "-c", f"{first} && exec sleep infinity"]
 
     with _serving(command) as folder:

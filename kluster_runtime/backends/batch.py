@@ -36,10 +36,11 @@ def check_queues(policy: Policy, queues: Collection[str], lacks: str) -> None:
             raise BackendError(f"{lacks} {name!r}; {nearest(name, queues)}")
 
 
-async def write_self_contained(step: Step, directives: Sequence[str], index: str) -> bytes:
-    """Write and return a script that opens its own log, and reads its variables from a file.
+async def write_self_contained(step: Step, directives: Sequence[str], index: str) -> list[str]:
+    """Write a script that opens its own log, and reads its variables from a file.
 
     Handed to the batch system, the variables would be stored with the job, where others read them.
+    Returns the command that runs the script, for a system that does not read its first line.
     """
     inherited = f"inherited.{step.env_file}"
     opening = [
@@ -50,4 +51,4 @@ async def write_self_contained(step: Step, directives: Sequence[str], index: str
     script = job_script(step, [*directives, *opening], index)
     files = {inherited: env_file(variables.for_job(step.account.env)), step.script.name: script}
     await step.account.write(step.folder, files)
-    return script
+    return script.decode().partition("\n")[0].removeprefix("#!").split()

@@ -27,8 +27,7 @@ class Flux(Backend):
     async def submit(self, step: Step) -> list[str]:
         if re.search("[{}]", str(step.folder)):
             raise Refused(f"Flux takes the braces in {step.folder} for a template; use another")
-        script = await batch.write_self_contained(step, [], "$1")
-        shell = script.partition(b"\n")[0].decode().removeprefix("#!").split()
+        shell = await batch.write_self_contained(step, [], "$1")
         walltime = min(step.shape.walltime, await self._time_left(step.account))
         options = flux_directives.options(step, walltime)
         command = ["flux", "submit", *options, *shell, str(step.script), "{cc}"]

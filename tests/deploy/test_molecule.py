@@ -13,9 +13,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 HOST_TOOLS = ("ip", "mmdebstrap", "podman", "runc", "ssh")
 
 
-@pytest.mark.parametrize("scenario", ["default", "slurm"])
+@pytest.mark.parametrize("scenario", ["default", "slurm", "batch"])
 def test_the_scenario_passes(scenario, env):
-    if scenario == "slurm":
+    if scenario != "default":
         ready = os.geteuid() == 0 and all(map(shutil.which, HOST_TOOLS))
         need(ready, f"root, and {', '.join(HOST_TOOLS)}")
     command = [sys.executable, "-m", "molecule", "test", "--scenario-name", scenario]

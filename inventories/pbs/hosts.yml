@@ -1,0 +1,33 @@
+---
+# Copy this folder, change the values, and run:
+#   ansible-playbook -i MY_COPY playbooks/site.yml
+kluster_gateway:
+  hosts:
+    gateway.example.org: # A host that can run qsub.
+kluster_pbs:
+  children:
+    kluster_gateway:
+kluster_environment:
+  children:
+    kluster_gateway:
+kluster_client:
+  hosts:
+    login[1:2].example.org:
+
+all:
+  vars:
+    ansible_become: true
+    kluster_gateway_host: gateway.example.org # As login and compute nodes reach it.
+    kluster_gateway_user_group: hpc-users # Their jobs run as themselves.
+    kluster_gateway_verify_user: alice # One of them, for a test computation.
+    kluster_environment_dir: /shared/apps/kluster # Compute nodes must see it.
+    kluster_pbs_queue: workq
+    kluster_pbs_directives: # With the names that your site gives its resources.
+      - -l select=1:ncpus={cores}:mem={memory}:ngpus={gpus}:gpu_model={gpu_type}
+    kluster_gateway_config:
+      allow:
+        queues: [workq, gpu]
+      limits:
+        per_user: {clusters: 3, cores: 64, memory: 256GiB, gpus: 4}
+      auth:
+        admins: [root]
