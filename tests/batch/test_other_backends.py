@@ -66,6 +66,7 @@ def test_the_manuals_example_keeps_the_contract(tmp_path):
         "PYTHONPATH": f"{tmp_path}:{EXAMPLE}",
         "KLUSTER_CONTRACT": "spooler",
         "KLUSTER_CONTRACT_BED": f"{{folder: {tmp_path}, patience: 60}}",
+        "HOME": str(tmp_path),
         "TMPDIR": str(tmp_path),
         "TS_SOCKET": f"{tmp_path}/socket",
     }

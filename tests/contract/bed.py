@@ -49,6 +49,8 @@ class Bed:
     patience: float = 60
 
     def __post_init__(self):
+        if self.on_this_host:  # Jobs with a setup would run the developer's own profile.
+            self.env = {"HOME": str(self.folder.parent)} | self.env
         self.account = self.account or OwnAccount(self.env, 60)
         self.policy = Policy.parse({"backend": self.name, "allow": {"directives": "*"}})
         self._submitted = []
