@@ -11,3 +11,6 @@ provisioner:
   env:
     ANSIBLE_SSH_COMMON_ARGS: -F ${MOLECULE_EPHEMERAL_DIRECTORY}/hosts/ssh_config
     KLUSTER_TEST_HOSTS: "1"
+scenario:
+  # Check mode is in the tests, for the two roles that no other scenario has.
+  test_sequence: [destroy, create, prepare, converge, idempotence, verify, destroy]

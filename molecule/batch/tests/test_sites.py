@@ -54,16 +54,18 @@ def test_on_pbs_the_service_lets_a_setuid_program_bind_a_low_port(site):
     host.check_output("install -m 4755 /usr/bin/python3 /opt/iff")
     unit = host.file("/etc/systemd/system/kluster-gateway.service").content_string.splitlines()
     kept = ("User", "Capab", "NoNew", "Protect", "Private", "Device", "Restrict")
-    settings = " ".join(f"'--property={line}'" for line in unit if line.startswith(kept))
     bind = "import socket; socket.create_server(('127.0.0.1', 1023))"
+    lines = ["[Service]", "Type=oneshot", f'ExecStart=/opt/iff -c "{bind}"']
+    lines += [line for line in unit if line.startswith(kept)]
     try:
-        host.check_output(f"systemd-run --wait --pipe {settings} /opt/iff -c %s", bind)
+        host.check_output("echo %s >/run/systemd/system/iff.service", "\n".join(lines))
+        host.check_output("systemctl start iff")
     finally:
         host.check_output("rm /opt/iff")
 
 
-def test_check_mode_finds_nothing_to_change(playbook):
-    assert playbook("playbooks/site.yml", "--check").count("changed=0") == 2
+def test_each_role_works_alone_and_in_check_mode(playbook):
+    assert playbook("molecule/batch/alone.yml", "--check").count("changed=0") == 2
 
 
 @pytest.mark.parametrize(

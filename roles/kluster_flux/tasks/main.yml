@@ -15,7 +15,7 @@
 
 - name: Say why Flux cannot be used
   ansible.builtin.fail:
-    msg: "{{ __kluster_flux_silent if __kluster_flux_config.delta is string else __kluster_flux_missing }}"
+    msg: "{{ __kluster_flux_silent if __kluster_flux_config.delta is defined else __kluster_flux_missing }}"
   when: __kluster_flux_config.rc != 0
   vars:
     __kluster_flux_missing: >-

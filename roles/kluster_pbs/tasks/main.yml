@@ -20,7 +20,7 @@
   when: __kluster_pbs_faults | selectattr('found') | length > 0
   vars:
     # A program that is missing has a status of 2 and no run time. One that dislikes --version has both.
-    __kluster_pbs_missing: "{{ __kluster_pbs_asked.results | rejectattr('delta', 'string') | map(attribute='item') | map('split') | map('first') }}"
+    __kluster_pbs_missing: "{{ __kluster_pbs_asked.results | rejectattr('delta', 'defined') | map(attribute='item') | map('split') | map('first') }}"
     __kluster_pbs_listing: "{{ __kluster_pbs_asked.results[0] }}"
     __kluster_pbs_queues: "{{ __kluster_pbs_listing.stdout | regex_findall('(?m)^Queue: (\\S+)') }}"
     __kluster_pbs_faults:
