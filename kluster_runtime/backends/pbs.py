@@ -99,8 +99,10 @@ class Pbs(Backend):
     async def _is_torque(self, account: Account) -> bool:
         if self._torque is None:
             reply = await account.run(["qstat", "--version"])
-            if reply.code != 0:
+            if reply.code is None:
                 raise BackendError(reply.message)
+            if reply.code:  # A site's wrapper may not know the option.
+                return False
             # The others answer `pbs_version = ...`.
             self._torque = bool(re.search(r"^[Vv]ersion: \d", f"{reply.out}\n{reply.err}", re.M))
         return self._torque
