@@ -77,7 +77,7 @@ def test_each_role_works_alone_and_in_check_mode(playbook):
         ),
         (
             {"kluster_pbs_conf": "/srv/pbs.conf", "kluster_flux_uri": "local:///srv/local"},
-            ["cannot connect to server", "as kluster_pbs_conf", "Unable to connect", "kluster_flux_uri."],
+            ["cannot connect", "as kluster_pbs_conf", "Unable to connect", "as kluster_flux_uri"],
         ),
         (
             {"kluster_pbs_queue": "nope", "kluster_flux_queue": "nope"},
