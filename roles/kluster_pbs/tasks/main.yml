@@ -32,5 +32,5 @@
         remedy: >-
           PBS does not answer on {{ inventory_hostname }}: {{ __kluster_pbs_listing.stderr }}.
           Start its server, or give the path of pbs.conf as kluster_pbs_conf.
-      - found: "{{ kluster_pbs_queue not in __kluster_pbs_queues + [''] and '@' not in kluster_pbs_queue }}"
+      - found: "{{ kluster_pbs_queue != '' and kluster_pbs_queue not in __kluster_pbs_queues and '@' not in kluster_pbs_queue }}"
         remedy: PBS has no queue {{ kluster_pbs_queue }}. Set kluster_pbs_queue to one of {{ __kluster_pbs_queues | join(', ') }}.
