@@ -143,7 +143,8 @@ def _agreed(groups: Iterable[Group]) -> dict[str, Any]:
         {
             "account": group.account,
             "skip_directives": group.skip_directives,
-            "directives": [item for item in group.directives if "--mem-per-cpu" in item],
+            # With braces, it is a template that fits a job of any size.
+            "directives": [it for it in group.directives if "--mem-per-cpu" in it or "{" in it],
         }
         for group in groups
     )

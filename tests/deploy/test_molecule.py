@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 HOST_TOOLS = ("ip", "mmdebstrap", "podman", "runc", "ssh")
 
 
-@pytest.mark.parametrize("scenario", ["default", "slurm", "images"])
+@pytest.mark.parametrize("scenario", ["default", "slurm", "batch", "images"])
 def test_the_scenario_passes(scenario, env):
     if scenario != "default":
         tools = HOST_TOOLS + (("apptainer", "docker-registry") if scenario == "images" else ())
