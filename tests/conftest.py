@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ for _name in [name for name in os.environ if name.startswith(("DASK_", "KLUSTER_
 for _name in ("DASK_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
     os.environ[_name] = _config.name
 os.environ["KLUSTER_BUILDS"] = f"{_config.name}/builds"
+os.environ.setdefault("UV_CACHE_DIR", f"{Path.home()}/.cache/uv")
 
 import cloudpickle  # noqa: E402
 import dask.config  # noqa: E402

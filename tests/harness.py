@@ -117,11 +117,12 @@ class Site:
         self.folder = folder
         self.state = folder / "state"
         self.config = folder / "site.yml"
-        self.env = os.environ | (env or {})
+        # A job with `setup` reads the login profile, and the developer's may do anything.
+        self.env = os.environ | {"HOME": str(folder)} | (env or {})
         port = free_port()
         self.url = f"{'https' if 'tls' in config else 'http'}://127.0.0.1:{port}"
         first = {"listen": f"127.0.0.1:{port}", "state_dir": "state", "backend": backend}
-        builds = {"KLUSTER_BUILDS": os.environ["KLUSTER_BUILDS"]}
+        builds = {name: os.environ[name] for name in ("KLUSTER_BUILDS", "UV_CACHE_DIR")}
         config["command_env"] = builds | config.get("command_env", {})
         timers = QUICK | config.pop("timers", {})
         self.config.write_text(yaml.dump({**first, "run_as": "self", "timers": timers, **config}))
