@@ -36,6 +36,7 @@ os.kill(os.getpid(), 9)
 def commands(slurm, tmp_path, monkeypatch):
     commands = Commands(tmp_path / "bin")
     monkeypatch.setenv("PATH", f"{commands.folder}:{os.environ['PATH']}")
+    monkeypatch.setenv("HOME", str(tmp_path))
     yield commands
     for cluster in list_clusters():
         Api().stop(cluster["id"])
