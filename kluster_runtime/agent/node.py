@@ -79,7 +79,9 @@ def dask_security(settings: Settings) -> Any:
     cert, key = key_pair(settings)
     authority = cert
     if adopted := settings["adopted"]:
-        authority, cert, key = adopted["ca_file"], adopted["cert_file"], adopted["key_file"]
+        # A name that is not a full path is that of a copy in the cluster's folder.
+        named = adopted["ca_file"], adopted["cert_file"], adopted["key_file"]
+        authority, cert, key = (it and str(Path(settings["folder"], it)) for it in named)
     if cert is None:
         return Security()
     roles = ("client", "scheduler", "worker")

@@ -14,6 +14,7 @@ BACKENDS = {
     "slurm": f"{__name__}.slurm:Slurm",
     "pbs": f"{__name__}.pbs:Pbs",
     "flux": f"{__name__}.flux:Flux",
+    "kubernetes": f"{__name__}.kubernetes:Kubernetes",
 }
 
 

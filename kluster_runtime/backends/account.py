@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import getpass
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Mapping, Sequence
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 _INHERITED = (
     "HOME", "LANG", "LD_LIBRARY_PATH", "LOGNAME", "PATH", "PYTHONPATH", "TMPDIR", "TZ", "USER",
     "SLURM_CONF", "SLURM_CONF_SERVER", "PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER", "FLUX_URI",
+    "KUBECONFIG", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT",
 )  # fmt: skip
 
 
@@ -93,6 +95,14 @@ class BlockingAccount(Account):
 
     async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
         return launcher.VERBS[verb](**arguments)
+
+
+def own_name() -> str:
+    """In a container, this uid may have none."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid-{os.getuid()}"
 
 
 def blocking(work: Coroutine[Any, Any, Result]) -> Result:

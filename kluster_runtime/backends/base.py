@@ -2,7 +2,7 @@
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +11,7 @@ from ..spec.cluster import Group, JobShape
 from ..spec.policy import Policy
 from ..spec.units import NEVER
 from .account import Account
+from .courier import Courier
 
 
 class State(StrEnum):
@@ -37,6 +38,10 @@ class Step:
     restartable: bool
     image: str | None = None
     """The container image that the command runs in."""
+    files: Sequence[str] = ()
+    """What else the jobs read in `folder`, for a courier."""
+    submits: bool = False
+    """Whether the job submits jobs itself, as a personal head does."""
 
     @property
     def script(self) -> Path:
@@ -77,7 +82,10 @@ class Backend(ABC):
     commands: tuple[str, ...]
     """The programs that it runs in a user's account."""
     has_walltime = True
+    has_pods = False
     largest_step = 1000
+    courier: Courier | None = None
+    """Where jobs see none of their submitter's files."""
 
     @abstractmethod
     async def submit(self, step: Step) -> list[str]:
@@ -111,6 +119,9 @@ class Backend(ABC):
 
     async def try_submit(self, account: Account, script: Path) -> None:  # noqa: B027
         """Raise what submitting this job's script from this host would, and submit nothing."""
+
+    def listen(self, changed: Callable[[], None] | None) -> None:  # noqa: B027
+        """A backend that hears of changes calls it, from any thread, for a poll. None ends that."""
 
     def capacity(self, group: Group) -> int | None:
         return None

@@ -1,7 +1,8 @@
 """For a personal head: its scheduler is a process beside it, and its workers are jobs."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..spec.cluster import SCHEDULER, Group, JobShape
@@ -20,12 +21,16 @@ class SchedulerBeside(Backend):
         self.local = Local()
         self.commands = batch.commands
         self.has_walltime = batch.has_walltime
+        self.has_pods = batch.has_pods
+        self.courier = batch.courier
         self.largest_step = batch.largest_step
         self._local_tags: set[str] = set()
 
     async def submit(self, step: Step) -> list[str]:
         if step.name != SCHEDULER:
             return await self.batch.submit(step)
+        if self.courier:  # The image is for jobs, and this host may be inside it.
+            step = replace(step, image=None, command=[sys.executable, *step.command[1:]])
         if self.in_job:
             # It shares the head's job, with that job's variables and its setup already run.
             shape = step.shape.model_copy(update={"setup": []})
@@ -55,6 +60,9 @@ class SchedulerBeside(Backend):
 
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
         self.batch.check_directives(shape, policy)
+
+    def listen(self, changed: Callable[[], None] | None) -> None:
+        self.batch.listen(changed)
 
     def capacity(self, group: Group) -> int | None:
         return self.batch.capacity(group)

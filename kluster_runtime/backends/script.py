@@ -7,7 +7,7 @@ from . import container
 from .base import Step
 
 # The trap fires for the lines of the setup file, and not for those of the files that it sources.
-_SETUP = """\
+SETUP = """\
 trap 'status=$?; if [ ${{#BASH_SOURCE[@]}} -le 2 ]; then
   echo "kluster: a line of setup failed with status $status" >&2; exit $status; fi' ERR
 source {setup}
@@ -43,7 +43,7 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
         f'export PATH="$PATH":{path}' if login else None,
         "cd 2>/dev/null",
         f"source {shlex.quote(str(folder / step.env_file))} || exit",
-        _SETUP.format(setup=shlex.quote(str(folder / step.setup_file))) if shape.setup else None,
+        SETUP.format(setup=shlex.quote(str(folder / step.setup_file))) if shape.setup else None,
         ready,
         f'exec {python} {" ".join(map(_word, step.command[1:]))} "$kluster_job"\n',
     ]

@@ -1,5 +1,6 @@
 """`kluster gateway ...`. The gateway's modules load only when one of these is called."""
 
+import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -150,6 +151,29 @@ def proxy(config: Path, inner_port: int) -> None:
     ProxyProcess(site).become(KlusterProxy.of_site(site, inner_port))
 
 
+@gateway.command("files-apart")
+def files_apart() -> None:
+    """Make the files of a gateway and a proxy on different hosts. It reads and prints JSON."""
+    from ..gateway import apart
+
+    try:
+        request = json.load(sys.stdin)
+    except ValueError as error:
+        raise click.ClickException(f"standard input is not JSON: {error}") from None
+    click.echo(json.dumps(apart.make_files(apart.Request.parse(request))))
+
+
+@gateway.command("proxy-apart")
+@click.argument("url")
+@click.option("--listen", required=True, metavar="HOST:PORT")
+@click.option("--files", required=True, type=click.Path(path_type=Path), help="See files-apart.")
+def proxy_apart(url: str, listen: str, files: Path) -> None:
+    """Run the proxy of the gateway at URL, which is on another host."""
+    from ..gateway import apart
+
+    apart.become_proxy(url, listen, files)
+
+
 @gateway.command()
 @click.option("--cert", required=True, type=click.Path(path_type=Path))
 @click.option("--key", required=True, type=click.Path(path_type=Path))
@@ -172,8 +196,9 @@ def check_pair() -> None:
 @gateway.command(hidden=True)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.argument("job")
-def head(folder: Path, job: str) -> None:
+@click.option("--orders", type=click.Path(path_type=Path), help="As a courier has brought them.")
+def head(folder: Path, job: str, orders: Path | None) -> None:
     """What a personal cluster's first job runs."""
     from ..gateway.head import run_head
 
-    run_head(folder)
+    run_head(folder, orders)

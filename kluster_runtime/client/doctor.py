@@ -20,6 +20,8 @@ from ..private_files import write_private
 from ..protocol import is_loopback
 from ..spec.cluster import ClusterSpec
 from ..spec.policy import Policy
+from .api import Api
+from .notices import Notices
 from .offline import personal_spec, validate_personal
 from .own_jobs import new_tag, own_account, submit_kluster
 from .records import Records
@@ -30,6 +32,8 @@ _CONNECT_SECONDS = 2
 
 def examine(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, Any]:
     """The spec with what this site needs added. Raises with the cause if none would work."""
+    if make_backend(spec.backend or "local").courier:
+        return _try_a_cluster(spec, say)
     shape = validate_personal(personal_spec(spec)).scheduler
     if "walltime" not in spec.scheduler.model_fields_set:
         shape = shape.model_copy(update={"walltime": 300})
@@ -76,6 +80,23 @@ def examine(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, Any]:
             if blocking(backend.poll(account, [job]))[job].state is not State.ENDED:
                 blocking(backend.cancel(account, [job_id]))
     return _working_spec(spec, node, interface)
+
+
+def _try_a_cluster(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, Any]:
+    """Where jobs share no folder with us, the test job is a head."""
+    backend, api = make_backend(str(spec.backend)), Api("personal")
+    try:
+        say(f"It answers: {blocking(backend.check(own_account(), Policy(backend='local')))}")
+    except BackendError as error:
+        raise KlusterError(f"{spec.backend} cannot be used here: {error}") from None
+    asked = spec.given() | {"name": f"doctor-{secrets.token_hex(3)}", "lease": "10m"}
+    cluster_id = api.create(asked, leased=True)["id"]
+    try:
+        api.wait_for_start(cluster_id, Notices(say))
+        say("A head and its scheduler start, and this host reaches them")
+    finally:
+        api.stop(cluster_id)
+    return spec.given()
 
 
 def _await_answer(backend: Any, job: JobRef, folder: Path, say: Callable[[str], None]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from ..backends import make_backend
 from ..backends.account import blocking
-from ..backends.base import BackendError, JobRef, Seen, State
+from ..backends.base import Backend, BackendError, JobRef, Seen, State
 from ..backends.logs import last_words, read_logs
 from ..errors import AuthError, ClusterFailed, ClusterNotFound, GatewayError
 from ..protocol import API
@@ -113,6 +113,9 @@ class Head:
             for job, text in blocking(read_logs(self.account, it)).items()
         }
         ending = Ending.read(self.folder)
+        if not ending and self._of_workers().courier:  # Only the head can fetch them.
+            with suppress(GatewayError, ClusterFailed):
+                logs |= self.ask("GET", "/logs")
         return logs | ({"kluster": ending.description["reason"] + "\n"} if ending else {})
 
     def fail(self, reason: str, status: str = "FAILED") -> None:
@@ -123,8 +126,17 @@ class Head:
         }
         ended = {"status": status, "reason": reason, "stop_time": time.time(), "groups": groups}
         Ending(description=self.record.description | ended).write(self.folder, replace=False)
-        blocking(self.account.remove(self.folder, ["cluster.key", "*.env", "*.json"]))
+        self.remove_secrets()
+        if courier := self._of_workers().courier:
+            with suppress(BackendError):
+                blocking(courier.release(self.account, self.folder))
+
+    def remove_secrets(self) -> None:
+        blocking(self.account.remove(self.folder, ["*.key", "*.env", "*.json"]))
         blocking(self.account.remove(self.folder / "head", [Orders.file, Address.file, "*.env"]))
+
+    def _of_workers(self) -> Backend:
+        return make_backend(self.record.description["backend"])
 
     def _from_files(self, trouble: Exception | None) -> Any:
         record, ending = self.record, Ending.read(self.folder)

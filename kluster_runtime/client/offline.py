@@ -3,7 +3,7 @@
 from ..backends import backend_here, make_backend
 from ..spec.cluster import ClusterSpec
 from ..spec.effective import effective_spec
-from ..spec.policy import ANY, Allow, Policy, SiteEnvironment
+from ..spec.policy import EVERYTHING, Policy, SiteEnvironment
 from .jobqueue import with_jobqueue
 
 
@@ -19,7 +19,7 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
     offered = {choice.name for choice in chosen if choice and choice.name}
     policy = Policy(
         backend=spec.backend or "local",
-        allow=Allow(directives=[ANY]),
+        allow=EVERYTHING,
         environments=dict.fromkeys(offered, SiteEnvironment(python="python")),
     )
     plain = {name: it.model_copy(update={"profile": None}) for name, it in spec.groups.items()}
@@ -34,5 +34,5 @@ def personal_spec(spec: ClusterSpec) -> ClusterSpec:
 
 
 def validate_personal(spec: ClusterSpec) -> ClusterSpec:
-    policy = Policy(backend=spec.backend or "local", allow=Allow(directives=[ANY]))
+    policy = Policy(backend=spec.backend or "local", allow=EVERYTHING)
     return effective_spec(spec, policy, make_backend(policy.backend))

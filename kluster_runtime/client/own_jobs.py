@@ -4,6 +4,7 @@ import os
 import secrets
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..backends import script, variables
@@ -22,12 +23,21 @@ def new_tag(name: str) -> str:
 
 
 def submit_kluster(
-    backend: Backend, shape: JobShape, folder: Path, name: str, tag: str, arguments: Sequence[str]
+    backend: Backend,
+    shape: JobShape,
+    folder: Path,
+    name: str,
+    tag: str,
+    arguments: Sequence[str],
+    reads: Sequence[str] = (),
 ) -> str:
-    """One job that runs `kluster ARGUMENTS` in this Python. Returns its id."""
+    """One job that runs `kluster ARGUMENTS`, in this Python if it can see that. Returns its id."""
     account = own_account()
     files = {"job.env": script.env_file(shape.env), "job.setup": script.setup_file(shape.setup)}
     blocking(account.write(folder, files))
-    command = [sys.executable, "-P", "-m", "kluster_runtime", *arguments]
+    python, image = sys.executable, None
+    if backend.courier and shape.environment:
+        python, image = shape.environment.python or "python", shape.environment.image
+    command = [python, "-P", "-m", "kluster_runtime", *arguments]
     step = Step(account, folder, name, tag, 1, shape, command, "job.env", "job.setup", False)
-    return blocking(backend.submit(step))[0]
+    return blocking(backend.submit(replace(step, image=image, files=reads, submits=True)))[0]

@@ -1,6 +1,5 @@
 """Reaches clusters with no site gateway: each has a head of its own, started by its creator."""
 
-import getpass
 import secrets
 import shutil
 import socket
@@ -9,13 +8,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..backends import make_backend
-from ..backends.account import blocking
+from ..backends.account import blocking, own_name
 from ..backends.base import BackendError, Refused
-from ..errors import ClusterFailed, ClusterNotFound, GatewayError
-from ..spec.cluster import ClusterSpec, JobShape
+from ..errors import ClusterFailed, ClusterNotFound, GatewayError, SpecError
+from ..protocol import is_loopback
+from ..spec.cluster import SCHEDULER, ClusterSpec, JobShape
 from ..spec.head import Adopted, Lease, Orders, Record
 from ..spec.model import quoted
 from ..spec.units import NEVER, format_time
+from .far_head import head_in
 from .head import Head
 from .offline import personal_spec, validate_personal
 from .own_jobs import new_tag, own_account, submit_kluster
@@ -44,7 +45,11 @@ class Personal:
         effective = validate_personal(asked)
         as_job = effective.head == "job" and effective.backend != "local" and not adopted
         backend = make_backend(str(effective.backend) if as_job else "local")
+        peer = adopted.address.rpartition("/")[2].rpartition(":")[0] if adopted else None
         try:
+            if (of_workers := make_backend(str(effective.backend))).courier:
+                _check_for_courier(effective, peer)
+                blocking(of_workers.place(own_account()))
             place = blocking(backend.place(own_account()))
             if not adopted:
                 asked = _within_queue(asked, effective)
@@ -71,18 +76,19 @@ class Personal:
             spec=asked.given(),
             place="job" if as_job else "here",
             leased=leased,
-            environ=own_account().env,
-            peer=adopted.address.rpartition("/")[2].rpartition(":")[0]
-            if adopted
-            else socket.gethostname(),
+            environ={} if backend.courier else own_account().env,
+            peer=peer or ("localhost" if backend.courier else socket.gethostname()),
             adopted=adopted,
         ).write(folder)
 
         shape = effective.scheduler if as_job else JobShape().model_copy(update={"walltime": NEVER})
-        arguments = "gateway", "head", str(folder)
+        there = backend.courier.inside(folder) if backend.courier else folder
+        arguments, reads = ["gateway", "head", str(there)], [Orders.file, *[Lease.file] * leased]
+        if backend.courier:
+            arguments += ["--orders", str(folder / "head" / Orders.file)]
         try:
             record.job_id = submit_kluster(
-                backend, shape, folder / "head", "head", record.tag, arguments
+                backend, shape, folder / "head", "head", record.tag, arguments, reads
             )
             record.write(folder)
         except (Refused, OSError) as error:
@@ -123,7 +129,7 @@ class Personal:
                 f"you have no cluster {quoted(name_or_id)}; `kluster list` shows yours"
             )
         if cluster_id not in self._heads:
-            self._heads[cluster_id] = Head(self._records.folder(cluster_id))
+            self._heads[cluster_id] = head_in(self._records.folder(cluster_id))
         return self._heads[cluster_id]
 
     def _is_active(self, cluster_id: str) -> bool:
@@ -131,6 +137,19 @@ class Personal:
             bool(self._records.find(cluster_id))
             and self._head(cluster_id).describe()["status"] in _ACTIVE
         )
+
+
+def _check_for_courier(spec: ClusterSpec, adopted_host: str | None) -> None:
+    """Its jobs have neither this Python nor this host's loopback."""
+    shapes: dict[str, JobShape] = {f"groups.{name}": it for name, it in spec.groups.items()}
+    for path, shape in (shapes | ({} if adopted_host else {SCHEDULER: spec.scheduler})).items():
+        if not (shape.environment and shape.environment.image):
+            raise SpecError(
+                f"{path}.environment: jobs on {spec.backend} need an image; "
+                "add environment: {image: REF}"
+            )
+    if adopted_host and is_loopback(adopted_host):
+        raise SpecError(f"workers cannot reach {adopted_host}; give the scheduler's own address")
 
 
 def _within_queue(asked: ClusterSpec, effective: ClusterSpec) -> ClusterSpec:
@@ -155,7 +174,7 @@ def _first_description(cluster_id: str, spec: ClusterSpec) -> dict[str, Any]:
             name: {**empty, "minimum": it.minimum, "maximum": it.maximum, "usage": unused}
             for name, it in spec.groups.items()
         },
-        "user": getpass.getuser(),
+        "user": own_name(),
         "app": "personal",
         "backend": spec.backend,
         "lease": spec.lease,

@@ -54,6 +54,7 @@ class Controller:
 
     def start(self) -> None:
         now = time.time()
+        self._watchers.listen()
         for record in self.store.not_ended():
             for job in record.jobs.values():
                 if job.id is None and job.doubt is None:
@@ -62,13 +63,15 @@ class Controller:
                     job.doubt = Doubt(message="the gateway restarted", settles_at=settles_at)
             self._hold(cluster := Cluster(record, now))
             self.expect_news(cluster)
-            self._spawn(workspace.renew_trust(cluster, self.accounts.of(record), self.site))
+            account, courier = self.accounts.of(record), self.backend.courier
+            self._spawn(workspace.renew_trust(cluster, account, self.site, courier))
             if str(record.user) in self.site.auth.barred:
                 cluster.stop("the admin has barred its user")
         self._spawn(self._run())
 
     async def close(self) -> None:
         """Stop controlling. Clusters go on, and the next gateway takes them over."""
+        self.backend.listen(None)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -199,6 +202,8 @@ class Controller:
         try:
             account = self.accounts.of(cluster.record)
             step = await workspace.prepare(cluster, group, name, tag, len(jobs), account, self.site)
+            if self.backend.courier:
+                step = await workspace.with_adopted_keys(cluster, group, step, self.site)
             for job, job_id in zip(jobs, await self.backend.submit(step), strict=True):
                 job.id = job.id or job_id
             outcomes.accepted(cluster.record.groups[group])
@@ -220,8 +225,8 @@ class Controller:
     async def _end(self, cluster: Cluster) -> None:
         record = cluster.record
         try:
-            await workspace.remove_secrets(cluster, self.accounts.of(record))
-        except (KlusterError, OSError) as error:
+            await workspace.remove_secrets(cluster, self.accounts.of(record), self.backend.courier)
+        except (BackendError, KlusterError, OSError) as error:
             log.warning("cluster %s: its keys could not be removed: %s", record.id, error)
         if self.on_end:
             await self.on_end(cluster)

@@ -57,7 +57,8 @@ def refused(cluster: Cluster, jobs: list[Job], timers: Timers, now: float) -> No
     for job in jobs:
         del cluster.record.jobs[job.name]
     if doubt.final:
-        group.steps -= 1  # Its name and script serve the next attempt.
+        # Its name and script serve the next attempt, unless some of its jobs were taken.
+        group.steps -= all(it.tag != jobs[0].tag for it in cluster.record.jobs.values())
     else:
         recent = {
             key: it for key, it in cluster.record.strays.items() if now < it.since + _STRAY_SECONDS

@@ -5,9 +5,10 @@ import base64
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from ..backends.base import State
+from ..backends.base import BackendError, State
 from ..backends.logs import read_logs
 from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, LimitError, SpecError
 from ..spec.cluster import SCHEDULER, ClusterSpec
@@ -239,9 +240,12 @@ class Service:
             self.controller.settle(cluster)
 
     async def logs(self, cluster: Cluster) -> dict[str, str]:
-        record = cluster.record
+        record, account = cluster.record, self.controller.accounts.of(cluster.record)
+        if record.jobs and (courier := self.controller.backend.courier):
+            with suppress(BackendError):
+                await courier.fetch_logs(account, record.folder)
         try:
-            logs = await read_logs(self.controller.accounts.of(record), record.folder)
+            logs = await read_logs(account, record.folder)
         except OSError as error:
             raise GatewayError(f"the logs in {record.folder} cannot be read: {error}") from None
         story = [event.text for event in record.events]

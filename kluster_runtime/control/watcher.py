@@ -53,6 +53,16 @@ class Watchers:
                 self.spawn(self._watchers[viewer].run())
             self._watchers[viewer].expect_news()
 
+    def listen(self) -> None:
+        loop = asyncio.get_running_loop()
+
+        def changed() -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                if watcher := self._watchers.get(self.own):
+                    loop.call_soon_threadsafe(watcher.expect_news)
+
+        self.backend.listen(changed)
+
     def seen_by(self, viewer: Account) -> Watched:
         return {
             JobRef(account, job.tag, job.index, job.id): (cluster, job)
@@ -153,6 +163,9 @@ class _Watcher:
         cluster.forget(job, time.time())
 
     async def _report_loss(self, cluster: Cluster, job: Job, account: Account, how: str) -> None:
+        if job.intent is Intent.END and (courier := self.shared.backend.courier):  # It is stuck.
+            with suppress(BackendError):
+                await courier.fetch_logs(account, cluster.record.folder, job.name)
         words = await last_words(account, cluster.record.folder, job.name)
         outcomes.lost(cluster, job, how, words, self.timers, time.time())
 

@@ -5,14 +5,16 @@ import json
 import sys
 import zipfile
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from ..backends import script
 from ..backends.account import Account
-from ..backends.base import Step
+from ..backends.base import BackendError, Step
+from ..backends.courier import Courier
 from ..errors import SpecError
 from ..protocol import API
 from ..spec.cluster import SCHEDULER, ClusterSpec, Environment, Group
@@ -23,7 +25,9 @@ from ..spec.vendors import ALL_MASKS, NO_DEVICES, VENDORS
 from .cluster import Cluster
 from .records import ClusterRecord
 
-_SECRETS = ["cluster.key", "*.env", "*.json"]
+_SECRETS = ["*.key", "*.env", "*.json"]
+_COMMON = ("agent.zip", "cluster.crt", "cluster.key")
+_COPIES = {"ca_file": "adopted-ca.crt", "cert_file": "adopted.crt", "key_file": "adopted.key"}
 _MAIN = 'from kluster_agent.main import main\n\nif __name__ == "__main__":\n    main()\n'
 
 
@@ -67,14 +71,30 @@ async def prepare(
         setup_file=f"{group}.setup",
         restartable=group != SCHEDULER,
         image=environment.image,
+        files=[f"{group}.json", *_COMMON, *(_trust(site) if group == SCHEDULER else ())],
     )
 
 
-async def renew_trust(cluster: Cluster, account: Account, site: SiteConfig) -> None:
+async def with_adopted_keys(cluster: Cluster, group: str, step: Step, site: SiteConfig) -> Step:
+    """For workers that cannot see an adopted scheduler's TLS files: copies in their folder."""
+    adopted = cluster.record.adopted
+    if group == SCHEDULER or not (adopted and adopted.cert_file):
+        return step
+    copies = {name: Path(getattr(adopted, key)).read_bytes() for key, name in _COPIES.items()}
+    told = settings(cluster, group, site) | {"adopted": adopted.model_dump() | _COPIES}
+    await step.account.write(step.folder, copies | {f"{group}.json": json.dumps(told).encode()})
+    return replace(step, files=[*step.files, *copies])
+
+
+async def renew_trust(
+    cluster: Cluster, account: Account, site: SiteConfig, courier: Courier | None
+) -> None:
     """The gateway's certificate may have changed since the scheduler started."""
     if site.tls:
-        with suppress(OSError):  # With an unchanged certificate, nothing is lost.
+        with suppress(OSError, BackendError):  # With an unchanged certificate, nothing is lost.
             await account.write(cluster.record.folder, _trust(site))
+            if courier:
+                await courier.send(account, cluster.record.folder, list(_trust(site)))
 
 
 def _trust(site: SiteConfig) -> dict[str, bytes]:
@@ -82,8 +102,10 @@ def _trust(site: SiteConfig) -> dict[str, bytes]:
     return {"gateway.crt": (tls.ca_file or tls.cert_file).read_bytes()} if tls else {}
 
 
-async def remove_secrets(cluster: Cluster, account: Account) -> None:
+async def remove_secrets(cluster: Cluster, account: Account, courier: Courier | None) -> None:
     await account.remove(cluster.record.folder, _SECRETS)
+    if courier:
+        await courier.release(account, cluster.record.folder)
 
 
 @cache

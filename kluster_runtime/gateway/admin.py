@@ -1,6 +1,5 @@
 """What an admin does from the gateway's host, beside starting and stopping it."""
 
-import getpass
 import os
 import pwd
 import subprocess
@@ -9,6 +8,7 @@ import tempfile
 from typing import Any
 
 from ..backends import make_backend
+from ..backends.account import own_name
 from ..backends.sudo import launcher_program, launcher_rules
 from ..control.audit import audit
 from ..errors import GatewayError, SpecError
@@ -45,6 +45,8 @@ def verify(site: SiteConfig, user: str, spec: str, timeout: str) -> int:
     state = StateDir(site.state_dir)
     if not state.holder():
         raise GatewayError("the gateway is not running")
+    if make_backend(site.backend).courier:
+        raise GatewayError("a client here would expose the keys; run `kluster verify` elsewhere")
     account: dict[str, Any] = {}
     env = {"PATH": os.defpath, "HOME": "/nonexistent", "DASK_KLUSTER__GATEWAY": site.url}
     if os.geteuid() == 0:
@@ -78,4 +80,4 @@ def verify(site: SiteConfig, user: str, spec: str, timeout: str) -> int:
 
 
 def _admin() -> str:
-    return os.environ.get("SUDO_USER") or getpass.getuser()
+    return os.environ.get("SUDO_USER") or own_name()

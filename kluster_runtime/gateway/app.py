@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 from importlib.metadata import version
@@ -56,6 +57,8 @@ class _Failures(AbstractAccessLogger):
 async def serve(site: SiteConfig) -> None:
     """Run until SIGTERM or SIGINT. The caller holds the state's lock."""
     process, inherited = ProxyProcess(site), inherited_socket()
+    if site.proxy_key_file and not inherited:
+        inherited = socket.create_server((site.host, site.port), backlog=1024)
     with inherited or process.inner_socket() as listener:
         async with running(site, make_backend(site.backend), listener) as (_, proxy):
 
@@ -116,8 +119,17 @@ async def _start(
         await proxy.route(cluster)
     runner = web.AppRunner(app, access_log_class=_Failures, access_log=log, shutdown_timeout=0.5)
     await runner.setup()
-    await web.SockSite(runner, listener).start()
+    await web.SockSite(runner, listener, ssl_context=_toward_proxy(controller.site)).start()
     return runner
+
+
+def _toward_proxy(site: SiteConfig) -> ssl.SSLContext | None:
+    """Tokens pass between the two, so off this host they go over TLS."""
+    if not (site.proxy_key_file and site.tls):
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(site.tls.cert_file, site.tls.key_file)
+    return context
 
 
 async def _until_signalled(keep_proxy: Callable[[], None]) -> None:

@@ -19,19 +19,15 @@ _LIFETIME = timedelta(days=3650)
 _RENEW_BEFORE = timedelta(days=30)
 
 
-def ensure_certificate(cert_file: Path, key_file: Path, host: str) -> bool:
+def ensure_certificate(cert_file: Path, key_file: Path, *hosts: str) -> bool:
     """True if it had to make one."""
-    name: x509.GeneralName
-    try:
-        name = x509.IPAddress(ipaddress.ip_address(host))
-    except ValueError:
-        name = x509.DNSName(host.encode("idna").decode())
+    wanted = [_name(host) for host in dict.fromkeys(hosts)]
     now = datetime.now(UTC)
     with suppress(OSError, ValueError, x509.ExtensionNotFound):
         check_pair(cert_file.read_text() + key_file.read_text())
         found = x509.load_pem_x509_certificate(cert_file.read_bytes())
         names = found.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        if name in names and found.not_valid_after_utc > now + _RENEW_BEFORE:
+        if set(wanted) <= set(names) and found.not_valid_after_utc > now + _RENEW_BEFORE:
             return False
 
     key = ec.generate_private_key(ec.SECP256R1())
@@ -40,7 +36,7 @@ def ensure_certificate(cert_file: Path, key_file: Path, host: str) -> bool:
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + _LIFETIME)
-        .add_extension(x509.SubjectAlternativeName([name]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(wanted), critical=False)
         # Not an authority: trusting it lets nobody vouch for another host.
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .sign(key, hashes.SHA256())
@@ -51,6 +47,13 @@ def ensure_certificate(cert_file: Path, key_file: Path, host: str) -> bool:
     write_private(cert_file, certificate.public_bytes(pem).decode())
     cert_file.chmod(0o644)
     return True
+
+
+def _name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host.encode("idna").decode())
 
 
 def check_pair(pem: str) -> None:

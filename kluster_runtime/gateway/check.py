@@ -6,9 +6,10 @@ import os
 import ssl
 
 from ..backends import make_backend
-from ..backends.base import BackendError
+from ..backends.base import Backend, BackendError
 from ..control.accounts import Accounts
 from ..errors import GatewayError, SpecError
+from ..protocol import is_loopback
 from ..spec.cluster import ClusterSpec, Group
 from ..spec.effective import effective_spec
 from ..spec.site import SiteConfig, Sudo
@@ -18,6 +19,7 @@ from .tokens import Verifier
 def check_config(site: SiteConfig) -> None:
     """The files that it names, and its defaults. Writes nothing."""
     backend = make_backend(site.backend)
+    _check_run_as(site, backend)
     try:
         effective_spec(ClusterSpec(), site, backend)
     except SpecError as error:
@@ -46,6 +48,17 @@ def check_config(site: SiteConfig) -> None:
                 f"tls: cannot load {site.tls.cert_file} with {site.tls.key_file} ({error}); "
                 "give a PEM certificate and its key, without a password, readable by this account"
             ) from None
+
+
+def _check_run_as(site: SiteConfig, backend: Backend) -> None:
+    if backend.courier and site.sudo:
+        raise SpecError(f"run_as: jobs on {site.backend} have no Unix account; use self")
+    shared = site.auth.issuers or not is_loopback(site.host)
+    if shared and not (site.sudo or site.trust_all_users or backend.courier):
+        raise SpecError(
+            "run_as: 'self' lets any user's task read the gateway's keys; off loopback, or with "
+            "an outside issuer, use run_as: sudo, or set trust_all_users: true"
+        )
 
 
 def _check_sudo(sudo: Sudo) -> None:

@@ -57,7 +57,7 @@ def become_owner(site: SiteConfig) -> None:
 def is_up(site: SiteConfig, *, wait: bool) -> bool:
     deadline = time.monotonic() + _START_SECONDS * wait
     # Our own processes first: another gateway on the port would answer too.
-    while not (StateDir(site.state_dir).holder() and ProxyProcess(site).find() and _answers(site)):
+    while not (StateDir(site.state_dir).holder() and _has_proxy(site) and _answers(site)):
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.1)
@@ -90,6 +90,10 @@ def serve_detached(site: SiteConfig, config: Path) -> bool:
             raise GatewayError(f"the gateway does not answer at {site.url}; see {state.log}")
         time.sleep(0.1)
     return process is not None
+
+
+def _has_proxy(site: SiteConfig) -> bool:
+    return bool(site.proxy_key_file or ProxyProcess(site).find())
 
 
 def _answers(site: SiteConfig) -> bool:

@@ -1,7 +1,6 @@
 """A personal cluster's head: the same gateway, for one user and one cluster."""
 
 import asyncio
-import getpass
 import logging
 import signal
 import socket
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends import make_backend, variables
-from ..backends.account import OwnAccount
+from ..backends.account import OwnAccount, own_name
 from ..backends.addresses import reachable_address
 from ..backends.base import Backend, BackendError
 from ..backends.beside import SchedulerBeside
@@ -21,36 +20,61 @@ from ..control.description import describe
 from ..control.identity import Caller, User
 from ..control.records import ENDED
 from ..errors import GatewayError
+from ..private_files import write_private
 from ..protocol import USER_SCOPE, is_loopback
 from ..spec.cluster import ClusterSpec
 from ..spec.head import ABANDONED, Address, Ending, Lease, Orders, Pulse, StopAsked
+from ..spec.policy import EVERYTHING
 from ..spec.site import HeadConfig
 from .app import running
 from .certificate import ensure_certificate
+from .far_head import FarFiles
 from .state import StateDir
 from .tokens import TokenRequest, issue
 
 _PULSE = 30
 
 
-def run_head(folder: Path) -> None:
+def run_head(folder: Path, brought: Path | None = None) -> None:
     """Returns when the cluster has ended."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kluster").setLevel(logging.INFO)
+    if brought:
+        write_private(folder / "head" / Orders.file, brought.read_text())
     orders = Orders.read(folder)
     if orders is None:
         raise GatewayError(f"{socket.gethostname()} finds no orders in {folder}")
     Orders.remove(folder)
+    try:
+        asyncio.run(_run(orders, folder, is_far=bool(brought)))
+    except BackendError as error:
+        raise GatewayError(str(error)) from None
+
+
+async def _run(orders: Orders, folder: Path, *, is_far: bool) -> None:
+    spec, far = ClusterSpec.parse(orders.spec), None
+    backend = make_backend(spec.backend or "local")
+    if backend.courier:
+        backend.courier.ends_with_host = True
+        far = FarFiles(backend.courier, OwnAccount({}, 60), folder) if is_far else None
+    if far:
+        await far.receive_lease()
     if (lease := Lease.read(folder)) and time.time() > lease.until:
         StopAsked(reason=ABANDONED).write(folder)
+        if far:
+            await far.leave()
         return
-    spec = ClusterSpec.parse(orders.spec)
     # SQLite stays on the node's own disk.
     with tempfile.TemporaryDirectory(prefix="kluster-head-") as state:
-        asyncio.run(_serve(_config(orders, spec, folder, Path(state)), orders, spec, folder))
+        site = _config(orders, spec, folder, Path(state), is_far=is_far)
+        failed = await _serve(site, backend, orders, spec, folder, far)
+    if far and not failed:  # A failure stays, for its owner to read.
+        await far.leave()
 
 
-def _config(orders: Orders, spec: ClusterSpec, folder: Path, state: Path) -> HeadConfig:
+def _config(
+    orders: Orders, spec: ClusterSpec, folder: Path, state: Path, *, is_far: bool
+) -> HeadConfig:
     alone = spec.backend == "local" and not (orders.adopted or spec.scheduler.interface)
     host = "127.0.0.1" if alone else reachable_address(spec.scheduler.interface, orders.peer)
     with socket.create_server((host, 0)) as probe:
@@ -63,24 +87,33 @@ def _config(orders: Orders, spec: ClusterSpec, folder: Path, state: Path) -> Hea
         "run_as": "self",
         "trust_all_users": True,
         "auth": {"munge": False},
-        "allow": {"directives": "*"},
+        "allow": EVERYTHING,
         "timers": {"without_gateway": "5s"},
     }
-    if not is_loopback(host):
-        ensure_certificate(state / "head.crt", state / "head.key", host)
+    if is_far:  # A courier's tunnel starts and ends on loopback.
+        config |= {"listen": f"0.0.0.0:{port}", "public_url": f"https://{host}:{port}"}
+    if is_far or not is_loopback(host):
+        ensure_certificate(state / "head.crt", state / "head.key", host, *["127.0.0.1"] * is_far)
         config["tls"] = {"cert_file": state / "head.crt", "key_file": state / "head.key"}
     # As it is: a shell's exported functions have names that a config would refuse.
     environ = variables.on_this_node(orders.environ)
     return HeadConfig.parse(config).model_copy(update={"command_env": environ})
 
 
-async def _serve(site: HeadConfig, orders: Orders, spec: ClusterSpec, folder: Path) -> None:
-    backend = make_backend(site.backend)
+async def _serve(
+    site: HeadConfig,
+    backend: Backend,
+    orders: Orders,
+    spec: ClusterSpec,
+    folder: Path,
+    far: FarFiles | None,
+) -> bool:
+    """True if the cluster failed."""
     if orders.place == "job":
         await _check_can_submit(backend, site, folder)
     if orders.place == "job" or orders.adopted:
         backend = SchedulerBeside(backend, in_job=orders.place == "job")
-    caller = Caller(User(getpass.getuser()), "personal", frozenset({USER_SCOPE}))
+    caller = Caller(User(own_name()), "personal", frozenset({USER_SCOPE}))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with running(site, backend, listener) as (service, proxy):
             proxy.start_proxy_process()  # It ends with this process.
@@ -99,6 +132,8 @@ async def _serve(site: HeadConfig, orders: Orders, spec: ClusterSpec, folder: Pa
             on_signal = partial(look_for_stop, signalled=True)
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_signal)
             _address(site, caller).write(folder)
+            if far:
+                await far.send_address()
             next_pulse = 0.0
             while cluster.record.status not in ENDED:
                 await cluster.until(lambda: cluster.record.status in ENDED, 1)
@@ -110,10 +145,13 @@ async def _serve(site: HeadConfig, orders: Orders, spec: ClusterSpec, folder: Pa
                 if proxy.proxy_process.poll() is not None:
                     proxy.start_proxy_process()
             Ending(description=describe(cluster, time.time())).write(folder)
+            if far:
+                await far.send_ending()
             Address.remove(folder)
             for secrets in (folder / "head").glob("*.env"):
                 secrets.unlink(missing_ok=True)
         proxy.proxy_process.terminate()
+    return cluster.record.failed
 
 
 async def _proxy_has_routes(proxy: Any) -> None:

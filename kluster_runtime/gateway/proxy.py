@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
@@ -26,6 +27,14 @@ class KlusterProxy(Proxy):
 
     @classmethod
     def of_site(cls, site: SiteConfig, inner_port: int, **traits: Any) -> "KlusterProxy":
+        if site.proxy_key_file:
+            return cls(
+                gateway_address=site.listen,
+                gateway_url=site.job_url,
+                api_token=_read_key(site.proxy_key_file),
+                externally_managed=True,
+                **traits,
+            )
         tls = (
             {"tls_cert": str(site.tls.cert_file), "tls_key": str(site.tls.key_file)}
             if site.tls
@@ -139,6 +148,13 @@ class ProxyProcess:
     def _record(self) -> dict[str, Any]:
         path = self.state.proxy_record
         return dict(json.loads(path.read_text())) if path.exists() else {}
+
+
+def _read_key(path: Path) -> str:
+    with suppress(OSError):
+        if len(key := path.read_text().strip()) >= 32:
+            return key
+    raise GatewayError(f"proxy_key_file: {path} must be readable, with 32 characters or more")
 
 
 def _check_free(site: SiteConfig, *, bind: bool) -> None:

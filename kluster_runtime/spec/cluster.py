@@ -11,6 +11,7 @@ from ..errors import SpecError
 from .dask_cuda import DaskCudaChoice
 from .files import read_yaml
 from .model import Model, quoted, refuse
+from .pods import Labels, ObjectName, OneOrMore, Overlay, Toleration, Volume
 from .values import (
     Count,
     DaskVersion,
@@ -134,6 +135,12 @@ class JobShape(Model):
     skip_directives: Directives = []
     job_cpu: Positive = 1
     job_mem: Memory = 2 * 2**30
+    node_selector: Labels = {}
+    tolerations: Annotated[list[Toleration], OneOrMore] = []
+    volumes: Annotated[list[Volume], OneOrMore] = []
+    pull_secrets: Annotated[list[ObjectName], Listed] = []
+    service_account: ObjectName | None = None
+    pod: Annotated[list[Overlay], OneOrMore] = []
 
     @property
     def per_job(self) -> int:

@@ -9,6 +9,7 @@ from ..errors import SpecError
 from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Group, JobShape
 from .environments import check_agreement, check_offered, versions_of, with_environment
 from .model import nearest
+from .pods import POD_KEYS
 from .policy import Policy
 from .units import NEVER, format_memory, format_time
 
@@ -17,7 +18,7 @@ Shape = TypeVar("Shape", bound=JobShape)
 # Where jobs run is the site's knowledge, so the scheduler shares these with the default group.
 _PLACEMENT = (
     "queue", "account", "qos", "interface", "local_directory",
-    "env", "setup", "directives", "skip_directives",
+    "env", "setup", "directives", "skip_directives", *POD_KEYS,
 )  # fmt: skip
 _ALLOW_LISTS = {"queue": "queues", "account": "accounts", "qos": "qos", "gpu_type": "gpu_types"}
 _SIZE = ("cores", "memory", "gpus", "gpu_type", "gpu_vendor", "processes", "job_cpu", "job_mem")
@@ -29,6 +30,9 @@ class BackendRules(Protocol):
 
     @property
     def has_walltime(self) -> bool: ...
+
+    @property
+    def has_pods(self) -> bool: ...
 
     def capacity(self, group: Group) -> int | None:
         """How many such workers there is room for, where that is known."""
@@ -142,6 +146,7 @@ def _agreed(groups: Iterable[Group]) -> dict[str, Any]:
     first, *others = (
         {
             "account": group.account,
+            "pull_secrets": group.pull_secrets,
             "skip_directives": group.skip_directives,
             # With braces, it is a template that fits a job of any size.
             "directives": [it for it in group.directives if "--mem-per-cpu" in it or "{" in it],
@@ -183,6 +188,9 @@ def _check_asked(shape: JobShape, policy: Policy, rules: BackendRules) -> None:
             f"walltime: {format_time(shape.walltime)} is over this site's "
             f"{format_time(longest)}; lower it"
         )
+    for key in () if rules.has_pods else POD_KEYS:
+        if getattr(shape, key):
+            raise SpecError(f"{key}: is for pods, and {policy.backend} has none; remove it")
     check_offered(shape.environment, policy)
     rules.check_directives(shape, policy)
 

@@ -114,6 +114,13 @@ class StopAsked(HeadFile):
     reason: str = "stopped on request"
 
 
+class LastLogs(HeadFile):
+    """Sent with its ending by a head whose folder its clients cannot see."""
+
+    file: ClassVar = "logs.json"
+    logs: dict[str, str]
+
+
 class Ending(HeadFile):
     """Written by the head, or by the first client to see that its job has gone."""
 

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, model_validator
 
 from .cluster import EnvironmentChoice, Group, JobShape, Versions
 from .model import Model, refuse
+from .pods import Grant
 from .values import (
     Count,
     DaskVersion,
@@ -56,7 +57,7 @@ class Defaults(Model):
 
 
 class Allow(Model):
-    """A list that is left out allows everything, except `directives`: there the backend has one."""
+    """A list that is left out allows all; but no `objects`, and the backend's `directives`."""
 
     queues: Annotated[Annotated[list[Word], Listed] | None, _NOT_EMPTY] = None
     accounts: Annotated[Annotated[list[Word], Listed] | None, _NOT_EMPTY] = None
@@ -70,6 +71,10 @@ class Allow(Model):
         ]
         | None
     ) = None
+    objects: Annotated[list[Grant], Listed] = []
+
+
+EVERYTHING = Allow(directives=[ANY], objects=[ANY])
 
 
 class UserLimits(Model):

@@ -149,6 +149,8 @@ class SiteConfig(Policy):
     public_url: Url | None = None
     job_url: Url | None = None
     proxy_address: Address | None = None
+    proxy_key_file: File | None = None
+    """Given where the proxy runs on another host. The gateway itself then serves `listen`."""
     jobs_dir: File | None = None
     command_env: Variables = {}
     auth: Annotated[Auth, OrEmpty] = Auth()
@@ -182,13 +184,8 @@ class SiteConfig(Policy):
             )
         if (self.run_as == "sudo") != bool(self.sudo):
             raise refuse("sudo", "goes with run_as: sudo, which needs it: sudo: {group: GROUP}")
-        shared = self.auth.issuers or not is_loopback(self.host)
-        if self.run_as == "self" and shared and not self.trust_all_users:
-            raise refuse(
-                "run_as",
-                "'self' lets any user's task read the gateway's keys; off loopback, or with an "
-                "outside issuer, use run_as: sudo, or set trust_all_users: true",
-            )
+        if self.proxy_key_file and not (self.tls and self.job_url):
+            raise refuse("proxy_key_file", "needs tls, and the job_url at which the proxy finds us")
         return self
 
 

@@ -10,6 +10,10 @@ class Vendor:
     container_flag: str
     """Apptainer's, to bring in the host's driver."""
     kubernetes_resource: str
+    kubernetes_slices: str | None
+    """Before a slice's profile, its resource."""
+    kubernetes_label: str
+    """Of nodes, with the device's model."""
     device_files: str
     """One for each device of a host."""
     libraries: tuple[str, ...]
@@ -23,6 +27,8 @@ VENDORS = {
         masks=("CUDA_VISIBLE_DEVICES",),
         container_flag="--nv",
         kubernetes_resource="nvidia.com/gpu",
+        kubernetes_slices="nvidia.com/mig-",
+        kubernetes_label="nvidia.com/gpu.product",
         device_files="/dev/nvidia[0-9]*",
         libraries=("libcuda.so.1",),
         calls=("cuInit", "cuDeviceGetCount", "cuDeviceGet", "cuDevicePrimaryCtxRetain"),
@@ -36,6 +42,8 @@ VENDORS = {
         ),
         container_flag="--rocm",
         kubernetes_resource="amd.com/gpu",
+        kubernetes_slices=None,
+        kubernetes_label="amd.com/gpu.product-name",
         device_files="/sys/bus/pci/drivers/amdgpu/*/drm/renderD*",
         libraries=(
             "libamdhip64.so",

@@ -19,7 +19,7 @@ from importlib import metadata
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[3] / "kluster_runtime"
-PROGRAMS = ("bash", "date", "ln", "mkdir", "sleep")
+PROGRAMS = ("bash", "chmod", "date", "sleep")
 LAUNCHER = b'#!/bin/bash\nexec python -m kluster_runtime "$@"\n'
 
 
@@ -61,7 +61,7 @@ def add_python(tar):
     tar.add(python, "usr/bin/python")
     tar.add(library, home, filter=lambda entry: None if unused.fullmatch(entry.name) else entry)
     add_bytes(tar, "usr/bin/kluster", LAUNCHER)
-    installed = required("kubernetes", required("kluster-runtime", {})).values()
+    installed = required("kluster-runtime", {}).values()
     tops = {it.locate_file(file.parts[0]) for it in installed for file in it.files}
     tops = sorted(it for it in tops if it.name not in ("..", "__pycache__", SOURCE.name))
     for top in tops:

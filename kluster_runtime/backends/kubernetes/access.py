@@ -1,0 +1,77 @@
+"""The rights that submitting takes, and a service account that has them for a personal head."""
+
+import asyncio
+import socket
+from contextlib import suppress
+
+from ..addresses import interfaces
+from ..base import Refused
+from . import names
+from .api import Api, Exists, Object
+
+RIGHTS = {
+    "pods": ("create", "delete", "get", "list", "watch"),
+    "pods/log": ("get",),
+    "secrets": ("create", "delete", "get", "patch"),
+    "events": ("list",),
+}
+_TUNNEL: dict[str, tuple[str, ...]] = {"pods/portforward": ("get",)}
+_RBAC = "rbac.authorization.k8s.io"
+
+
+async def lacking(api: Api, rights: dict[str, tuple[str, ...]]) -> list[str]:
+    namespace = (await api.credentials()).namespace
+
+    async def allowed(verb: str, path: str) -> bool:
+        resource, _, part = path.partition("/")
+        asked = {"namespace": namespace, "verb": verb, "resource": resource, "subresource": part}
+        reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        review = await api.call("POST", reviews, {"spec": {"resourceAttributes": asked}})
+        return bool(review["status"]["allowed"])
+
+    wanted = [(verb, path) for path, verbs in rights.items() for verb in verbs]
+    answers = await asyncio.gather(*(allowed(*it) for it in wanted))
+    return [" ".join(it) for it, granted in zip(wanted, answers, strict=True) if not granted]
+
+
+async def own_pod(api: Api) -> Object | None:
+    """The pod that this process is in, if that is one of the namespace's."""
+    if not (await api.credentials()).in_pod:
+        return None
+    pod = await api.find(f"pods/{socket.gethostname()}")
+    # A pod that has just started may not show its address yet.
+    return pod if pod and pod["status"].get("podIP") in (None, *interfaces().values()) else None
+
+
+async def require_tunnel(api: Api) -> None:
+    """Or else a head would start, and its creator could not reach it."""
+    if not (await api.credentials()).in_pod and await lacking(api, _TUNNEL):
+        raise Refused("you may not get pods/portforward; ask for that right, or add `head: here`")
+
+
+async def account_for_head(api: Api, owner: Object) -> str:
+    """That of this process's pod; else a new one, which goes with `owner`."""
+    if pod := await own_pod(api):
+        return str(pod["spec"]["serviceAccountName"])
+    name, namespace = owner["metadata"]["name"], owner["metadata"]["namespace"]
+    metadata = {"name": name, "labels": names.OURS, "ownerReferences": names.owned_by(owner)}
+    rules = [{"apiGroups": [""], "resources": [it], "verbs": RIGHTS[it]} for it in RIGHTS]
+    rbac = f"/apis/{_RBAC}/v1/namespaces/{namespace}"
+    objects: dict[str, Object] = {
+        "serviceaccounts": {},
+        f"{rbac}/roles": {"rules": rules},
+        f"{rbac}/rolebindings": {
+            "roleRef": {"apiGroup": _RBAC, "kind": "Role", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name}],
+        },
+    }
+    try:
+        for path, content in objects.items():
+            with suppress(Exists):
+                await api.call("POST", path, {"metadata": metadata, **content})
+    except Refused as error:
+        raise Refused(
+            f"cannot make a service account for the head ({error}); "
+            "name one that may run pods as scheduler.service_account, or add `head: here`"
+        ) from None
+    return str(name)

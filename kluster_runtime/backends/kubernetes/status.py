@@ -1,0 +1,87 @@
+"""What a pod's status says of its job. No I/O."""
+
+from datetime import datetime
+
+from ..base import Seen, State
+from .api import Object
+from .names import CONTAINER
+
+DELETED = "its pod was deleted"
+
+# The kubelet would try these for ever. It gets a few tries, since a registry can be busy.
+_FAULTS = (
+    "ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName",
+    "CreateContainerConfigError", "CreateContainerError",
+)  # fmt: skip
+_FAULT_SECONDS = 20
+_SLOW_SECONDS = 5
+_LOST_NODE_SECONDS = 60
+
+
+def seen(pod: Object, now: float, *, gone: bool = False, warning: str = "") -> Seen:
+    """`warning` is the pod's latest, if it `is_slow`."""
+    metadata, status, state = pod["metadata"], pod.get("status", {}), _state(pod)
+    name, phase = metadata["name"], status.get("phase", "Pending")
+    if gone or phase in ("Succeeded", "Failed") or "terminated" in state:
+        return Seen(State.ENDED, _why_ended(pod), name)
+    if _since(metadata.get("deletionTimestamp"), now) > _LOST_NODE_SECONDS:
+        return Seen(State.ENDED, f"{_why_ended(pod)}, and its node does not answer", name)
+    if "running" in state:
+        return Seen(State.RUNNING, id=name)
+    if phase == "Unknown":
+        return Seen(State.UNKNOWN, said(status), name)
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") in _FAULTS:
+        lasting = _since(status.get("startTime"), now) > _FAULT_SECONDS
+        return Seen(State.ENDED if lasting else State.PENDING, said(waiting), name)
+    if unplaced := _condition(pod, "PodScheduled", "False"):
+        return Seen(State.PENDING, said(unplaced), name)
+    return Seen(State.PENDING, (warning or said(waiting)) if is_slow(pod, now) else "", name)
+
+
+def is_slow(pod: Object, now: float) -> bool:
+    """Whether its node has had it for a while. Only events tell of a volume that is missing."""
+    status = pod.get("status", {})
+    return status.get("phase") == "Pending" and _since(status.get("startTime"), now) > _SLOW_SECONDS
+
+
+def has_log(pod: Object) -> bool:
+    return not _state(pod).keys().isdisjoint(("running", "terminated"))
+
+
+def _why_ended(pod: Object) -> str:
+    status, ended = pod.get("status", {}), _state(pod).get("terminated", {})
+    if status.get("reason") == "DeadlineExceeded":
+        return "DeadlineExceeded: its walltime is over"
+    if status.get("reason"):
+        return said(status)
+    if disrupted := _condition(pod, "DisruptionTarget", "True"):
+        return f"Evicted: {said(disrupted)}"
+    if ended.get("reason") == "OOMKilled":
+        return "OOMKilled: it used more than its memory; raise memory"
+    if ended.get("reason") == "StartError":
+        return said(ended)
+    if not ended or pod["metadata"].get("deletionTimestamp"):
+        return DELETED
+    return f"exit status {ended['exitCode']}" if ended.get("exitCode") else ""
+
+
+def _state(pod: Object) -> Object:
+    """Of our own container: a site may add others."""
+    containers = pod.get("status", {}).get("containerStatuses", ())
+    return next((it.get("state", {}) for it in containers if it["name"] == CONTAINER), {})
+
+
+def _condition(pod: Object, kind: str, value: str) -> Object | None:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return next((it for it in conditions if (it["type"], it["status"]) == (kind, value)), None)
+
+
+def said(part: Object) -> str:
+    # What the scheduler adds about preemption is long, and says nothing that a user can act on.
+    message = part.get("message", "").partition(" preemption:")[0]
+    return ": ".join(filter(None, [part.get("reason"), " ".join(message.split())[:500]]))
+
+
+def _since(stamp: str | None, now: float) -> float:
+    return now - datetime.fromisoformat(stamp).timestamp() if stamp else 0

@@ -1,0 +1,67 @@
+"""A port on loopback that leads to a pod's, through the API server."""
+
+import asyncio
+import logging
+from contextlib import closing, suppress
+
+import aiohttp
+
+from ..base import BackendError
+from .api import Api
+
+log = logging.getLogger("kluster")
+
+# Each message starts with its channel: 0 for data, 1 for errors. Each one's first has the port.
+_PROTOCOL = "v4.channel.k8s.io"
+_DATA = b"\0"
+_CHUNK = 2**18
+
+_servers: dict[tuple[Api, str, int], asyncio.Server] = {}
+
+
+async def local_port(api: Api, pod: str, port: int) -> int:
+    """It stays open for as long as this process runs."""
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        api.spawn(_carry(api, pod, port, reader, writer))
+
+    if (key := (api, pod, port)) not in _servers:
+        _servers[key] = await asyncio.start_server(accept, "127.0.0.1", 0, limit=_CHUNK)
+    return int(_servers[key].sockets[0].getsockname()[1])
+
+
+async def _carry(
+    api: Api, pod: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    with closing(writer):
+        try:
+            path = f"pods/{pod}/portforward"
+            async with api.websocket(path, _PROTOCOL, ports=str(port)) as socket:
+                outward = api.spawn(_outward(reader, socket))
+                await _inward(socket, writer)
+                outward.cancel()
+        except BackendError as error:
+            log.debug("the tunnel to %s: %s", pod, error)
+
+
+async def _outward(reader: asyncio.StreamReader, socket: aiohttp.ClientWebSocketResponse) -> None:
+    with suppress(OSError, aiohttp.ClientError):
+        while chunk := await reader.read(_CHUNK):
+            await socket.send_bytes(_DATA + chunk)
+    await socket.close()
+
+
+async def _inward(socket: aiohttp.ClientWebSocketResponse, writer: asyncio.StreamWriter) -> None:
+    begun = set()
+    with suppress(OSError):
+        async for message in socket:
+            if message.type is not aiohttp.WSMsgType.BINARY:
+                return
+            channel, content = message.data[:1], message.data[1:]
+            if channel not in begun:
+                begun.add(channel)
+            elif channel != _DATA:
+                return
+            else:
+                writer.write(content)
+                await writer.drain()

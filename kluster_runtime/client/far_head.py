@@ -1,0 +1,104 @@
+"""A head whose job sees none of our files: its backend's courier carries them both ways."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..backends import make_backend
+from ..backends.account import blocking
+from ..backends.base import BackendError, Seen
+from ..errors import GatewayError
+from ..spec.head import Address, Ending, LastLogs, Lease, Orders, Record, StopAsked
+from .head import Head
+
+_UNWATCHED = (
+    "it ended with no client looking: by its idle timeout or its lease, or its job was deleted"
+)
+
+
+def head_in(folder: Path) -> Head:
+    record = Record.read(folder)
+    return FarHead(folder) if record and make_backend(record.runs_on).courier else Head(folder)
+
+
+class FarHead(Head):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._backend = make_backend(self.record.runs_on)
+        assert self._backend.courier
+        self._courier = self._backend.courier
+        self._files = folder / "head"
+        self._has_copy = True
+        self._next_look = 0.0
+
+    def address(self) -> Address:
+        if not Address.read(self.folder):
+            self._receive()
+        address, job_id = super().address(), self.record.job_id or self._poll(soon=True).id
+        try:
+            if not (job_id and self._is_near()):
+                raise GatewayError(f"its head is on {self.record.place}")
+            url = blocking(self._courier.reach(self.account, job_id, address.url))
+        except BackendError as error:
+            raise GatewayError(str(error)) from None
+        return address.model_copy(update={"url": url})
+
+    def renew(self) -> Any:
+        cluster = super().renew()
+        if Orders.read(self.folder):
+            with suppress(BackendError):
+                blocking(self._courier.send(self.account, self._files, [Lease.file]))
+        return cluster
+
+    def logs(self) -> dict[str, str]:
+        self._receive()
+        if not Ending.read(self.folder):
+            with suppress(BackendError):
+                blocking(self._courier.fetch_logs(self.account, self._files))
+        last = LastLogs.read(self.folder)
+        return super().logs() | (last.logs if last else {})
+
+    def fail(self, reason: str, status: str = "FAILED") -> None:
+        super().fail(reason, status)
+        self._release()
+
+    def _from_files(self, trouble: Exception | None) -> Any:
+        if time.monotonic() >= self._next_look:
+            self._receive()
+        return super()._from_files(trouble)
+
+    def _record_loss(self, record: Record, seen: Seen) -> None:
+        self._receive()
+        if Ending.read(self.folder):
+            return
+        if self._has_copy or not record.job_id or StopAsked.read(self.folder):
+            super()._record_loss(record, seen)
+        else:
+            self.fail(_UNWATCHED, "STOPPED")
+
+    def _receive(self) -> None:
+        if Ending.read(self.folder):
+            return
+        now = time.monotonic()
+        self._next_look = now + min(max((now - self._first_look) / 20, 0.25), 2)
+        # A head whose job we have cancelled takes that for a failure.
+        ending = [] if StopAsked.read(self.folder) else [Ending.file]
+        with suppress(BackendError):
+            if self._is_near():
+                names = [Address.file, LastLogs.file, *ending]
+                self._has_copy = blocking(self._courier.receive(self.account, self._files, names))
+        if Address.read(self.folder):
+            Orders.remove(self.folder)
+        if Ending.read(self.folder):
+            self.remove_secrets()
+            self._release()
+
+    def _release(self) -> None:
+        with suppress(BackendError):
+            blocking(self._courier.fetch_logs(self.account, self._files))
+            blocking(self._courier.release(self.account, self._files))
+
+    def _is_near(self) -> bool:
+        """Whether our settings still lead to where the head was started."""
+        return blocking(self._backend.place(self.account)) == self.record.place
