@@ -3,6 +3,7 @@
 from ..backends import backend_here, make_backend
 from ..spec.cluster import ClusterSpec
 from ..spec.effective import effective_spec
+from ..spec.pods import POD_KEYS
 from ..spec.policy import EVERYTHING, Policy, SiteEnvironment
 from .jobqueue import with_jobqueue
 
@@ -14,6 +15,8 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
     likely = "local"
     if not spec.backend and any(shape.directives for shape in shapes):
         likely = backend_here(otherwise="slurm")
+    elif any(getattr(shape, key) for shape in shapes for key in POD_KEYS):
+        likely = "kubernetes"
     spec = with_jobqueue(spec.model_copy(update={"backend": spec.backend or likely}))
     chosen = [spec.environment, *(it.environment for it in shapes)]
     offered = {choice.name for choice in chosen if choice and choice.name}

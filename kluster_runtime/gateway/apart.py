@@ -1,5 +1,6 @@
 """A gateway and a proxy that run on different hosts, such as two pods: their files and keys."""
 
+import base64
 import os
 import secrets
 import tempfile
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import yaml
+from pydantic import Base64Str
 
 from ..errors import SpecError
 from ..spec.model import Model
@@ -29,7 +31,7 @@ class Request(Model):
     config: dict[str, Any]
     files: dict[Annotated[str, matching(r"\w[\w.-]*", "is not a file's name")], Text] = {}
     """More for the gateway, which its config names."""
-    kept: dict[str, str] = {}
+    kept: dict[str, Base64Str] = {}
     """What an earlier call gave to both. Keys stay while they fit."""
     inner_host: Line
     public_hosts: list[Line]
@@ -38,7 +40,7 @@ class Request(Model):
 
 
 def make_files(request: Request) -> dict[str, dict[str, str]]:
-    """Those of the gateway and of the proxy, once the config has passed its check."""
+    """Those of the gateway and of the proxy in base64, once the config has passed its check."""
     if taken := request.files.keys() & {_CONFIG, *_GATEWAY_FILES, *_PROXY_FILES}:
         raise SpecError(f"files: {min(taken)} is one of the gateway's own; choose another name")
     with tempfile.TemporaryDirectory() as name:
@@ -67,7 +69,11 @@ def make_files(request: Request) -> dict[str, dict[str, str]]:
             for files in (_GATEWAY_FILES, _PROXY_FILES)
         )
     rendered = yaml.safe_dump(config, sort_keys=False)
-    return {"gateway": gateway | request.files | {_CONFIG: rendered}, "proxy": proxy}
+    return {"gateway": _encoded(gateway | request.files | {_CONFIG: rendered}), "proxy": _encoded(proxy)}
+
+
+def _encoded(files: dict[str, str]) -> dict[str, str]:
+    return {name: base64.b64encode(text.encode()).decode() for name, text in files.items()}
 
 
 def become_proxy(gateway_url: str, listen: str, folder: Path) -> NoReturn:

@@ -91,8 +91,8 @@ def load(folder, name, layers, settings):
             add_bytes(tar, "config", json.dumps(config).encode())
             add_bytes(tar, "manifest.json", json.dumps(manifest).encode())
         ctr = [folder / "bin/ctr", f"--address={folder}/containerd.sock", "--namespace=k8s.io"]
-        subprocess.run([*ctr, "images", "import", archive.name], check=True, stdout=sys.stderr)
-    print(name)
+        subprocess.run([*ctr, "images", "import", archive.name], check=True, stdout=subprocess.DEVNULL)
+    print(name, flush=True)
 
 
 if __name__ == "__main__":
@@ -101,6 +101,8 @@ if __name__ == "__main__":
         waits = {"Entrypoint": ["/bin/sleep", "infinity"]}
         load(folder, "localhost/sandbox:1", [layer(add_programs, ["sleep"])], waits)
     else:
+        if not (kept := folder / "python.tar").exists():
+            kept.write_bytes(layer(add_python))
         source = layer(tarfile.TarFile.add, SOURCE, f"packages/{SOURCE.name}")
-        settings = {"Env": ["PATH=/usr/bin:/bin", "PYTHONPATH=/packages"], "User": "65532"}
-        load(folder, "localhost/kluster:test", [layer(add_python), source], settings)
+        settings = {"Env": ["PATH=/usr/bin:/bin", "PYTHONPATH=/packages"]}
+        load(folder, "localhost/kluster:test", [kept.read_bytes(), source], settings)

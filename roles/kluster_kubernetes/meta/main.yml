@@ -1,0 +1,12 @@
+---
+galaxy_info:
+  author: The Kluster developers
+  description: Runs Kluster's gateway in a Kubernetes namespace
+  license: BSD-3-Clause
+  min_ansible_version: "2.18"
+  platforms:
+    - name: Debian
+    - name: EL
+dependencies:
+  - role: kluster_runtime
+    when: kluster_kubernetes_state == 'present'
