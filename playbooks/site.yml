@@ -29,6 +29,15 @@
              + ([kluster_flux_settings] if 'kluster_flux' in group_names else [])
              + ([kluster_environment_settings] if groups.kluster_environment | default([]) else []) }}
 
+- name: Roll out the gateway on Kubernetes
+  hosts: kluster_kubernetes
+  gather_facts: false
+  roles:
+    - role: kluster_kubernetes
+      tags: [kluster_kubernetes]
+      vars:
+        kluster_kubernetes_layers: ["{{ kluster_image_settings | default({}) }}"]
+
 - name: Compute, before users are pointed at it
   ansible.builtin.import_playbook: verify.yml
 
@@ -36,7 +45,8 @@
   hosts: kluster_client
   gather_facts: false
   vars:
-    kluster_client_gateway_host: "{{ groups.kluster_gateway | default([]) | first | default('') }}"
+    kluster_client_gateway_host: >-
+      {{ (groups.kluster_gateway | default([]) + groups.kluster_kubernetes | default([])) | first | default('') }}
   roles:
     - role: kluster_client
       tags: [kluster_client]

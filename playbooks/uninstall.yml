@@ -1,7 +1,7 @@
 ---
 # Stops every cluster. The gateway's state stays, unless -e kluster_gateway_purge=true is given.
 - name: Remove Kluster
-  hosts: kluster_gateway:kluster_client:kluster_environment
+  hosts: kluster_gateway:kluster_client:kluster_environment:kluster_kubernetes
   gather_facts: false
   tasks:
     - name: Remove the client
@@ -17,6 +17,13 @@
       vars:
         kluster_gateway_state: absent
       when: "'kluster_gateway' in group_names"
+
+    - name: Remove the gateway from Kubernetes
+      ansible.builtin.include_role:
+        name: kluster_kubernetes
+      vars:
+        kluster_kubernetes_state: absent
+      when: "'kluster_kubernetes' in group_names"
 
     - name: Remove the environment
       ansible.builtin.include_role:

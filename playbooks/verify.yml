@@ -11,3 +11,15 @@
       vars:
         # Nothing is installed or changed here.
         kluster_gateway_state: unchanged
+
+- name: Compute on a real cluster of pods
+  hosts: kluster_kubernetes
+  gather_facts: false
+  tags: [verify]
+  tasks:
+    - name: Verify the gateway
+      ansible.builtin.import_role:
+        name: kluster_kubernetes
+        tasks_from: verify
+      vars:
+        kluster_kubernetes_state: unchanged

@@ -96,7 +96,7 @@ def _try_a_cluster(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, A
         say("A head and its scheduler start, and this host reaches them")
     finally:
         api.stop(cluster_id)
-    return spec.given()
+    return spec.given() | {"head": spec.head}
 
 
 def _await_answer(backend: Any, job: JobRef, folder: Path, say: Callable[[str], None]) -> Any:

@@ -69,7 +69,10 @@ def make_files(request: Request) -> dict[str, dict[str, str]]:
             for files in (_GATEWAY_FILES, _PROXY_FILES)
         )
     rendered = yaml.safe_dump(config, sort_keys=False)
-    return {"gateway": _encoded(gateway | request.files | {_CONFIG: rendered}), "proxy": _encoded(proxy)}
+    return {
+        "gateway": _encoded(gateway | request.files | {_CONFIG: rendered}),
+        "proxy": _encoded(proxy),
+    }
 
 
 def _encoded(files: dict[str, str]) -> dict[str, str]:

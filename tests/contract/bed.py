@@ -15,7 +15,7 @@ from kluster_runtime.backends.base import Backend, BackendError, JobRef, Seen, S
 from kluster_runtime.backends.logs import read_logs
 from kluster_runtime.spec.cluster import ClusterSpec, Group
 from kluster_runtime.spec.effective import effective_spec
-from kluster_runtime.spec.policy import Policy
+from kluster_runtime.spec.policy import EVERYTHING, Policy
 
 from ..harness import eventually
 
@@ -52,7 +52,7 @@ class Bed:
         if self.on_this_host:  # Jobs with a setup would run the developer's own profile.
             self.env = {"HOME": str(self.folder.parent)} | self.env
         self.account = self.account or OwnAccount(self.env, 60)
-        self.policy = Policy.parse({"backend": self.name, "allow": {"directives": "*"}})
+        self.policy = Policy(backend=self.name, allow=EVERYTHING)
         self._submitted = []
         # One loop that keeps running, as in a gateway: a backend may hold a watch open.
         self._loop = asyncio.new_event_loop()
@@ -73,7 +73,10 @@ class Bed:
         }
         self.do(self.account.write(self.folder, files))
         command = [self.python, "-u", "-c", program, *arguments]
-        return Step(self.account, self.folder, name, tag, count, shape, command, *files, True)
+        image = shape.environment and shape.environment.image
+        return Step(
+            self.account, self.folder, name, tag, count, shape, command, *files, True, image
+        )
 
     def submit(self, step):
         ids = self.do(self.backend.submit(step))
@@ -98,6 +101,8 @@ class Bed:
         self.do(self.backend.cancel(self.account, [job.id for job in jobs]))
 
     def log(self, step, index=0):
+        if courier := self.backend.courier:
+            self.do(courier.fetch_logs(self.account, step.folder, f"{step.name}.{index}"))
         return self.do(read_logs(self.account, step.folder)).get(f"{step.name}.{index}", "")
 
     def said(self, step, word, index=0):

@@ -1,6 +1,6 @@
 ---
 kluster_kubernetes_state: present
-kluster_kubernetes_purge: false
+kluster_kubernetes_purge: "{{ kluster_gateway_purge | default(false) }}"
 
 kluster_kubernetes_kubectl: kubectl
 kluster_kubernetes_kubeconfig: ""

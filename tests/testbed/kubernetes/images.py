@@ -91,7 +91,9 @@ def load(folder, name, layers, settings):
             add_bytes(tar, "config", json.dumps(config).encode())
             add_bytes(tar, "manifest.json", json.dumps(manifest).encode())
         ctr = [folder / "bin/ctr", f"--address={folder}/containerd.sock", "--namespace=k8s.io"]
-        subprocess.run([*ctr, "images", "import", archive.name], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [*ctr, "images", "import", archive.name], check=True, stdout=subprocess.DEVNULL
+        )
     print(name, flush=True)
 
 

@@ -120,6 +120,10 @@ END
     --conntrack-{max-per-core,tcp-timeout-established,tcp-timeout-close-wait}=0
   within 200 kubectl wait --for=condition=Ready node/node
   within 200 kubectl get serviceaccount default
+  # Declared, with no device.
+  kubectl label node node nvidia.com/gpu.product=a100
+  kubectl patch node node --subresource=status --type=merge --patch \
+    '{"status": {"capacity": {"nvidia.com/gpu": "2", "nvidia.com/mig-2g.10gb": "1", "amd.com/gpu": "1"}}}'
 }
 
 isolate

@@ -1,0 +1,125 @@
+"""With no gateway: a head in a pod or on this host, and `kluster adopt`."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from dask_gateway_server.tls import new_keypair
+
+from kluster_runtime import Cluster, list_clusters, on
+from kluster_runtime.errors import ClusterFailed
+
+from ..harness import eventually, group_of, kluster
+from .node import IMAGE, JOB
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+GROUP = JOB | {"nanny": False, "idle_timeout": "1s"}
+SPEC = {"backend": "kubernetes", "scheduler": JOB, "groups": {"cpu": GROUP}}
+
+
+def surroundings():
+    token = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
+    return (
+        token.exists(),
+        os.environ.get("OF_THE_LAPTOP"),
+        {it.name for it in Path("/kluster").iterdir()},
+    )
+
+
+def test_a_head_in_a_pod_serves_through_a_tunnel_and_leaves_nothing(space, monkeypatch):
+    monkeypatch.setenv("OF_THE_LAPTOP", "private")
+    name, group = "N_." * 21, "G_." * 21
+    with Cluster(SPEC, name=name, groups={group: GROUP}) as cluster:
+        client = cluster.get_client()
+        assert cluster.scheduler_address.startswith("gateway://127.0.0.1:")
+        has_token, inherited, files = client.submit(on(group)(surroundings)).result()
+        assert (has_token, inherited, "scheduler.json" in files) == (False, None, False)
+        assert client.run_on_scheduler(surroundings)[1] is None
+        large = os.urandom(8 * 2**20)
+        assert client.submit(bytes, client.scatter(large)).result() == large
+        assert "Start worker at" in cluster.get_logs()[f"{group}.1.0"]
+        assert "Scheduler at" in kluster("logs", name).stdout
+    assert cluster.describe()["status"] == "STOPPED"
+    assert "Start worker at" in cluster.get_logs()[f"{group}.1.0"]
+    assert space.is_left_with()
+
+
+def test_a_killed_owner_leaves_nothing_though_no_client_looks(space):
+    code = "import json, sys, kluster_runtime as it; cluster = it.Cluster(json.loads(sys.argv[1]))"
+    spec = json.dumps(SPEC | {"name": "orphan", "lease": "20s"})
+    command = [sys.executable, "-uc", f"{code}; print('up'); input()", spec]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        assert owner.stdout.readline() == b"up\n"
+        owner.send_signal(signal.SIGKILL)
+    assert space.is_left_with(seconds=120)
+    (ended,) = list_clusters(ended=True)
+    assert (ended["status"], "its lease" in ended["reason"]) == ("STOPPED", True)
+
+
+def test_a_head_that_cannot_start_says_why_and_leaves_nothing(space):
+    with pytest.raises(ClusterFailed, match="the image has no /no/python"):
+        Cluster(SPEC, scheduler=JOB | {"environment": {"image": IMAGE, "python": "/no/python"}})
+    assert space.is_left_with()
+
+
+def test_a_quota_holds_a_group_back_and_an_eviction_is_told(space):
+    space.admin("create", "quota", "few", "--hard=pods=3")
+    with Cluster(SPEC, head="here") as cluster:
+        cluster.scale(4)
+        cluster.wait_for_workers(2, 120)
+        eventually(lambda: "exceeded quota: few" in group_of(cluster, "cpu")["reason"])
+        space.evict(space.pod_name("-cpu-"))
+        eventually(lambda: "Evicted" in str(cluster.describe()["events"]))
+        space.admin("patch", "quota", "few", "--patch", '{"spec": {"hard": {"pods": "5"}}}')
+        eventually(lambda: group_of(cluster, "cpu")["running"] == 4, 120)
+        assert len(space.pods("-cpu-")) == 4
+    assert space.is_left_with()
+
+
+ADOPT = """\
+keys='--tls-ca-file /keys/pair.pem --tls-cert /keys/pair.pem --tls-key /keys/pair.pem'
+python -m distributed.cli.dask_scheduler $keys --no-dashboard --scheduler-file /tmp/found.json &
+until [ -s /tmp/found.json ]; do sleep 1; done
+kluster adopt $keys --scheduler-file /tmp/found.json -f /keys/spec.yml && wait
+"""
+COMPUTE = """\
+import distributed
+pair = '/keys/pair.pem'
+security = distributed.Security(tls_ca_file=pair, tls_client_cert=pair)
+client = distributed.Client(scheduler_file='/tmp/found.json', security=security)
+print(client.submit(lambda: distributed.get_worker().name).result(120))
+"""
+
+
+def test_a_scheduler_of_someone_elses_gets_pods_that_go_with_it(space):
+    spec = {"backend": "kubernetes", "groups": {"cpu": GROUP | {"idle_timeout": "never"}}}
+    files = {"pair.pem": b"".join(new_keypair("test")).decode(), "spec.yml": yaml.dump(spec)}
+    space.create({"kind": "Secret", "metadata": {"name": "theirs"}, "stringData": files})
+    container = {
+        "name": "theirs",
+        "image": IMAGE,
+        "command": ["bash", "-c", ADOPT],
+        "env": [{"name": "HOME", "value": "/tmp"}],
+        "volumeMounts": [{"name": it, "mountPath": f"/{it}"} for it in ("keys", "tmp")],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    unprivileged = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    pod = {
+        "serviceAccountName": "team",
+        "restartPolicy": "Never",
+        "securityContext": unprivileged | {"runAsUser": 1000770000},
+        "containers": [container],
+        "volumes": [{"name": "keys", "secret": {"secretName": "theirs"}}, {"name": "tmp"}],
+    }
+    space.create({"kind": "Pod", "metadata": {"name": "theirs"}, "spec": pod})
+    eventually(lambda: "RUNNING" in space.admin("logs", "theirs", check=False), 120)
+    assert space.pods("kluster") == []
+    assert space.admin("exec", "theirs", "--", "python", "-c", COMPUTE) == "cpu.1.0.0\n"
+    space.admin("delete", "pod/theirs", "secret/theirs", "--grace-period=1")
+    assert space.is_left_with()
