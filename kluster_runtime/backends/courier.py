@@ -34,5 +34,9 @@ class Courier(ABC):
         """A path that a job can write in, and that has the same copy as `folder`."""
 
     @abstractmethod
+    async def neighbour(self, account: Account) -> str:
+        """A host near the jobs. They are likely to reach this one by the way that leads there."""
+
+    @abstractmethod
     async def reach(self, account: Account, job_id: str, url: str) -> str:
         """Where this process finds what the job serves at `url`."""

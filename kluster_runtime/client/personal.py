@@ -47,9 +47,9 @@ class Personal:
         backend = make_backend(str(effective.backend) if as_job else "local")
         peer = adopted.address.rpartition("/")[2].rpartition(":")[0] if adopted else None
         try:
-            if (of_workers := make_backend(str(effective.backend))).courier:
+            if courier := make_backend(str(effective.backend)).courier:
                 _check_for_courier(effective, peer)
-                blocking(of_workers.place(own_account()))
+                peer = blocking(courier.neighbour(own_account()))
             place = blocking(backend.place(own_account()))
             if not adopted:
                 asked = _within_queue(asked, effective)
@@ -77,7 +77,7 @@ class Personal:
             place="job" if as_job else "here",
             leased=leased,
             environ={} if backend.courier else own_account().env,
-            peer=peer or ("localhost" if backend.courier else socket.gethostname()),
+            peer=peer or socket.gethostname(),
             adopted=adopted,
         ).write(folder)
 

@@ -67,6 +67,10 @@ async def _run(orders: Orders, folder: Path, *, is_far: bool) -> None:
     # SQLite stays on the node's own disk.
     with tempfile.TemporaryDirectory(prefix="kluster-head-") as state:
         site = _config(orders, spec, folder, Path(state), is_far=is_far)
+        if backend.courier and orders.place == "here":
+            # It named one of this host's interfaces, and the scheduler's job has its own.
+            scheduler = spec.scheduler.model_copy(update={"interface": None})
+            spec = spec.model_copy(update={"scheduler": scheduler})
         failed = await _serve(site, backend, orders, spec, folder, far)
     if far and not failed:  # A failure stays, for its owner to read.
         await far.leave()

@@ -70,6 +70,9 @@ class SecretCourier(Courier):
     def inside(self, folder: Path) -> Path:
         return SCRATCH / names.lasting_part(folder)
 
+    async def neighbour(self, account: Account) -> str:
+        return urlsplit((await within(account, Api.credentials)).server).hostname or ""
+
     async def reach(self, account: Account, job_id: str, url: str) -> str:
         parts = urlsplit(url)
 

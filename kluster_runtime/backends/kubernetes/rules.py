@@ -1,5 +1,6 @@
 """What a user may ask of a pod. All users' pods share the namespace, and so its Secrets."""
 
+import json
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
@@ -45,6 +46,10 @@ def overlays(shape: JobShape) -> list[Object]:
         parts = [yaml.safe_load(text) for text in shape.pod]
     except (yaml.YAMLError, RecursionError) as error:
         raise SpecError(f"pod: is not YAML: {getattr(error, 'problem', 'too deep')}") from None
+    try:
+        json.dumps(parts)
+    except (TypeError, ValueError):
+        raise SpecError("pod: holds what JSON cannot, such as a date; quote it") from None
     for part in parts:
         sections = part.items() if isinstance(part, dict) else [(None, None)]
         if not all(key in ("metadata", "spec") and isinstance(it, dict) for key, it in sections):
