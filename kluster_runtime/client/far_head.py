@@ -60,6 +60,8 @@ class FarHead(Head):
         return super().logs() | (last.logs if last else {})
 
     def fail(self, reason: str, status: str = "FAILED") -> None:
+        if "No module named kluster_runtime" in reason:
+            reason += "\nThe scheduler's image needs Kluster; choose another, or add `head: here`"
         super().fail(reason, status)
         self._release()
 

@@ -65,6 +65,8 @@ def test_a_killed_owner_leaves_nothing_though_no_client_looks(space):
 def test_a_head_that_cannot_start_says_why_and_leaves_nothing(space):
     with pytest.raises(ClusterFailed, match="the image has no /no/python"):
         Cluster(SPEC, scheduler=JOB | {"environment": {"image": IMAGE, "python": "/no/python"}})
+    with pytest.raises(ClusterFailed, match="image needs Kluster"):
+        Cluster(SPEC, scheduler=JOB | {"env": {"PYTHONPATH": ""}})
     assert space.is_left_with()
 
 

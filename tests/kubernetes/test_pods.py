@@ -59,7 +59,7 @@ def test_each_way_of_waiting_and_ending_has_its_reason(bed, space):
             if seen.state is state and reason in seen.reason:
                 del unseen[reason]
             assert reason not in unseen or seen.state is not State.ENDED, seen
-        return not unseen or print(list(unseen))
+        return not unseen
 
     eventually(all_seen, 200)
     eventually(lambda: len(space.pods()) == 2)
@@ -90,16 +90,16 @@ def test_gpus_volumes_and_placement_reach_the_pod(bed, space):
         "nvidia.com/mig-2g.10gb": bed.step(STAYS, gpus=1, gpu_type="2g.10gb"),
         "amd.com/gpu": bed.step(STAYS, gpus=1, gpu_vendor="amd"),
     }
-    space.admin(
-        "taint", "node", "node", "reserved=yes:PreferNoSchedule", "nvidia.com/gpu:NoSchedule"
-    )
+    jobs = {"amd.com/gpu": bed.submit(gpus["amd.com/gpu"])[0]}
+    bed.until(State.RUNNING, list(jobs.values()))
+    space.admin("taint", "node", "node", "nvidia.com/gpu:NoSchedule")
     try:
         (untolerated,) = bed.submit(step)
-        jobs = {resource: bed.submit(it)[0] for resource, it in gpus.items()}
+        jobs |= {resource: bed.submit(gpus[resource])[0] for resource in gpus.keys() - jobs.keys()}
         bed.until(State.RUNNING, list(jobs.values()))
         assert "untolerated taint" in bed.poll([untolerated])[0].reason
     finally:
-        space.admin("taint", "node", "node", "reserved-", "nvidia.com/gpu-")
+        space.admin("taint", "node", "node", "nvidia.com/gpu-")
     for resource, job in jobs.items():
         limits = space.pods(job.id)[0]["spec"]["containers"][0]["resources"]["limits"]
         count = gpus[resource].shape.processes

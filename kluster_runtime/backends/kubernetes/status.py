@@ -15,6 +15,7 @@ _FAULTS = (
 )  # fmt: skip
 _FAULT_SECONDS = 20
 _SLOW_SECONDS = 5
+_KILLED = 128 + 9
 _LOST_NODE_SECONDS = 60
 
 
@@ -63,6 +64,8 @@ def _why_ended(pod: Object) -> str:
         return said(ended)
     if not ended or pod["metadata"].get("deletionTimestamp"):
         return DELETED
+    if ended.get("exitCode") == _KILLED:  # A runtime can miss the kernel's notice.
+        return f"exit status {_KILLED}, most likely OOMKilled; raise memory"
     return f"exit status {ended['exitCode']}" if ended.get("exitCode") else ""
 
 

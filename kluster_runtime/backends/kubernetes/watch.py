@@ -48,7 +48,7 @@ class Watch:
                     await asyncio.sleep(0.1)
             except _Expired:
                 pass
-            except (BackendError, LookupError) as error:
+            except Exception as error:  # Were this task to end, `pods` would never change again.
                 if not self._pause:
                     log.warning("the watch on pods broke, and starts again: %r", str(error))
             self.pods = {}

@@ -18,7 +18,7 @@ from kluster_runtime.errors import ClusterFailed, SpecError
 from tests.harness import eventually, group_of
 from tests.kubernetes.node import Namespace
 
-SITE = ("playbooks/site.yml", "--skip-tags=verify")
+SITE = ("playbooks/site.yml", "--tags=kluster_kubernetes")
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_a_new_config_cuts_no_client_and_removal_takes_clusters_along(playbook, 
     held = client.submit(os.urandom, 8)
     value = held.result()
     changes = {"kluster_kubernetes_ingress_host": "dask.example.org"}
-    playbook("playbooks/site.yml", "--tags=kluster_kubernetes", **changes)
+    playbook(*SITE, **changes)
     assert "dask.example.org" in space.admin("get", "ingress/kluster")
     assert client.submit(bytes, held).result() == value
     assert (cluster.describe()["status"], uid_of(space, "proxy")) == ("RUNNING", proxy)
