@@ -34,4 +34,6 @@ def opened(_):
     shared = Path(given.pop("folder", "~")).expanduser().absolute()
     folder = Path(tempfile.mkdtemp(prefix="kluster-contract-", dir=shared))
     env = variables.for_commands(os.environ)
-    yield Bed(name, make_backend(name), folder, env, **fields | given)
+    backend = make_backend(name)
+    fields |= {"python": "python"} if backend.courier else {}  # That of the image in `keys`.
+    yield Bed(name, backend, folder, env, **fields | given)
