@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -99,14 +100,14 @@ print(client.submit(lambda: distributed.get_worker().name).result(120))
 """
 
 
-def test_a_scheduler_of_someone_elses_gets_pods_that_go_with_it(space):
-    spec = {"backend": "kubernetes", "groups": {"cpu": GROUP | {"idle_timeout": "never"}}}
+def start_their_pod(space, spec, *command):
+    """One that is not Kluster's, with the team's account, a key pair and a spec."""
     files = {"pair.pem": b"".join(new_keypair("test")).decode(), "spec.yml": yaml.dump(spec)}
     space.create({"kind": "Secret", "metadata": {"name": "theirs"}, "stringData": files})
     container = {
         "name": "theirs",
         "image": IMAGE,
-        "command": ["bash", "-c", ADOPT],
+        "command": command,
         "env": [{"name": "HOME", "value": "/tmp"}],
         "volumeMounts": [{"name": it, "mountPath": f"/{it}"} for it in ("keys", "tmp")],
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
@@ -120,6 +121,24 @@ def test_a_scheduler_of_someone_elses_gets_pods_that_go_with_it(space):
         "volumes": [{"name": "keys", "secret": {"secretName": "theirs"}}, {"name": "tmp"}],
     }
     space.create({"kind": "Pod", "metadata": {"name": "theirs"}, "spec": pod})
+
+
+def test_a_client_in_a_pod_needs_no_tunnel_and_its_exit_stops_the_cluster(space):
+    code = (
+        "import kluster_runtime as it; cluster = it.Cluster('/keys/spec.yml')\n"
+        "print(cluster.scheduler_address, cluster.get_client().submit(abs, -7).result())"
+    )
+    start_their_pod(space, SPEC | {"lease": "1h"}, "python", "-c", code)
+    head = eventually(lambda: space.pods("kluster-head"), 120)[0]
+    assert head["spec"]["serviceAccountName"] == "team"
+    eventually(lambda: space.pods("theirs")[0]["status"]["phase"] != "Running", 180)
+    assert re.fullmatch(r"gateway://10\.213\.1\.\S+ 7\n", space.admin("logs", "theirs"))
+    assert space.is_left_with({"pod/theirs", "secret/theirs"})
+
+
+def test_a_scheduler_of_someone_elses_gets_pods_that_go_with_it(space):
+    spec = {"backend": "kubernetes", "groups": {"cpu": GROUP | {"idle_timeout": "never"}}}
+    start_their_pod(space, spec, "bash", "-c", ADOPT)
     eventually(lambda: "RUNNING" in space.admin("logs", "theirs", check=False), 120)
     assert space.pods("kluster") == []
     assert space.admin("exec", "theirs", "--", "python", "-c", COMPUTE) == "cpu.1.0.0\n"

@@ -69,9 +69,9 @@ def test_gpus_volumes_and_placement_reach_the_pod(bed, space):
     space.admin("create", "configmap", "notes", "--from-literal=note=hello")
     space.admin("create", "secret", "generic", "registry")
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    space.create({"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim})
     patch = '{"spec": {"claimRef": {"name": "data"}}}'
     space.admin("patch", "pv", space.name, "--patch", patch)
+    space.create({"kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim})
     program = (
         "import os, time; open('/rw/file', 'w').write(open('/notes/note').read())\n"
         "print(os.getuid(), open('/ro/file').read(), os.access('/ro', os.W_OK), 'done')\n"
@@ -97,7 +97,7 @@ def test_gpus_volumes_and_placement_reach_the_pod(bed, space):
         (untolerated,) = bed.submit(step)
         jobs |= {resource: bed.submit(gpus[resource])[0] for resource in gpus.keys() - jobs.keys()}
         bed.until(State.RUNNING, list(jobs.values()))
-        assert "untolerated taint" in bed.poll([untolerated])[0].reason
+        eventually(lambda: "untolerated taint" in bed.poll([untolerated])[0].reason)
     finally:
         space.admin("taint", "node", "node", "nvidia.com/gpu-")
     for resource, job in jobs.items():
