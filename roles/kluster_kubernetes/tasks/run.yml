@@ -36,6 +36,6 @@
       ansible.builtin.fail:
         msg: |-
           The gateway and its proxy were not ready within {{ kluster_kubernetes_timeout }} s. The latest warnings, and the gateway's log:
-          {% for result in __kluster_kubernetes_cause.results %}
-          {{ result.stdout_lines[-10:] | join('\n') }}
-          {% endfor %}
+          {% for result in __kluster_kubernetes_cause.results %}{% for line in result.stdout_lines[-10:] %}
+          {{ line }}
+          {% endfor %}{% endfor %}
