@@ -51,6 +51,13 @@ class FarHead(Head):
                 blocking(self._courier.send(self.account, self._files, [Lease.file]))
         return cluster
 
+    def stop(self) -> Any:
+        """The reason is noted here, since this process may not stay for the head's ending."""
+        self._receive()
+        if not Ending.read(self.folder):
+            StopAsked().write(self.folder)
+        return super().stop()
+
     def logs(self) -> dict[str, str]:
         self._receive()
         if not Ending.read(self.folder):
@@ -84,15 +91,17 @@ class FarHead(Head):
             return
         now = time.monotonic()
         self._next_look = now + min(max((now - self._first_look) / 20, 0.25), 2)
-        # A head whose job we have cancelled takes that for a failure.
-        ending = [] if StopAsked.read(self.folder) else [Ending.file]
         with suppress(BackendError):
             if self._is_near():
-                names = [Address.file, LastLogs.file, *ending]
+                names = [Address.file, LastLogs.file, Ending.file]
                 self._has_copy = blocking(self._courier.receive(self.account, self._files, names))
         if Address.read(self.folder):
             Orders.remove(self.folder)
-        if Ending.read(self.folder):
+        if ending := Ending.read(self.folder):
+            # A head whose job we had to cancel takes that for a failure.
+            if asked := StopAsked.read(self.folder):
+                ending.description |= {"status": "STOPPED", "reason": asked.reason}
+                ending.write(self.folder)
             self.remove_secrets()
             self._release()
 

@@ -168,11 +168,11 @@ class Head:
         if asked := StopAsked.read(self.folder):
             self.fail(asked.reason, "STOPPED")
             return
-        words = blocking(last_words(self.account, self.folder / "head", "head.0"))
+        shared = not make_backend(record.runs_on).courier
+        words = blocking(last_words(self.account, self.folder / "head", "head.0", shared=shared))
         how = f": {seen.reason}" if seen.reason else ""
-        self.fail(
-            f"the head's job {record.job_id or record.tag} ended{how}. The end of its log:\n{words}"
-        )
+        log = f". The end of its log:\n{words}" if words else ""
+        self.fail(f"the head's job {record.job_id or record.tag} ended{how}{log}")
 
     def _poll(self, *, soon: bool) -> Seen:
         """Less often the longer it has waited, unless an end is expected."""

@@ -86,6 +86,7 @@ class Personal:
         arguments, reads = ["gateway", "head", str(there)], [Orders.file, *[Lease.file] * leased]
         if backend.courier:
             arguments += ["--orders", str(folder / "head" / Orders.file)]
+            shape = shape.model_copy(update={"env": {"USER": own_name()} | shape.env})
         try:
             record.job_id = submit_kluster(
                 backend, shape, folder / "head", "head", record.tag, arguments, reads

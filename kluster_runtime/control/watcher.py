@@ -163,10 +163,11 @@ class _Watcher:
         cluster.forget(job, time.time())
 
     async def _report_loss(self, cluster: Cluster, job: Job, account: Account, how: str) -> None:
-        if job.intent is Intent.END and (courier := self.shared.backend.courier):  # It is stuck.
+        courier = self.shared.backend.courier
+        if courier and job.intent is Intent.END:  # It is stuck, and still runs.
             with suppress(BackendError):
                 await courier.fetch_logs(account, cluster.record.folder, job.name)
-        words = await last_words(account, cluster.record.folder, job.name)
+        words = await last_words(account, cluster.record.folder, job.name, shared=not courier)
         outcomes.lost(cluster, job, how, words, self.timers, time.time())
 
     async def _cancel(self, account: Account, jobs: list[Job]) -> None:

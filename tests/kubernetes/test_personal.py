@@ -1,5 +1,6 @@
 """With no gateway: a head in a pod or on this host, and `kluster adopt`."""
 
+import getpass
 import json
 import os
 import re
@@ -13,6 +14,7 @@ import yaml
 from dask_gateway_server.tls import new_keypair
 
 from kluster_runtime import Cluster, list_clusters, on
+from kluster_runtime.client.api import Api
 from kluster_runtime.errors import ClusterFailed
 
 from ..harness import eventually, group_of, kluster
@@ -46,7 +48,8 @@ def test_a_head_in_a_pod_serves_through_a_tunnel_and_leaves_nothing(space, monke
         assert client.submit(bytes, client.scatter(large)).result() == large
         assert "Start worker at" in cluster.get_logs()[f"{group}.1.0"]
         assert "Scheduler at" in kluster("logs", name).stdout
-    assert cluster.describe()["status"] == "STOPPED"
+    ended = cluster.describe()
+    assert (ended["status"], ended["user"]) == ("STOPPED", getpass.getuser())
     assert "Start worker at" in cluster.get_logs()[f"{group}.1.0"]
     assert space.is_left_with()
 
@@ -68,6 +71,16 @@ def test_a_head_that_cannot_start_says_why_and_leaves_nothing(space):
         Cluster(SPEC, scheduler=JOB | {"environment": {"image": IMAGE, "python": "/no/python"}})
     with pytest.raises(ClusterFailed, match="image needs Kluster"):
         Cluster(SPEC, scheduler=JOB | {"env": {"PYTHONPATH": ""}})
+    assert space.is_left_with()
+
+
+def test_a_head_that_waits_says_why_and_can_be_deleted(space):
+    waits = SPEC | {"name": "waits", "scheduler": JOB | {"node_selector": {"pool": "none"}}}
+    api = Api("personal")
+    api.create(waits, leased=False)
+    eventually(lambda: api.describe("waits")["reason"].endswith("node affinity/selector."))
+    ended = api.stop("waits")
+    assert (ended["status"], ended["reason"]) == ("STOPPED", "stopped on request")
     assert space.is_left_with()
 
 

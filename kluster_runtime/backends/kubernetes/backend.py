@@ -56,8 +56,6 @@ class Kubernetes(Backend):
                 pod = manifest.pod(step, index, secret, account, uid)
                 with suppress(Exists):
                     await api.call("POST", "pods", pod, fieldValidation="Strict")
-                # For a pod that never starts, this is all its log.
-                (step.folder / f"{step.name}.{index}.log").touch(0o600)
                 ids.append(pod["metadata"]["name"])
             return ids
 

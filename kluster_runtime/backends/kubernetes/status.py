@@ -1,5 +1,6 @@
 """What a pod's status says of its job. No I/O."""
 
+import re
 from datetime import datetime
 
 from ..base import Seen, State
@@ -81,8 +82,8 @@ def _condition(pod: Object, kind: str, value: str) -> Object | None:
 
 
 def said(part: Object) -> str:
-    # What the scheduler adds about preemption is long, and says nothing that a user can act on.
-    message = part.get("message", "").partition(" preemption:")[0]
+    # What the scheduler adds about making room says nothing that a user can act on.
+    message = re.split(" preemption:| no new claims to deallocate", part.get("message", ""))[0]
     return ": ".join(filter(None, [part.get("reason"), " ".join(message.split())[:500]]))
 
 
