@@ -10,6 +10,8 @@ kluster_flux:
 kluster_environment:
   children:
     kluster_gateway:
+kluster_image: # Empty here. A host with podman would build containers: see docs/images.md.
+kluster_kubernetes: # Empty here.
 kluster_client:
   hosts:
     login[1:2].example.org:

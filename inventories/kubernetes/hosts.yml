@@ -7,6 +7,8 @@ kluster_kubernetes:
 kluster_image: # Or leave this group out, and set kluster_kubernetes_image.
   hosts:
     localhost:
+kluster_gateway: # Empty here, as the gateway runs in a pod.
+kluster_environment: # Empty here.
 kluster_client:
   hosts:
     localhost:

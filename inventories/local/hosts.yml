@@ -10,6 +10,7 @@ kluster_client:
 kluster_slurm:
 kluster_environment:
 kluster_image:
+kluster_kubernetes:
 
 all:
   vars:
