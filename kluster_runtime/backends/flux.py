@@ -37,12 +37,17 @@ class Flux(Backend):
         if reply.code == 0 and step.count == len(printed) == 1:
             return printed
         shown, _ = await _by_id(step.account, printed)
-        batch.check_submitted(reply, NO_ANSWER, QUOTA)
         named = {job.get("name"): job_id for job_id, job in shown.items()}
+        taken = [named[it] for index in range(step.count) if (it := f"{step.tag}.{index}") in named]
         try:
-            return [named[f"{step.tag}.{index}"] for index in range(step.count)]
-        except KeyError:
-            raise BackendError(f"cannot tell the jobs' ids from {reply.out[-300:]!r}") from None
+            batch.check_submitted(reply, NO_ANSWER, QUOTA)
+        except Refused:
+            if taken:  # A refusal says that none exists, and the next step reuses their names.
+                await self.cancel(step.account, taken)
+            raise
+        if len(taken) != step.count:
+            raise BackendError(f"cannot tell the jobs' ids from {reply.out[-300:]!r}")
+        return taken
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         shown, unknown = await _by_id(viewer, {job.id for job in jobs if job.id})

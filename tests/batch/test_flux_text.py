@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -90,6 +91,35 @@ def test_what_a_submit_answers():
         with pytest.raises(BackendError) as raised:
             check_submitted(Reply(*reply), flux_replies.NO_ANSWER, flux_replies.QUOTA)
         assert (raised.type, str(raised.value)) == (expected, reply[2].strip())
+
+
+def test_a_step_that_is_refused_in_part_leaves_no_job():
+    class Capped(Replaying):
+        async def write(self, folder, files):
+            pass
+
+        async def run(self, argv, cwd=None):
+            commands.append(argv)
+            return await super().run(argv)
+
+    commands = []
+    listed = [{"jobid": "fA", "name": "tag.0"}, {"jobid": "fB", "name": "another.0"}]
+    answers = {
+        "flux resource": (0, "{}", ""),
+        "flux submit": (1, "fB\nfA\n", "flux-job: user has max active jobs\n"),
+        "flux jobs": (0, json.dumps({"jobs": listed}), ""),
+        "flux cancel": (0, "", ""),
+    }
+    account = Capped(answers)
+    account.env = {"PATH": "/bin"}
+    step = replace(step_of("flux", 3), account=account, command=["python"])
+    with pytest.raises(OverQuota):
+        asyncio.run(Flux().submit(step))
+    assert commands[-1] == ["flux", "cancel", "fA"]
+    answers["flux cancel"] = None, "", "flux gave no answer in 60 s"
+    with pytest.raises(BackendError) as raised:
+        asyncio.run(Flux().submit(step))
+    assert raised.type is BackendError
 
 
 def test_each_recorded_state_and_ending():
