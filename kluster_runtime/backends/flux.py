@@ -89,8 +89,8 @@ class Flux(Backend):
         config = await _config(account)
         queue = queue or _at(config, "policy", "jobspec", "defaults", "system", "queue")
         path = "policy", "limits", "duration"
-        limit = _at(config, "queues", str(queue), *path) or _at(config, *path) or 0
-        longest = parse_time(re.sub(r"[\d.]$", r"\g<0>s", str(limit))) or NEVER
+        limit = _at(config, "queues", str(queue), *path)
+        longest = _duration(_at(config, *path) if limit is None else limit)
         return min(longest, await self._time_left(account))
 
     async def try_submit(self, account: Account, script: Path) -> None:
@@ -124,6 +124,13 @@ async def _by_id(viewer: Account, ids: Iterable[str]) -> tuple[dict[str, Job], s
 
 async def _config(account: Account) -> dict[str, Any]:
     return flux_replies.document(await account.run(["flux", "config", "get"]))
+
+
+def _duration(limit: object) -> float:
+    try:
+        return parse_time(re.sub(r"[\d.]$", r"\g<0>s", str(limit))) or NEVER
+    except ValueError:  # None, `inf`, or many years.
+        return NEVER
 
 
 def _at(table: Any, *keys: str) -> Any:

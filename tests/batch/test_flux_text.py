@@ -18,6 +18,7 @@ from kluster_runtime.backends.flux_directives import options
 from kluster_runtime.spec.cluster import load_spec
 from kluster_runtime.spec.effective import effective_spec
 from kluster_runtime.spec.policy import Policy
+from kluster_runtime.spec.units import NEVER
 
 from ..batch_systems import stand_in
 from ..harness import eventually
@@ -161,6 +162,17 @@ def test_polls_by_id_and_by_name():
 def test_only_its_owner_can_say_that_a_job_is_gone():
     """In private mode, another user's job gets the reply of an unknown one."""
     assert poll(recorded("--json f1234"), "f1234", owner=Replaying({}, 2001)) == [None]
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [(None, 7200), (90, 90), ("90", 90), ("1.5h", 5400), (0, NEVER), ("0", NEVER), ("inf", NEVER)],
+)
+def test_a_queues_time_limit_replaces_the_instances(limit, expected):
+    own = {} if limit is None else {"policy": {"limits": {"duration": limit}}}
+    config = {"policy": {"limits": {"duration": "2h"}}, "queues": {"long": own}}
+    account = Replaying({"flux config": (0, json.dumps(config), ""), "flux": (0, "{}", "")})
+    assert asyncio.run(Flux().longest_walltime(account, "long")) == expected
 
 
 def test_cancelling_an_ended_job_is_no_error_but_a_lost_broker_is():
