@@ -49,6 +49,7 @@ async def write_self_contained(step: Step, directives: Sequence[str], index: str
         f"shopt -q login_shell || export PATH={shlex.quote(step.account.env['PATH'])}",
     ]
     script = job_script(step, [*directives, *opening], index)
-    files = {inherited: env_file(variables.for_job(step.account.env)), step.script.name: script}
-    await step.account.write(step.folder, files)
+    # An export fails where the login profile has made the variable read-only, as with TMOUT.
+    exports = env_file(variables.for_job(step.account.env)) + b"true\n"
+    await step.account.write(step.folder, {inherited: exports, step.script.name: script})
     return script.decode().partition("\n")[0].removeprefix("#!").split()

@@ -3,14 +3,17 @@
 import asyncio
 import os
 import pwd
+import subprocess
+from dataclasses import replace
 
 import dask.config
 import pytest
 
 from kluster_runtime import SpecError
 from kluster_runtime.backends import pbs_replies
-from kluster_runtime.backends.account import Reply
+from kluster_runtime.backends.account import BlockingAccount, Reply, blocking
 from kluster_runtime.backends.base import BackendError, JobRef, OverQuota, Refused
+from kluster_runtime.backends.batch import write_self_contained
 from kluster_runtime.backends.pbs import Pbs
 from kluster_runtime.backends.pbs_directives import header
 from kluster_runtime.client.offline import validate_offline
@@ -230,3 +233,15 @@ def test_a_server_that_is_down_is_an_error():
     with pytest.raises(BackendError, match="Unauthorized"):
         refused = 159, "", "qdel: Unknown Job Id 7.a\nqdel: Unauthorized Request  8.a\n"
         asyncio.run(Pbs().cancel(Replaying({"qdel": refused}), ["7.a", "8.a"]))
+
+
+def test_a_variable_that_the_login_profile_made_read_only_ends_no_job(tmp_path):
+    (tmp_path / "g.env").touch()
+    account = BlockingAccount({"MINE": "kept", "TMOUT": "900"})
+    command = ["sh", "-c", "echo $MINE"]
+    step = replace(
+        step_of("pbs"), account=account, folder=tmp_path, env_file="g.env", command=command
+    )
+    blocking(write_self_contained(step, [], "0"))
+    subprocess.run(["bash", "-c", 'readonly TMOUT; source "$0"', step.script], check=True)
+    assert (tmp_path / "g.1.0.log").read_text().endswith("kept\n")
