@@ -14,7 +14,7 @@ from .script import env_file, job_script
 
 def check_submitted(reply: Reply, no_answer: re.Pattern[str], quota: re.Pattern[str]) -> None:
     """Raise if a submit failed. Only a clear no is a refusal: otherwise the jobs may exist."""
-    if reply.code is None or (reply.code and no_answer.search(reply.err)):
+    if reply.code is None or reply.code < 0 or (reply.code and no_answer.search(reply.err)):
         raise BackendError(reply.message)
     if reply.code:
         raise (OverQuota if quota.search(reply.err) else Refused)(reply.message)

@@ -146,6 +146,7 @@ def test_jobqueue_yaml_gives_the_defaults():
         ((0, "4711.a\n4712.a\n", ""), BackendError),
         ((0, "", ""), BackendError),
         ((None, "", "qsub gave no answer in 60 s"), BackendError),
+        ((-9, "", ""), BackendError),
         ((255, "", "Failed to recv data from background qsub\n"), BackendError),
         ((162, "", "qsub: cannot connect to server a (errno=15010)\n"), BackendError),
         ((170, "", "qsub: Unknown queue\n"), Refused),
