@@ -70,9 +70,11 @@ def memory(shape: JobShape) -> int | None:
     """The job's memory, where a directive sets it. Of several chunks, Dask runs in the first."""
     given = _parse(shape.directives)
     in_chunk = _MEMORY.search(given.get("-l select", "").partition("+")[0])
-    size = in_chunk[1] if in_chunk and not _FIELD.search(in_chunk[1]) else given.get("-l mem")
-    if size is None or _FIELD.search(size):
+    size = in_chunk[1] if in_chunk and in_chunk[1] != "{memory}" else given.get("-l mem")
+    if size is None or size == "{memory}":
         return None
+    if _FIELD.search(size):  # Neither the site's limits nor the workers' would follow it.
+        raise SpecError(f"directives: 'mem={size}' must be a size, or {{memory}} alone")
     # To PBS, gb is binary.
     return mebibytes(re.sub(r"(?i)(?<=[kmgtp])b$", "iB", size), f"mem={size}") * 2**20
 

@@ -96,6 +96,8 @@ def test_workers_fit_the_memory_of_a_directive_and_the_scheduler_shares_only_a_t
         ({"directives": ["-l select=1:ncpus={cpus}"]}, "unknown field"),
         ({"directives": ["--mem=4G"]}, "not a qsub option"),
         ({"directives": ["-l mem=lots"]}, "mem=lots"),
+        ({"directives": ["-l mem=99{memory}"]}, r"a size, or \{memory\} alone"),
+        ({"directives": ["-l mem={cores}00gb"]}, r"a size, or \{memory\} alone"),
         ({"skip_directives": ["-N"]}, "cannot be skipped"),
         ({"queue": "short,long"}, "one queue"),
         ({"gpus": 1, "gpu_type": "a100+8"}, "adds nodes"),
