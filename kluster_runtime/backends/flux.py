@@ -37,12 +37,17 @@ class Flux(Backend):
         if reply.code == 0 and step.count == len(printed) == 1:
             return printed
         shown, _ = await _by_id(step.account, printed)
-        batch.check_submitted(reply, NO_ANSWER, QUOTA)
         named = {job.get("name"): job_id for job_id, job in shown.items()}
+        taken = [named[it] for index in range(step.count) if (it := f"{step.tag}.{index}") in named]
         try:
-            return [named[f"{step.tag}.{index}"] for index in range(step.count)]
-        except KeyError:
-            raise BackendError(f"cannot tell the jobs' ids from {reply.out[-300:]!r}") from None
+            batch.check_submitted(reply, NO_ANSWER, QUOTA)
+        except Refused:
+            if taken:  # A refusal says that none exists, and the next step reuses their names.
+                await self.cancel(step.account, taken)
+            raise
+        if len(taken) != step.count:
+            raise BackendError(f"cannot tell the jobs' ids from {reply.out[-300:]!r}")
+        return taken
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         shown, unknown = await _by_id(viewer, {job.id for job in jobs if job.id})
@@ -84,8 +89,8 @@ class Flux(Backend):
         config = await _config(account)
         queue = queue or _at(config, "policy", "jobspec", "defaults", "system", "queue")
         path = "policy", "limits", "duration"
-        limit = _at(config, "queues", str(queue), *path) or _at(config, *path) or 0
-        longest = parse_time(re.sub(r"[\d.]$", r"\g<0>s", str(limit))) or NEVER
+        limit = _at(config, "queues", str(queue), *path)
+        longest = _duration(_at(config, *path) if limit is None else limit)
         return min(longest, await self._time_left(account))
 
     async def try_submit(self, account: Account, script: Path) -> None:
@@ -119,6 +124,13 @@ async def _by_id(viewer: Account, ids: Iterable[str]) -> tuple[dict[str, Job], s
 
 async def _config(account: Account) -> dict[str, Any]:
     return flux_replies.document(await account.run(["flux", "config", "get"]))
+
+
+def _duration(limit: object) -> float:
+    try:
+        return parse_time(re.sub(r"[\d.]$", r"\g<0>s", str(limit))) or NEVER
+    except ValueError:  # None, `inf`, or many years.
+        return NEVER
 
 
 def _at(table: Any, *keys: str) -> Any:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from kluster_runtime.backends.flux_directives import options
 from kluster_runtime.spec.cluster import load_spec
 from kluster_runtime.spec.effective import effective_spec
 from kluster_runtime.spec.policy import Policy
+from kluster_runtime.spec.units import NEVER
 
 from ..batch_systems import stand_in
 from ..harness import eventually
@@ -92,6 +94,35 @@ def test_what_a_submit_answers():
         assert (raised.type, str(raised.value)) == (expected, reply[2].strip())
 
 
+def test_a_step_that_is_refused_in_part_leaves_no_job():
+    class Capped(Replaying):
+        async def write(self, folder, files):
+            pass
+
+        async def run(self, argv, cwd=None):
+            commands.append(argv)
+            return await super().run(argv)
+
+    commands = []
+    listed = [{"jobid": "fA", "name": "tag.0"}, {"jobid": "fB", "name": "another.0"}]
+    answers = {
+        "flux resource": (0, "{}", ""),
+        "flux submit": (1, "fB\nfA\n", "flux-job: user has max active jobs\n"),
+        "flux jobs": (0, json.dumps({"jobs": listed}), ""),
+        "flux cancel": (0, "", ""),
+    }
+    account = Capped(answers)
+    account.env = {"PATH": "/bin"}
+    step = replace(step_of("flux", 3), account=account, command=["python"])
+    with pytest.raises(OverQuota):
+        asyncio.run(Flux().submit(step))
+    assert commands[-1] == ["flux", "cancel", "fA"]
+    answers["flux cancel"] = None, "", "flux gave no answer in 60 s"
+    with pytest.raises(BackendError) as raised:
+        asyncio.run(Flux().submit(step))
+    assert raised.type is BackendError
+
+
 def test_each_recorded_state_and_ending():
     shown = {}
     for command in ("-a --json", "--json faQgpKi"):
@@ -131,6 +162,17 @@ def test_polls_by_id_and_by_name():
 def test_only_its_owner_can_say_that_a_job_is_gone():
     """In private mode, another user's job gets the reply of an unknown one."""
     assert poll(recorded("--json f1234"), "f1234", owner=Replaying({}, 2001)) == [None]
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [(None, 7200), (90, 90), ("90", 90), ("1.5h", 5400), (0, NEVER), ("0", NEVER), ("inf", NEVER)],
+)
+def test_a_queues_time_limit_replaces_the_instances(limit, expected):
+    own = {} if limit is None else {"policy": {"limits": {"duration": limit}}}
+    config = {"policy": {"limits": {"duration": "2h"}}, "queues": {"long": own}}
+    account = Replaying({"flux config": (0, json.dumps(config), ""), "flux": (0, "{}", "")})
+    assert asyncio.run(Flux().longest_walltime(account, "long")) == expected
 
 
 def test_cancelling_an_ended_job_is_no_error_but_a_lost_broker_is():

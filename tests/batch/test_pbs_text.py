@@ -3,14 +3,17 @@
 import asyncio
 import os
 import pwd
+import subprocess
+from dataclasses import replace
 
 import dask.config
 import pytest
 
 from kluster_runtime import SpecError
 from kluster_runtime.backends import pbs_replies
-from kluster_runtime.backends.account import Reply
+from kluster_runtime.backends.account import BlockingAccount, Reply, blocking
 from kluster_runtime.backends.base import BackendError, JobRef, OverQuota, Refused
+from kluster_runtime.backends.batch import write_self_contained
 from kluster_runtime.backends.pbs import Pbs
 from kluster_runtime.backends.pbs_directives import header
 from kluster_runtime.client.offline import validate_offline
@@ -93,6 +96,8 @@ def test_workers_fit_the_memory_of_a_directive_and_the_scheduler_shares_only_a_t
         ({"directives": ["-l select=1:ncpus={cpus}"]}, "unknown field"),
         ({"directives": ["--mem=4G"]}, "not a qsub option"),
         ({"directives": ["-l mem=lots"]}, "mem=lots"),
+        ({"directives": ["-l mem=99{memory}"]}, r"a size, or \{memory\} alone"),
+        ({"directives": ["-l mem={cores}00gb"]}, r"a size, or \{memory\} alone"),
         ({"skip_directives": ["-N"]}, "cannot be skipped"),
         ({"queue": "short,long"}, "one queue"),
         ({"gpus": 1, "gpu_type": "a100+8"}, "adds nodes"),
@@ -143,6 +148,7 @@ def test_jobqueue_yaml_gives_the_defaults():
         ((0, "4711.a\n4712.a\n", ""), BackendError),
         ((0, "", ""), BackendError),
         ((None, "", "qsub gave no answer in 60 s"), BackendError),
+        ((-9, "", ""), BackendError),
         ((255, "", "Failed to recv data from background qsub\n"), BackendError),
         ((162, "", "qsub: cannot connect to server a (errno=15010)\n"), BackendError),
         ((170, "", "qsub: Unknown queue\n"), Refused),
@@ -230,3 +236,15 @@ def test_a_server_that_is_down_is_an_error():
     with pytest.raises(BackendError, match="Unauthorized"):
         refused = 159, "", "qdel: Unknown Job Id 7.a\nqdel: Unauthorized Request  8.a\n"
         asyncio.run(Pbs().cancel(Replaying({"qdel": refused}), ["7.a", "8.a"]))
+
+
+def test_a_variable_that_the_login_profile_made_read_only_ends_no_job(tmp_path):
+    (tmp_path / "g.env").touch()
+    account = BlockingAccount({"MINE": "kept", "TMOUT": "900"})
+    command = ["sh", "-c", "echo $MINE"]
+    step = replace(
+        step_of("pbs"), account=account, folder=tmp_path, env_file="g.env", command=command
+    )
+    blocking(write_self_contained(step, [], "0"))
+    subprocess.run(["bash", "-c", 'readonly TMOUT; source "$0"', step.script], check=True)
+    assert (tmp_path / "g.1.0.log").read_text().endswith("kept\n")
