@@ -57,8 +57,8 @@ def test_one_template_gives_each_flavour_its_base_and_packages(play, tmp_path):
         kluster_image_scheduler="old",
     )
 
-    slim = "docker.io/library/python:3.{}-slim-bookworm".format
-    rocm = "docker.io/rocm/dev-ubuntu-24.04:7.0.2-complete"
+    slim = "python:3.{}-slim-bookworm".format
+    rocm = "rocm/dev-ubuntu-24.04:7.0.2-complete"
     assert re.findall(r"\+FROM (\S+)", said) == [slim(12), rocm, slim(11)]
     cuda, rocm, old = (
         {it.split("==")[0] for it in json.loads(line)[4:]} - {"distributed", "uv>=0.12"}

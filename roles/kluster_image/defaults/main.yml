@@ -10,7 +10,7 @@ kluster_image_scheduler: ""
 kluster_image_python_version: "3.12"
 kluster_image_packages: [numpy, pandas, pyarrow]
 kluster_image_base: ""
-kluster_image_rocm_base: docker.io/rocm/dev-ubuntu-24.04:7.0.2-complete
+kluster_image_rocm_base: rocm/dev-ubuntu-24.04:7.0.2-complete
 kluster_image_revision: ""
 
 kluster_image_dir: /var/lib/kluster-images

@@ -22,6 +22,7 @@
         content: "{{ {'settings': kluster_image_settings, 'references': kluster_image_references} | to_nice_json(sort_keys=false) }}\n"
         dest: "{{ __kluster_image_record }}"
         mode: "0600"
+      diff: false # An image's env may hold a secret.
 
     - name: Note that none is missing
       ansible.builtin.set_fact:

@@ -40,7 +40,7 @@ __kluster_image_defaults:
 __kluster_image_entry: >-
   {{ kluster_runtime_entry_defaults
      | combine(__kluster_image_defaults, __kluster_image_flavours[__kluster_image_flavour], __kluster_image_given) }}
-__kluster_image_base: "{{ __kluster_image_entry.base or 'docker.io/library/python:' ~ __kluster_image_entry.python_version ~ '-slim-bookworm' }}"
+__kluster_image_base: "{{ __kluster_image_entry.base or 'python:' ~ __kluster_image_entry.python_version ~ '-slim-bookworm' }}"
 __kluster_image_is_local: "{{ __kluster_image_base is match('localhost/') }}"
 
 __kluster_image_local: localhost/kluster-{{ __kluster_image_given.name }}:{{ __kluster_image_tag }}
