@@ -6,6 +6,7 @@ import json
 import re
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -13,8 +14,9 @@ from dask_gateway_server.tls import new_keypair
 
 from kluster_runtime import Cluster
 from kluster_runtime.backends import make_backend
-from kluster_runtime.backends.base import BackendError, State, Step
-from kluster_runtime.backends.kubernetes import credentials, manifest, names, status
+from kluster_runtime.backends.account import BlockingAccount, blocking
+from kluster_runtime.backends.base import BackendError, JobRef, State, Step
+from kluster_runtime.backends.kubernetes import api, credentials, manifest, names, status
 from kluster_runtime.client.offline import validate_offline
 from kluster_runtime.errors import ClusterFailed, SpecError
 from kluster_runtime.gateway import apart
@@ -156,6 +158,20 @@ def test_a_job_ends_though_a_sidecar_stays_or_its_node_is_lost():
     assert status.seen(pod_in("Running", {"terminated": {"exitCode": 0}}), 0).state is State.ENDED
     lost = pod_in("Running", {"running": {}}, deletionTimestamp="1970-01-01T00:00:30Z")
     assert [status.seen(lost, now).state for now in (40, 200)] == [State.RUNNING, State.ENDED]
+
+
+def test_a_pod_is_not_given_up_on_the_word_of_a_watch_that_is_behind(monkeypatch):
+    name, account = names.pod_name("kluster-g-0", 0), BlockingAccount({})
+    earlier = pod_in("Pending", {"waiting": {"reason": "ErrImagePull"}}, name=name, labels={})
+
+    async def call(self, method, path, body=None, **query):
+        assert method == "GET"
+        return {"items": [pod_in("Running", {"running": {}}, name=name)] * (path == "pods")}
+
+    monkeypatch.setattr(api.Api, "call", call)
+    backend, job = make_backend("kubernetes"), JobRef(account, "kluster-g-0", 0, name)
+    backend._watch = SimpleNamespace(pods={name: earlier}, deleted={})
+    assert blocking(backend.poll(account, [job]))[job].state is State.RUNNING
 
 
 def test_a_kubeconfigs_key_is_used_and_left_in_no_file(tmp_path, monkeypatch):

@@ -111,7 +111,8 @@ class Kubernetes(Backend):
         named = {job: names.pod_name(job.tag, job.index) for job in jobs}
         pods = dict(self._watch.pods) if self._watch else {}
         deleted = dict(self._watch.deleted) if self._watch else {}
-        # The watch may be behind. Only the server can say that a pod does not exist.
+        # The watch may be behind. Only the server can say that a pod is missing, or cannot start.
+        pods = {name: pod for name, pod in pods.items() if not status.has_fault(pod)}
         if tags := {it.tag for it in jobs if named[it] not in pods and named[it] not in deleted}:
             pods |= await _with_tags(api, tags)
         now = time.time()

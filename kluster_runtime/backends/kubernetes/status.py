@@ -33,7 +33,7 @@ def seen(pod: Object, now: float, *, gone: bool = False, warning: str = "") -> S
     if phase == "Unknown":
         return Seen(State.UNKNOWN, said(status), name)
     waiting = state.get("waiting", {})
-    if waiting.get("reason") in _FAULTS:
+    if has_fault(pod):
         lasting = _since(status.get("startTime"), now) > _FAULT_SECONDS
         return Seen(State.ENDED if lasting else State.PENDING, said(waiting), name)
     if unplaced := _condition(pod, "PodScheduled", "False"):
@@ -45,6 +45,11 @@ def is_slow(pod: Object, now: float) -> bool:
     """Whether its node has had it for a while. Only events tell of a volume that is missing."""
     status = pod.get("status", {})
     return status.get("phase") == "Pending" and _since(status.get("startTime"), now) > _SLOW_SECONDS
+
+
+def has_fault(pod: Object) -> bool:
+    """Whether its last try to start has failed. The next may work."""
+    return _state(pod).get("waiting", {}).get("reason") in _FAULTS
 
 
 def has_log(pod: Object) -> bool:
