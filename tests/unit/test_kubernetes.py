@@ -5,6 +5,7 @@ import base64
 import json
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ from dask_gateway_server.tls import new_keypair
 from kluster_runtime import Cluster
 from kluster_runtime.backends import make_backend
 from kluster_runtime.backends.account import BlockingAccount, blocking
-from kluster_runtime.backends.base import BackendError, JobRef, State, Step
+from kluster_runtime.backends.base import BackendError, JobRef, OverQuota, Refused, State, Step
 from kluster_runtime.backends.kubernetes import api, credentials, manifest, names, status
 from kluster_runtime.client.offline import validate_offline
 from kluster_runtime.errors import ClusterFailed, SpecError
@@ -172,6 +173,27 @@ def test_a_pod_is_not_given_up_on_the_word_of_a_watch_that_is_behind(monkeypatch
     backend, job = make_backend("kubernetes"), JobRef(account, "kluster-g-0", 0, name)
     backend._watch = SimpleNamespace(pods={name: earlier}, deleted={})
     assert blocking(backend.poll(account, [job]))[job].state is State.RUNNING
+
+
+@pytest.mark.parametrize(
+    ("taken", "answer", "told"),
+    [(0, Refused, Refused), (2, Refused, BackendError), (2, OverQuota, OverQuota)],
+)
+def test_a_step_that_was_partly_taken_is_not_called_refused(
+    tmp_path, monkeypatch, taken, answer, told
+):
+    async def call(self, method, path, body=None, **query):
+        if path == "pods" and body["metadata"]["name"].endswith(f"-{taken}"):
+            raise answer("too many requests")
+        return SECRET | {"groups": []}
+
+    monkeypatch.setattr(api.Api, "call", call)
+    for name in ("g.env", "g.setup"):
+        (tmp_path / name).touch()
+    step = replace(step_of({}), account=BlockingAccount({}), folder=tmp_path, count=3)
+    with pytest.raises(BackendError, match="too many") as raised:
+        blocking(make_backend("kubernetes").submit(step))
+    assert raised.type is told
 
 
 def test_a_kubeconfigs_key_is_used_and_left_in_no_file(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from ...errors import SpecError
 from ...spec.cluster import JobShape
 from ...spec.policy import Policy
 from ..account import Account
-from ..base import Backend, BackendError, JobRef, Refused, Seen, State, Step
+from ..base import Backend, BackendError, JobRef, OverQuota, Refused, Seen, State, Step
 from . import access, logs, manifest, names, rules, status
 from .api import Api, Exists, Object, within
 from .courier import SecretCourier
@@ -47,15 +47,22 @@ class Kubernetes(Backend):
 
         async def create(api: Api) -> list[str]:
             secret = await self.courier.stock(api, step.account, step.folder, files)
-            account, uid, ids = step.shape.service_account, await self._uid(api), []
+            account, uid = step.shape.service_account, await self._uid(api)
             if step.submits:
                 await access.require_tunnel(api)
                 account = account or await access.account_for_head(api, secret)
+            ids: list[str] = []
             # One by one: a quota then takes as many as fit.
             for index in range(step.count):
                 pod = manifest.pod(step, index, secret, account, uid)
-                with suppress(Exists):
-                    await api.call("POST", "pods", pod, fieldValidation="Strict")
+                try:
+                    with suppress(Exists):
+                        await api.call("POST", "pods", pod, fieldValidation="Strict")
+                except Refused as error:
+                    # A refusal is believed with no poll, and would leave the first pods untracked.
+                    if ids and not isinstance(error, OverQuota):
+                        raise BackendError(str(error)) from None
+                    raise
                 ids.append(pod["metadata"]["name"])
             return ids
 
