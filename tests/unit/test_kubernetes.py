@@ -90,6 +90,14 @@ def test_the_sites_own_volumes_need_no_allowing_and_reach_the_scheduler():
     assert ClusterSpec.model_validate_json(spec.model_dump_json()).shown() == spec.shown()
 
 
+def test_a_user_may_narrow_a_profiles_nodes_and_not_change_them():
+    profiles = {"small": {"gpus": 1, "node_selector": {"pool": "t4"}}}
+    spec = in_effect({"profile": "small", "node_selector": {"zone": "a"}}, profiles=profiles)
+    assert spec.groups["default"].node_selector == {"pool": "t4", "zone": "a"}
+    with pytest.raises(SpecError, match="the profile 'small' fixes pool"):
+        in_effect({"profile": "small", "node_selector": {"pool": "h100"}}, profiles=profiles)
+
+
 def test_a_spec_file_keeps_the_numbers_of_a_pod_given_as_text(tmp_path):
     (tmp_path / "spec.yml").write_text("pod: |\n  spec: {priority: 7}\ntolerations: [{key: a}]\n")
     spec = validate_offline(load_spec(tmp_path / "spec.yml"))

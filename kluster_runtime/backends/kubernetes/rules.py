@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import yaml
 
 from ...errors import SpecError
-from ...spec.cluster import JobShape
+from ...spec.cluster import Group, JobShape
 from ...spec.pods import SOURCES
 from ...spec.policy import ANY, Policy
 from .api import Object
@@ -28,6 +28,12 @@ def check(shape: JobShape, policy: Policy) -> None:
         if getattr(shape, key) and not {key, ANY} & set(allowed):
             raise SpecError(f"{key}: this site does not allow it; remove it, or use a profile")
     overlays(shape)
+    if isinstance(shape, Group) and (profile := policy.profiles.get(shape.profile or "")):
+        for label, value in profile.node_selector.items():
+            if shape.node_selector.get(label, value) != value:
+                raise SpecError(
+                    f"node_selector: the profile {shape.profile!r} fixes {label}; remove it"
+                )
     for volume in shape.volumes:
         if PurePosixPath(volume.path).is_relative_to(FILES):
             raise SpecError(f"volumes: Kluster's own files are in {FILES}; choose another path")
