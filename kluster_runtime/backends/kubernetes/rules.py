@@ -28,7 +28,10 @@ def check(shape: JobShape, policy: Policy) -> None:
         if getattr(shape, key) and not {key, ANY} & set(allowed):
             raise SpecError(f"{key}: this site does not allow it; remove it, or use a profile")
     overlays(shape)
+    # The site's too, so that the check of its config finds a bad one.
+    overlays(policy.defaults.group if isinstance(shape, Group) else policy.defaults.scheduler)
     if isinstance(shape, Group) and (profile := policy.profiles.get(shape.profile or "")):
+        overlays(profile)
         for label, value in profile.node_selector.items():
             if shape.node_selector.get(label, value) != value:
                 raise SpecError(
