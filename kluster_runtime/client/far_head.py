@@ -8,7 +8,7 @@ from typing import Any
 from ..backends import make_backend
 from ..backends.account import blocking
 from ..backends.base import BackendError, Seen
-from ..errors import GatewayError
+from ..errors import GatewayError, SpecError
 from ..spec.head import Address, Ending, LastLogs, Lease, Orders, Record, StopAsked
 from .head import Head
 
@@ -19,7 +19,10 @@ _UNWATCHED = (
 
 def head_in(folder: Path) -> Head:
     record = Record.read(folder)
-    return FarHead(folder) if record and make_backend(record.runs_on).courier else Head(folder)
+    with suppress(SpecError):  # Its backend's package may have been removed since.
+        if record and make_backend(record.runs_on).courier:
+            return FarHead(folder)
+    return Head(folder)
 
 
 class FarHead(Head):

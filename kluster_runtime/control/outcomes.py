@@ -49,14 +49,16 @@ def accepted(group: GroupState) -> None:
             group.largest_step, group.failures = group.largest_step * 2, 0
 
 
-def refused(cluster: Cluster, jobs: list[Job], timers: Timers, now: float) -> None:
-    """A step that the resource manager never took."""
+def refused(
+    cluster: Cluster, jobs: list[Job], timers: Timers, now: float, *, polled: bool = True
+) -> None:
+    """A step that the resource manager never took. Unless a poll agrees, it may have taken part."""
     doubt, name = jobs[0].doubt, jobs[0].group
     assert doubt, "only a submit that gave no id is refused"
     group = cluster.record.groups[name]
     for job in jobs:
         del cluster.record.jobs[job.name]
-    if doubt.final:
+    if doubt.final and polled:
         # Its name and script serve the next attempt, unless some of its jobs were taken.
         group.steps -= all(it.tag != jobs[0].tag for it in cluster.record.jobs.values())
     else:
@@ -93,7 +95,7 @@ def settle_refusals(cluster: Cluster, timers: Timers, now: float) -> None:
         if job.doubt and job.doubt.final and now > job.doubt.settles_at + _SECOND_OPINION:
             steps[job.tag].append(job)
     for jobs in steps.values():
-        refused(cluster, jobs, timers, now)
+        refused(cluster, jobs, timers, now, polled=False)
 
 
 def lost(cluster: Cluster, job: Job, how: str, log: str, timers: Timers, now: float) -> None:

@@ -1,5 +1,6 @@
 """A cluster's folder, which its jobs read: keys, the agent, settings, scripts and logs."""
 
+import asyncio
 import io
 import json
 import sys
@@ -26,6 +27,7 @@ from .cluster import Cluster
 from .records import ClusterRecord
 
 _SECRETS = ["*.key", "*.env", "*.json"]
+_RELEASE_PAUSES = (1, 4, 15, 40)
 _COMMON = ("agent.zip", "cluster.crt", "cluster.key")
 _COPIES = {"ca_file": "adopted-ca.crt", "cert_file": "adopted.crt", "key_file": "adopted.key"}
 _MAIN = 'from kluster_agent.main import main\n\nif __name__ == "__main__":\n    main()\n'
@@ -105,6 +107,10 @@ def _trust(site: SiteConfig) -> dict[str, bytes]:
 async def remove_secrets(cluster: Cluster, account: Account, courier: Courier | None) -> None:
     await account.remove(cluster.record.folder, _SECRETS)
     if courier:
+        for pause in _RELEASE_PAUSES:
+            with suppress(BackendError):
+                return await courier.release(account, cluster.record.folder)
+            await asyncio.sleep(pause)
         await courier.release(account, cluster.record.folder)
 
 

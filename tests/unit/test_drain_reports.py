@@ -1,18 +1,14 @@
 """Orders and reports cross on the wire."""
 
-from pathlib import Path
-
 import pytest
 
-from kluster_runtime.client.offline import validate_offline
-from kluster_runtime.control.cluster import Cluster
-from kluster_runtime.control.identity import User
-from kluster_runtime.control.records import ClusterRecord, GroupState, Intent, Job, Status
+from kluster_runtime.control.records import Intent, Job
 from kluster_runtime.control.reports import Report
 from kluster_runtime.control.snapshot import snapshot
 from kluster_runtime.scaling.model import UNLIMITED, Retire
 from kluster_runtime.scaling.plan import plan
-from kluster_runtime.spec.cluster import load_spec
+
+from .records import running_cluster
 
 JOB = "default.1.0"
 IDLE = {
@@ -29,20 +25,7 @@ IDLE = {
 @pytest.fixture
 def cluster():
     job = Job(name=JOB, group="default", tag="t", index=0, id="1", since=0, submitted_at=0)
-    record = ClusterRecord(
-        **dict.fromkeys(("id", "name", "app", "tls_cert", "tls_key", "token"), "x"),
-        user=User("alice"),
-        spec=validate_offline(load_spec()),
-        uid=0,
-        folder=Path(),
-        status=Status.RUNNING,
-        start_time=0,
-        leased=False,
-        published_timeout=None,
-        groups={"default": GroupState(minimum=0, maximum=0)},
-        jobs={JOB: job},
-    )
-    cluster = Cluster(record, 0)
+    cluster = running_cluster(job)
     cluster.hear(Report(workers={f"{JOB}.0": IDLE}), 1)
     return cluster
 

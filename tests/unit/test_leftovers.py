@@ -1,0 +1,38 @@
+"""A resource manager that does not answer leaves nothing behind."""
+
+import asyncio
+from unittest.mock import AsyncMock
+
+import pytest
+
+from kluster_runtime.backends.base import BackendError, Seen, State
+from kluster_runtime.control import outcomes, workspace
+from kluster_runtime.control.records import Doubt, Intent, Job
+from kluster_runtime.spec.site import Timers
+
+from .records import running_cluster
+
+
+@pytest.fixture
+def cluster():
+    job = Job(name="default.1.0", group="default", tag="t", index=0, since=0, submitted_at=0)
+    job.doubt = Doubt(message="exceeded quota", settles_at=0, final=True, over_quota=True)
+    cluster = running_cluster(job)
+    cluster.record.groups["default"].steps = 1
+    return cluster
+
+
+def test_a_job_of_a_refused_step_that_no_poll_ruled_out_is_ended_if_it_turns_up(cluster):
+    record = cluster.record
+    outcomes.settle_refusals(cluster, Timers(), 60)
+    assert (record.jobs, record.groups["default"].steps) == ({}, 1)
+    outcomes.turned_up(cluster, record.strays["t.0"], Seen(State.RUNNING, id="7"))
+    assert [(it.id, it.intent) for it in record.jobs.values()] == [("7", Intent.END)]
+
+
+def test_the_copy_of_a_clusters_keys_is_removed_after_an_outage(cluster, monkeypatch):
+    monkeypatch.setattr(workspace, "_RELEASE_PAUSES", (0, 0, 0))
+    courier = AsyncMock()
+    courier.release.side_effect = [BackendError("down"), BackendError("down"), None]
+    asyncio.run(workspace.remove_secrets(cluster, AsyncMock(), courier))
+    assert courier.release.await_count == 3
