@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 API = "/api/kluster/v1"
 USER_SCOPE = "kluster:user"
 TICKET_SECONDS = 300
+SECRET_FILES = ["*.key", "*.env", "*.json"]
+"""Of a cluster's folder. Whichever side sees the cluster end removes them."""
 
 
 def is_loopback(host: str) -> bool:

@@ -66,10 +66,10 @@ def masks(client):
     return {"scheduler": client.run_on_scheduler(here), **found}
 
 
-def bare_python(folder, *more):
-    """A Python that has this Dask and `more`, with what they depend on, and nothing else."""
+def bare_python(folder):
+    """A Python that has this Dask with what it depends on, and nothing else."""
     venv.create(folder, symlinks=True)
-    link_packages(Path(sysconfig.get_path("purelib", vars={"base": folder})), "distributed", *more)
+    link_packages(Path(sysconfig.get_path("purelib", vars={"base": folder})), "distributed")
     return str(folder / "bin" / "python")
 
 

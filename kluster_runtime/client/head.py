@@ -11,7 +11,7 @@ from ..backends.account import blocking
 from ..backends.base import Backend, BackendError, JobRef, Seen, State
 from ..backends.logs import last_words, read_logs
 from ..errors import AuthError, ClusterFailed, ClusterNotFound, GatewayError
-from ..protocol import API
+from ..protocol import API, SECRET_FILES
 from ..spec.head import ABANDONED, Address, Ending, Lease, Orders, Pulse, Record, StopAsked
 from .http import Http
 from .own_jobs import own_account
@@ -132,7 +132,7 @@ class Head:
                 blocking(courier.release(self.account, self.folder))
 
     def remove_secrets(self) -> None:
-        blocking(self.account.remove(self.folder, ["*.key", "*.env", "*.json"]))
+        blocking(self.account.remove(self.folder, SECRET_FILES))
         blocking(self.account.remove(self.folder / "head", [Orders.file, Address.file, "*.env"]))
 
     def _of_workers(self) -> Backend:

@@ -201,9 +201,9 @@ class Controller:
         group, tag = jobs[0].group, jobs[0].tag
         try:
             account = self.accounts.of(cluster.record)
-            step = await workspace.prepare(cluster, group, name, tag, len(jobs), account, self.site)
-            if self.backend.courier:
-                step = await workspace.with_adopted_keys(cluster, group, step, self.site)
+            step = await workspace.prepare(
+                cluster, group, name, tag, len(jobs), account, self.site, self.backend.courier
+            )
             for job, job_id in zip(jobs, await self.backend.submit(step), strict=True):
                 job.id = job.id or job_id
             outcomes.accepted(cluster.record.groups[group])

@@ -6,7 +6,7 @@ import json
 import sys
 import zipfile
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..backends.account import Account
 from ..backends.base import BackendError, Step
 from ..backends.courier import Courier
 from ..errors import SpecError
-from ..protocol import API
+from ..protocol import API, SECRET_FILES
 from ..spec.cluster import SCHEDULER, ClusterSpec, Environment, Group
 from ..spec.policy import SiteEnvironment
 from ..spec.site import SiteConfig
@@ -26,7 +26,6 @@ from ..spec.vendors import ALL_MASKS, NO_DEVICES, VENDORS
 from .cluster import Cluster
 from .records import ClusterRecord
 
-_SECRETS = ["*.key", "*.env", "*.json"]
 _RELEASE_PAUSES = (1, 4, 15, 40)
 _COMMON = ("agent.zip", "cluster.crt", "cluster.key")
 _COPIES = {"ca_file": "adopted-ca.crt", "cert_file": "adopted.crt", "key_file": "adopted.key"}
@@ -41,6 +40,7 @@ async def prepare(
     count: int,
     account: Account,
     site: SiteConfig,
+    courier: Courier | None,
 ) -> Step:
     """Write what a step's jobs will read."""
     record, shape = cluster.record, cluster.shape(group)
@@ -49,13 +49,18 @@ async def prepare(
     hidden = {} if shape.gpus or shape.directives else NO_DEVICES
     whole = {"setup": environment.setup + shape.setup, "env": hidden | environment.env | shape.env}
     shape = shape.model_copy(update=whole)
-    contents = {
-        f"{group}.json": json.dumps(settings(cluster, group, site)).encode(),
+    told, adopted = settings(cluster, group, site), record.adopted
+    keys = _trust(site) if group == SCHEDULER else {}
+    if courier and group != SCHEDULER and adopted and adopted.cert_file:
+        # These workers cannot see the adopted scheduler's TLS files, so they get copies.
+        keys = {copy: Path(getattr(adopted, key)).read_bytes() for key, copy in _COPIES.items()}
+        told["adopted"] |= _COPIES
+    contents = keys | {
+        f"{group}.json": json.dumps(told).encode(),
         f"{group}.env": script.env_file(shape.env),
         f"{group}.setup": script.setup_file(shape.setup),
     }
     if group == SCHEDULER:
-        contents |= _trust(site)
         contents["agent.zip"] = agent_archive()
         contents["cluster.crt"] = record.tls_cert.encode()
         contents["cluster.key"] = record.tls_key.encode()
@@ -73,19 +78,8 @@ async def prepare(
         setup_file=f"{group}.setup",
         restartable=group != SCHEDULER,
         image=environment.image,
-        files=[f"{group}.json", *_COMMON, *(_trust(site) if group == SCHEDULER else ())],
+        files=[f"{group}.json", *_COMMON, *keys],
     )
-
-
-async def with_adopted_keys(cluster: Cluster, group: str, step: Step, site: SiteConfig) -> Step:
-    """For workers that cannot see an adopted scheduler's TLS files: copies in their folder."""
-    adopted = cluster.record.adopted
-    if group == SCHEDULER or not (adopted and adopted.cert_file):
-        return step
-    copies = {name: Path(getattr(adopted, key)).read_bytes() for key, name in _COPIES.items()}
-    told = settings(cluster, group, site) | {"adopted": adopted.model_dump() | _COPIES}
-    await step.account.write(step.folder, copies | {f"{group}.json": json.dumps(told).encode()})
-    return replace(step, files=[*step.files, *copies])
 
 
 async def renew_trust(
@@ -94,9 +88,9 @@ async def renew_trust(
     """The gateway's certificate may have changed since the scheduler started."""
     if site.tls:
         with suppress(OSError, BackendError):  # With an unchanged certificate, nothing is lost.
-            await account.write(cluster.record.folder, _trust(site))
+            await account.write(cluster.record.folder, trust := _trust(site))
             if courier:
-                await courier.send(account, cluster.record.folder, list(_trust(site)))
+                await courier.send(account, cluster.record.folder, list(trust))
 
 
 def _trust(site: SiteConfig) -> dict[str, bytes]:
@@ -105,7 +99,7 @@ def _trust(site: SiteConfig) -> dict[str, bytes]:
 
 
 async def remove_secrets(cluster: Cluster, account: Account, courier: Courier | None) -> None:
-    await account.remove(cluster.record.folder, _SECRETS)
+    await account.remove(cluster.record.folder, SECRET_FILES)
     if courier:
         for pause in _RELEASE_PAUSES:
             with suppress(BackendError):
