@@ -15,6 +15,7 @@ from ..spec.cluster import SCHEDULER, JobShape
 from ..spec.units import format_time
 from .records import ACTIVE, ClusterRecord, Event, Intent, Job, Status
 from .reports import DrainReport, Report, WorkerReport
+from .vitals import Failure, Vitals
 
 log = logging.getLogger("kluster")
 
@@ -27,8 +28,9 @@ _VISITOR_PATIENCE = 30
 
 
 class Cluster:
-    def __init__(self, record: ClusterRecord, now: float) -> None:
+    def __init__(self, record: ClusterRecord, now: float, vitals: Vitals | None = None) -> None:
         self.record = record
+        self.vitals = vitals or Vitals()
         self.linked = False
         """Whether `report` is current."""
         self.report = Report()
@@ -71,18 +73,23 @@ class Cluster:
         if not events or events[-1].text != text:
             number = events[-1].number + 1 if events else 1
             events[:] = [*events, Event(number=number, time=now, text=text)][-_MOST_EVENTS:]
-            log.info("cluster %s: %r", self.record.id, text.partition("\n")[0])
+            self.log(logging.INFO, "%r", text.partition("\n")[0])
+
+    def log(self, level: int, message: str, *values: object, exc_info: bool = False) -> None:
+        about = {"cluster": self.record.id}
+        log.log(level, message, *values, extra=about, exc_info=exc_info)
 
     def stop(self, reason: str, *, failed: bool = False) -> None:
         record = self.record
         if record.status in ACTIVE:
             record.status, record.reason, record.failed = Status.STOPPING, reason, failed
+            self.vitals.failures[Failure.CLUSTER] += failed
             for job in record.jobs.values():
                 job.intent, job.cancel_at = Intent.END, 0
                 if record.adopted and job.group != SCHEDULER and job.joined_at:
                     # Its scheduler goes on, and first moves results to the workers that it has.
                     job.cancel_at = time.time() + _EXIT_GRACE
-            log.info("cluster %s stops: %r", record.id, reason.partition("\n")[0])
+            self.log(logging.INFO, "stops: %r", reason.partition("\n")[0])
 
     def check_timers(self, now: float) -> None:
         record, spec = self.record, self.record.spec
@@ -119,7 +126,7 @@ class Cluster:
             job.joined_at = now
         elif job.joined_at is None:
             job.joined_at = now
-            delay = now - job.submitted_at
+            self.vitals.waited(delay := now - job.submitted_at)
             group.queue_delay = (group.queue_delay + delay) / 2 if group.queue_delay else delay
             if group.failing:
                 group.trouble, group.failing, group.largest_step = "", False, None
@@ -129,7 +136,8 @@ class Cluster:
         del self.record.jobs[job.name]
         self.hidden &= {other.tag for other in self.record.jobs.values()}
         group = self.record.groups[job.group]
-        group.job_seconds += now - (job.started_at or now)
+        group.job_seconds += (held := now - (job.started_at or now))
+        self.vitals.gpu_seconds_ended += held * self.shape(job.group).job_gpus
         group.use = self.report.use.get(job.group, group.use)
 
     def hear(self, report: Report, now: float) -> bool:

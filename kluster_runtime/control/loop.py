@@ -24,9 +24,8 @@ from .identity import User
 from .records import ClusterRecord, Doubt, Intent, Job, Status
 from .snapshot import snapshot
 from .store import Store
+from .vitals import Vitals
 from .watcher import Watchers
-
-log = logging.getLogger("kluster")
 
 _TICK = 1.0
 
@@ -39,6 +38,7 @@ class Controller:
         self.store = store
         self.backend = backend
         self.accounts = Accounts(site, backend)
+        self.vitals = Vitals()
         self.clusters: dict[str, Cluster] = {}
         self.paused_profiles = store.paused_profiles()
         self.on_end: Callable[[Cluster], Coroutine[Any, Any, None]] | None = None
@@ -49,7 +49,13 @@ class Controller:
         self._wake = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._watchers = Watchers(
-            backend, self.accounts.own, site.timers, self._watched, self.wake, self._spawn
+            backend,
+            self.accounts.own,
+            site.timers,
+            self.vitals,
+            self._watched,
+            self.wake,
+            self._spawn,
         )
 
     def start(self) -> None:
@@ -61,7 +67,7 @@ class Controller:
                     # The old gateway's submit may still be running.
                     settles_at = now + self.site.timers.command + self.site.timers.lost_submit
                     job.doubt = Doubt(message="the gateway restarted", settles_at=settles_at)
-            self._hold(cluster := Cluster(record, now))
+            self._hold(cluster := Cluster(record, now, self.vitals))
             self.expect_news(cluster)
             account, courier = self.accounts.of(record), self.backend.courier
             self._spawn(workspace.renew_trust(cluster, account, self.site, courier))
@@ -80,8 +86,8 @@ class Controller:
         return list(self._by_user.get(user, {}).values())
 
     def add(self, record: ClusterRecord) -> Cluster:
-        self.store.save(record)
-        cluster = Cluster(record, time.time())
+        self._save(record)
+        cluster = Cluster(record, time.time(), self.vitals)
         self._hold(cluster)
         return cluster
 
@@ -103,6 +109,14 @@ class Controller:
         self.clusters[record.id] = self._by_user[record.user][record.id] = cluster
         self.wake(cluster)
 
+    def _save(self, record: ClusterRecord) -> None:
+        try:
+            self.store.save(record)
+        except KlusterError as error:
+            self.vitals.store_trouble = str(error)
+            raise
+        self.vitals.store_trouble = ""
+
     def _watched(self) -> Iterator[tuple[Cluster, Account]]:
         for cluster in self.clusters.values():
             yield cluster, self.accounts.of(cluster.record)
@@ -113,13 +127,14 @@ class Controller:
         task.add_done_callback(self._tasks.discard)
 
     async def _run(self) -> None:
-        next_tick = 0.0
+        next_tick = time.monotonic()
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), next_tick - time.monotonic())
             self._wake.clear()
             due, self._due = self._due, set()
-            if time.monotonic() >= next_tick:
+            due_at = next_tick
+            if whole := time.monotonic() >= next_tick:
                 due, next_tick = set(self.clusters.values()), time.monotonic() + _TICK
             for cluster in due:
                 try:
@@ -127,7 +142,9 @@ class Controller:
                 except KlusterError as error:
                     cluster.tell(str(error), time.time())
                 except Exception:
-                    log.exception("cluster %s could not be reconciled", cluster.record.id)
+                    cluster.log(logging.ERROR, "could not be reconciled", exc_info=True)
+            if whole:
+                self.vitals.loop_delay = time.monotonic() - due_at
             await asyncio.sleep(0)
 
     def _reconcile(self, cluster: Cluster, now: float) -> None:
@@ -191,7 +208,7 @@ class Controller:
         # The intent is stored first: after a crash, the jobs are found by their tag.
         state.submit_after = now + self.site.timers.submit_gap
         state.steps += 1
-        self.store.save(record.model_copy(update={"jobs": record.jobs | jobs}))
+        self._save(record.model_copy(update={"jobs": record.jobs | jobs}))
         record.jobs |= jobs
         cluster.submitting.add(group)
         self._spawn(self._send(cluster, step, list(jobs.values())))
@@ -227,7 +244,7 @@ class Controller:
         try:
             await workspace.remove_secrets(cluster, self.accounts.of(record), self.backend.courier)
         except (BackendError, KlusterError, OSError) as error:
-            log.warning("cluster %s: its keys could not be removed: %s", record.id, error)
+            cluster.log(logging.WARNING, "its keys could not be removed: %s", error)
         if self.on_end:
             await self.on_end(cluster)
         ended = record.model_copy(
@@ -241,7 +258,7 @@ class Controller:
         )
         self._ending.discard(cluster)
         with suppress(KlusterError):  # The next tick tries again.
-            self.store.save(ended)
+            self._save(ended)
             cluster.record = ended
             del self.clusters[record.id], self._by_user[record.user][record.id]
             self._published.pop(record.id, None)
@@ -251,7 +268,7 @@ class Controller:
         record, view = cluster.record, (describe(cluster, None), cluster.orders())
         stored, shown = self._published.get(record.id, (None, None))
         if record != stored:
-            self.store.save(record)
+            self._save(record)
             if record.status is Status.STOPPING and not (stored and stored.status is record.status):
                 self.expect_news(cluster)
         if record != stored or view != shown:

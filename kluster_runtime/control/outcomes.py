@@ -7,6 +7,7 @@ from ..spec.cluster import SCHEDULER
 from ..spec.site import Timers
 from .cluster import Cluster
 from .records import ACTIVE, GroupState, Intent, Job
+from .vitals import Failure
 
 # A job that worked for this long shows that its group's spec is sound.
 _PROVEN = 30
@@ -56,6 +57,7 @@ def refused(
     doubt, name = jobs[0].doubt, jobs[0].group
     assert doubt, "only a submit that gave no id is refused"
     group = cluster.record.groups[name]
+    cluster.vitals.failures[Failure.SUBMIT] += not doubt.over_quota
     for job in jobs:
         del cluster.record.jobs[job.name]
     if doubt.final and polled:
@@ -104,6 +106,7 @@ def lost(cluster: Cluster, job: Job, how: str, log: str, timers: Timers, now: fl
         return
     account = f"job {job.id} {how}" + (f". The end of its log:\n{log}" if log else "")
     group = cluster.record.groups[job.group]
+    cluster.vitals.failures[Failure.WORKER] += job.group != SCHEDULER
     if job.group == SCHEDULER:
         cluster.stop(f"the scheduler's {account}", failed=True)
     elif job.joined_at and now > job.joined_at + _PROVEN:

@@ -17,6 +17,7 @@ from ..spec.units import format_time
 from . import outcomes
 from .cluster import Cluster
 from .records import Intent, Job
+from .vitals import Failure, Vitals
 
 log = logging.getLogger("kluster")
 
@@ -33,6 +34,7 @@ class Watchers:
         backend: Backend,
         own: Account,
         timers: Timers,
+        vitals: Vitals,
         clusters: Callable[[], Iterable[tuple[Cluster, Account]]],
         changed: Callable[[Cluster], None],
         spawn: Callable[[Coroutine[Any, Any, None]], None],
@@ -40,6 +42,7 @@ class Watchers:
         self.backend = backend
         self.own = own
         self.timers = timers
+        self.vitals = vitals
         self.clusters = clusters
         self.changed = changed
         self.spawn = spawn
@@ -92,7 +95,11 @@ class _Watcher:
         while True:
             self._news.clear()
             if watched := self.shared.seen_by(self.viewer):
-                await self._reporting(self._round(watched))
+                trouble = await self._reporting(self._round(watched))
+                vitals = self.shared.vitals
+                vitals.failures[Failure.POLL] += bool(trouble)
+                if self.viewer is self.shared.own:
+                    vitals.backend_trouble, vitals.polled_at = trouble, time.time()
                 await asyncio.sleep(self.timers.poll_soonest)
             pause = self.timers.poll_quiet
             if any(_awaited(*entry) for entry in watched.values()):
@@ -176,7 +183,7 @@ class _Watcher:
         await self.shared.backend.cancel(account, [job.id for job in jobs if job.id])
         self.expect_news()
 
-    async def _reporting(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _reporting(self, work: Coroutine[Any, Any, None]) -> str:
         """A failure changes nothing, and is logged once for as long as it stays the same."""
         try:
             await work
@@ -184,8 +191,11 @@ class _Watcher:
             if str(error) != self._trouble:
                 self._trouble = str(error)
                 log.warning("the resource manager: %r", self._trouble)
-        except Exception:
+            return self._trouble
+        except Exception as error:
             log.exception("a poll failed")
+            return repr(error)
+        return ""
 
 
 def _awaited(cluster: Cluster, job: Job) -> bool:
