@@ -35,6 +35,18 @@ class LimitError(KlusterError):
     """The request would pass one of the site's limits."""
 
 
+class TooManyRequests(LimitError):
+    """The caller asks faster than the site allows. Nothing was done, so it can ask again."""
+
+    http_status = 429
+
+
+class TooLarge(SpecError):
+    """A request is past one of the limits on its size."""
+
+    http_status = 413
+
+
 class ClusterFailed(KlusterError):
     """The cluster, or a job that the caller waits for, did not start or has ended."""
 

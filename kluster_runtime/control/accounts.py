@@ -14,6 +14,7 @@ from ..errors import Forbidden
 from ..spec.site import SiteConfig
 from .identity import User
 from .records import ClusterRecord
+from .shares import Turns
 
 
 class Accounts:
@@ -21,6 +22,8 @@ class Accounts:
         self.site = site
         self.own = OwnAccount(site.command_env, site.timers.command)
         self.rules = site.sudo and launcher_rules(site.sudo, backend.commands, site.command_env)
+        self.turns = Turns(4)
+        """For the loop's commands and files on a user's behalf, in whichever account."""
         self._users: dict[int, Account] = {}
 
     def place(self, user: User) -> tuple[int, Path]:

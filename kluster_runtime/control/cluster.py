@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
 from ..backends.base import State
@@ -15,6 +14,7 @@ from ..spec.cluster import SCHEDULER, JobShape
 from ..spec.units import format_time
 from .records import ACTIVE, ClusterRecord, Event, Intent, Job, Status
 from .reports import DrainReport, Report, WorkerReport
+from .shares import Effort
 from .vitals import Failure, Vitals
 
 log = logging.getLogger("kluster")
@@ -25,6 +25,7 @@ _EXIT_GRACE = 15
 _RETRY_DRAIN = 60
 _LAST_CALL = 900
 _VISITOR_PATIENCE = 30
+_STRAY_SECONDS = 3600
 
 
 class Cluster:
@@ -42,9 +43,10 @@ class Cluster:
         """The groups with a submit under way."""
         self.hidden: set[str] = set()
         """The tags of jobs that only their owner can see."""
-        # These two start afresh, so that time without a gateway does not count against the user.
-        self.renewed_at = now
-        self.used_at = now
+        # These start afresh, so that time without a gateway does not count against the user.
+        self.renewed_at = self.used_at = self.watched_since = now
+        self.planning = Effort()
+        self.hearing = Effort()
         self.version = time.time_ns() // 1000
         self._changed = asyncio.Event()
 
@@ -91,19 +93,30 @@ class Cluster:
                     job.cancel_at = time.time() + _EXIT_GRACE
             self.log(logging.INFO, "stops: %r", reason.partition("\n")[0])
 
-    def check_timers(self, now: float) -> None:
+    def excuse(self, seconds: float, now: float) -> None:
+        """The gateway was away for this long."""
+        self.renewed_at = min(now, self.renewed_at + seconds)
+        self.used_at = min(now, self.used_at + seconds)
+        self.watched_since = now
+
+    def check_timers(self, now: float, silence: float) -> None:
+        """A scheduler that does not report counts as idle, but has at least `silence`."""
         record, spec = self.record, self.record.spec
+        for key in [key for key, it in record.strays.items() if now > it.since + _STRAY_SECONDS]:
+            del record.strays[key]
         if record.leased and now > self.renewed_at + spec.lease:
             self.stop(f"its creator was silent for the lease of {format_time(spec.lease)}")
-        if not self.linked or self.report.demand:
+        if record.status is Status.PENDING or (self.linked and self.report.demand):
             self.used_at = now
         timeout = (self.report.published and record.published_timeout) or spec.idle_timeout
-        if now > self.used_at + timeout:
+        if self.linked and now > self.used_at + timeout:
             self.stop(f"idle for {format_time(timeout)}")
-        for job in list(record.jobs.values()):
+        elif now > self.used_at + (patience := max(timeout, silence)):
+            self.stop(f"its scheduler has not reported for {format_time(patience)}", failed=True)
+        for job in [job for job in record.jobs.values() if job.visitor]:
             gone = self.linked and job.name not in self.workers
             given_up = job.intent is Intent.END or now > job.since + _VISITOR_PATIENCE
-            if job.visitor and (record.status not in ACTIVE or (gone and given_up)):
+            if record.status not in ACTIVE or (gone and given_up):
                 self.forget(job, now)
         for job in self.jobs_of(SCHEDULER):
             walltime = spec.scheduler.walltime
@@ -142,6 +155,8 @@ class Cluster:
 
     def hear(self, report: Report, now: float) -> bool:
         """Take in a report. True if it means that a job is ending."""
+        if not self.linked:  # It may have worked in the meantime.
+            self.used_at = now
         before, self.report, self.linked = self.workers, report, True
         workers: dict[str, dict[str, WorkerReport]] = defaultdict(dict)
         for name, worker in report.workers.items():
@@ -180,6 +195,10 @@ class Cluster:
             job.intent, job.stays_until = Intent.KEEP, now + pause
             job.stays_because = drain.reason and f"a worker stays, since {drain.reason[:200]}"
 
+    def unlink(self, now: float) -> None:
+        if self.linked:
+            self.linked, self.used_at = False, now
+
     def orders(self) -> dict[str, Any]:
         """What the scheduler's agent should be doing."""
         if self.record.status not in ACTIVE:
@@ -189,7 +208,7 @@ class Cluster:
             for job in self.record.jobs.values()
             if job.intent is not Intent.KEEP
         }
-        return {"drain": drains, "refuse": [asdict(refusal) for refusal in self.refusals]}
+        return {"drain": drains, "refuse": [vars(refusal) for refusal in self.refusals]}
 
 
 def _results(workers: dict[str, WorkerReport]) -> int:

@@ -1,6 +1,7 @@
 """The site's limits on one user, over all of their clusters and apps."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 
 from ..errors import LimitError
@@ -16,11 +17,18 @@ def room_left(limits: UserLimits, clusters: Iterable[Cluster]) -> Amount:
     """Every job counts, from before it is submitted until it is seen to have ended."""
     room = _allowance(limits)
     for cluster in clusters:
-        for job in cluster.record.jobs.values():
-            room = room.less(Amount.of_job(cluster.shape(job.group)), not job.visitor)
-        if cluster.record.status is Status.PENDING and not cluster.record.jobs:
-            room = room.less(Amount.of_job(cluster.shape(SCHEDULER)))
+        room = room.less(held_by(cluster))
     return room
+
+
+def held_by(cluster: Cluster) -> Amount:
+    record, held = cluster.record, Amount()
+    jobs = Counter(job.group for job in record.jobs.values() if not job.visitor)
+    if record.status is Status.PENDING and not record.jobs:
+        jobs[SCHEDULER] = 1
+    for group, count in jobs.items():
+        held = held.less(Amount.of_job(cluster.shape(group)), -count)
+    return held
 
 
 def admit(spec: ClusterSpec, limits: UserLimits, clusters: Iterable[Cluster]) -> None:

@@ -16,18 +16,21 @@ from ..scaling.model import Action, Amount, Keep, Note, Refuse, Retire, Submit, 
 from ..scaling.plan import plan
 from ..spec.cluster import SCHEDULER
 from ..spec.site import SiteConfig
-from . import limits, outcomes, workspace
+from . import outcomes, workspace
 from .accounts import Accounts
 from .cluster import Cluster
 from .description import describe
 from .identity import User
+from .ledger import Ledger
 from .records import ClusterRecord, Doubt, Intent, Job, Status
+from .rota import Rota
 from .snapshot import snapshot
 from .store import Store
 from .vitals import Vitals
 from .watcher import Watchers
 
-_TICK = 1.0
+# After a gap this long, the gateway was frozen, or its clock was set.
+_ABSENCE = 3
 
 
 class Controller:
@@ -43,25 +46,23 @@ class Controller:
         self.paused_profiles = store.paused_profiles()
         self.on_end: Callable[[Cluster], Coroutine[Any, Any, None]] | None = None
         self._by_user: dict[User, dict[str, Cluster]] = defaultdict(dict)
-        self._published: dict[str, tuple[ClusterRecord, object]] = {}
-        self._due: set[Cluster] = set()
+        self._ledger = Ledger(site.limits.per_user)
+        self._stored: dict[str, str] = {}
+        self._shown: dict[str, object] = {}
+        self._stopping: set[Cluster] = set()
         self._ending: set[Cluster] = set()
-        self._wake = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
+        self._present_at = time.time()
+        self._rota = Rota(self.clusters, self._look, self.vitals)
         self._watchers = Watchers(
-            backend,
-            self.accounts.own,
-            site.timers,
-            self.vitals,
-            self._watched,
-            self.wake,
-            self._spawn,
+            backend, self.accounts, site.timers, self.vitals, self._watched, self.wake, self._spawn
         )
 
     def start(self) -> None:
         now = time.time()
         self._watchers.listen()
         for record in self.store.not_ended():
+            self._stored[record.id] = record.model_dump_json()
             for job in record.jobs.values():
                 if job.id is None and job.doubt is None:
                     # The old gateway's submit may still be running.
@@ -69,11 +70,12 @@ class Controller:
                     job.doubt = Doubt(message="the gateway restarted", settles_at=settles_at)
             self._hold(cluster := Cluster(record, now, self.vitals))
             self.expect_news(cluster)
-            account, courier = self.accounts.of(record), self.backend.courier
-            self._spawn(workspace.renew_trust(cluster, account, self.site, courier))
+            self._spawn(self._renew_trust(cluster))
             if str(record.user) in self.site.auth.barred:
                 cluster.stop("the admin has barred its user")
-        self._spawn(self._run())
+        self._spawn(self._rota.serve_woken())
+        self._spawn(self._rota.pass_over_all())
+        self._spawn(self._stay_present())
 
     async def close(self) -> None:
         """Stop controlling. Clusters go on, and the next gateway takes them over."""
@@ -87,35 +89,64 @@ class Controller:
 
     def add(self, record: ClusterRecord) -> Cluster:
         self._save(record)
-        cluster = Cluster(record, time.time(), self.vitals)
-        self._hold(cluster)
+        self._hold(cluster := Cluster(record, time.time(), self.vitals))
+        self.wake(cluster)
         return cluster
 
+    def amend(self, cluster: Cluster, **fields: object) -> None:
+        """Change its record, if the store takes the change."""
+        self._save(cluster.record.model_copy(update=fields))
+        for name, value in fields.items():
+            setattr(cluster.record, name, value)
+
     def wake(self, cluster: Cluster) -> None:
-        self._due.add(cluster)
-        self._wake.set()
+        self._rota.wake(cluster)
 
     def expect_news(self, cluster: Cluster) -> None:
         self._watchers.expect_news(cluster, self.accounts.of(cluster.record))
 
     def settle(self, cluster: Cluster) -> None:
-        """Act on a change now, and store it before anyone is told that it is done."""
+        """Act on a change now. While the store fails, all goes on but submits."""
         if cluster.record.id in self.clusters:
-            self._reconcile(cluster, time.time())
+            now = time.time()
+            self._excuse_absence(now)
+            try:
+                self._reconcile(cluster, now)
+                self._save(cluster.record)
+            except KlusterError as error:
+                cluster.tell(str(error), now)
             self._publish(cluster)
+
+    def _look(self, cluster: Cluster) -> None:
+        try:
+            self.settle(cluster)
+        except Exception:
+            cluster.log(logging.ERROR, "could not be reconciled", exc_info=True)
+
+    async def _stay_present(self) -> None:
+        while True:
+            self._excuse_absence(time.time())
+            await asyncio.sleep(1)
+
+    def _excuse_absence(self, now: float) -> None:
+        away, self._present_at = now - self._present_at, now
+        if away > _ABSENCE:
+            for cluster in self.clusters.values():
+                cluster.excuse(away, now)
 
     def _hold(self, cluster: Cluster) -> None:
         record = cluster.record
         self.clusters[record.id] = self._by_user[record.user][record.id] = cluster
-        self.wake(cluster)
+        self._ledger.enter(cluster)
 
     def _save(self, record: ClusterRecord) -> None:
-        try:
-            self.store.save(record)
-        except KlusterError as error:
-            self.vitals.store_trouble = str(error)
-            raise
-        self.vitals.store_trouble = ""
+        if (text := record.model_dump_json()) != self._stored.get(record.id):
+            try:
+                self.store.save(record)
+            except KlusterError as error:
+                self.vitals.store_trouble = str(error)
+                raise
+            self._stored[record.id], self.vitals.store_trouble = text, ""
 
     def _watched(self) -> Iterator[tuple[Cluster, Account]]:
         for cluster in self.clusters.values():
@@ -126,38 +157,14 @@ class Controller:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _run(self) -> None:
-        next_tick = time.monotonic()
-        while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), next_tick - time.monotonic())
-            self._wake.clear()
-            due, self._due = self._due, set()
-            due_at = next_tick
-            if whole := time.monotonic() >= next_tick:
-                due, next_tick = set(self.clusters.values()), time.monotonic() + _TICK
-            for cluster in due:
-                try:
-                    self.settle(cluster)
-                except KlusterError as error:
-                    cluster.tell(str(error), time.time())
-                except Exception:
-                    cluster.log(logging.ERROR, "could not be reconciled", exc_info=True)
-            if whole:
-                self.vitals.loop_delay = time.monotonic() - due_at
-            await asyncio.sleep(0)
-
     def _reconcile(self, cluster: Cluster, now: float) -> None:
         record = cluster.record
-        cluster.check_timers(now)
+        cluster.check_timers(now, self.site.timers.without_gateway)
         outcomes.settle_refusals(cluster, self.site.timers, now)
+        room = self._ledger.enter(cluster)
         if record.status is Status.STOPPING:
-            if not (record.jobs or cluster.submitting or cluster in self._ending):
-                self._ending.add(cluster)
-                self._spawn(self._end(cluster))
-            return
-        room = limits.room_left(self.site.limits.per_user, self.of_user(record.user))
-        if record.status is Status.PENDING:
+            self._wind_down(cluster)
+        elif record.status is Status.PENDING:
             # `room` has this cluster's scheduler taken off already.
             fits = min(vars(room).values()) >= 0
             if fits and not record.jobs and now >= record.groups[SCHEDULER].submit_after:
@@ -169,7 +176,8 @@ class Controller:
         caps = self.site.limits.queued_jobs, self.backend.largest_step
         actions = plan(snapshot(cluster, now, room, self.paused_profiles, *caps))
         cluster.refusals = [action for action in actions if isinstance(action, Refuse)]
-        for action in actions:
+        # Submits come last, since they alone can fail.
+        for action in sorted(actions, key=lambda it: isinstance(it, Submit)):
             self._act(cluster, action, now)
 
     def _act(self, cluster: Cluster, action: Action, now: float) -> None:
@@ -206,26 +214,29 @@ class Controller:
             for index in range(count)
         }
         # The intent is stored first: after a crash, the jobs are found by their tag.
-        state.submit_after = now + self.site.timers.submit_gap
-        state.steps += 1
-        self._save(record.model_copy(update={"jobs": record.jobs | jobs}))
-        record.jobs |= jobs
+        onward = {"submit_after": now + self.site.timers.submit_gap, "steps": state.steps + 1}
+        self.amend(cluster, jobs=record.jobs | jobs, groups=record.groups_with(group, **onward))
+        self._ledger.enter(cluster)
         cluster.submitting.add(group)
         self._spawn(self._send(cluster, step, list(jobs.values())))
         self.wake(cluster)
 
     async def _send(self, cluster: Cluster, name: str, jobs: list[Job]) -> None:
-        group, tag = jobs[0].group, jobs[0].tag
+        group, tag, record = jobs[0].group, jobs[0].tag, cluster.record
         try:
-            account = self.accounts.of(cluster.record)
-            step = await workspace.prepare(
-                cluster, group, name, tag, len(jobs), account, self.site, self.backend.courier
-            )
-            for job, job_id in zip(jobs, await self.backend.submit(step), strict=True):
+            account = self.accounts.of(record)
+            async with self.accounts.turns.of(record.user):
+                step = await workspace.prepare(
+                    cluster, group, name, tag, len(jobs), account, self.site, self.backend.courier
+                )
+                ids = await self.backend.submit(step)
+            for job, job_id in zip(jobs, ids, strict=True):
                 job.id = job.id or job_id
-            outcomes.accepted(cluster.record.groups[group])
-        except (BackendError, KlusterError, OSError) as error:
-            final = isinstance(error, Refused) or not isinstance(error, BackendError)
+            outcomes.accepted(record.groups[group])
+        except Exception as error:  # Whatever it is, a poll must be left to settle these jobs.
+            final = isinstance(error, Refused | KlusterError | OSError)
+            if not (final or isinstance(error, BackendError)):
+                cluster.log(logging.ERROR, "a submit failed", exc_info=True)
             doubt = Doubt(
                 message=str(error),
                 settles_at=time.time() + (0 if final else self.site.timers.lost_submit),
@@ -239,38 +250,53 @@ class Controller:
             self.expect_news(cluster)
             self.wake(cluster)
 
+    async def _renew_trust(self, cluster: Cluster) -> None:
+        account = self.accounts.of(cluster.record)
+        async with self.accounts.turns.of(cluster.record.user):
+            await workspace.renew_trust(cluster, account, self.site, self.backend.courier)
+
+    def _wind_down(self, cluster: Cluster) -> None:
+        if cluster not in self._stopping:
+            self._stopping.add(cluster)
+            self.expect_news(cluster)
+        if not (cluster.record.jobs or cluster.submitting or cluster in self._ending):
+            self._ending.add(cluster)
+            self._spawn(self._end(cluster))
+
     async def _end(self, cluster: Cluster) -> None:
         record = cluster.record
         try:
-            await workspace.remove_secrets(cluster, self.accounts.of(record), self.backend.courier)
+            account = self.accounts.of(record)
+            async with self.accounts.turns.of(record.user):
+                await workspace.remove_secrets(cluster, account, self.backend.courier)
         except (BackendError, KlusterError, OSError) as error:
             cluster.log(logging.WARNING, "its keys could not be removed: %s", error)
         if self.on_end:
             await self.on_end(cluster)
-        ended = record.model_copy(
-            update={
-                "status": Status.FAILED if record.failed else Status.STOPPED,
-                "stop_time": time.time(),
-                "tls_key": "",
-                "token": "",
-                "spec": record.spec.without_env(),
-            }
-        )
         self._ending.discard(cluster)
-        with suppress(KlusterError):  # The next tick tries again.
-            self._save(ended)
-            cluster.record = ended
-            del self.clusters[record.id], self._by_user[record.user][record.id]
-            self._published.pop(record.id, None)
-            cluster.announce()
+        if record.jobs:  # One that was given up for lost has turned up.
+            return
+        with suppress(KlusterError):  # The next pass tries again.
+            self.amend(
+                cluster,
+                status=Status.FAILED if record.failed else Status.STOPPED,
+                stop_time=time.time(),
+                tls_key="",
+                token="",
+                spec=record.spec.without_env(),
+            )
+            self._release(cluster)
+
+    def _release(self, cluster: Cluster) -> None:
+        record = cluster.record
+        del self.clusters[record.id], self._by_user[record.user][record.id], self._stored[record.id]
+        self._shown.pop(record.id, None)
+        self._stopping.discard(cluster)
+        self._ledger.strike(cluster)
+        cluster.announce()
 
     def _publish(self, cluster: Cluster) -> None:
-        record, view = cluster.record, (describe(cluster, None), cluster.orders())
-        stored, shown = self._published.get(record.id, (None, None))
-        if record != stored:
-            self._save(record)
-            if record.status is Status.STOPPING and not (stored and stored.status is record.status):
-                self.expect_news(cluster)
-        if record != stored or view != shown:
-            self._published[record.id] = record.model_copy(deep=True), view
+        view = describe(cluster, None), cluster.orders()
+        if view != self._shown.get(cluster.record.id):
+            self._shown[cluster.record.id] = view
             cluster.announce()

@@ -13,7 +13,6 @@ from .vitals import Failure
 _PROVEN = 30
 _LONGEST_QUOTA_WAIT = 60
 _SECOND_OPINION = 5
-_STRAY_SECONDS = 3600
 
 
 def observe(job: Job, seen: Seen, asked_at: float, now: float) -> bool:
@@ -22,6 +21,7 @@ def observe(job: Job, seen: Seen, asked_at: float, now: float) -> bool:
         never_was = job.id is None and seen.id is None
         return not never_was or (job.doubt is not None and asked_at >= job.doubt.settles_at)
     job.id, job.doubt = seen.id, None
+    job.seen_running = seen.state is not State.PENDING
     # A worker that joined after the poll began is newer evidence.
     if seen.state is not State.UNKNOWN and job.since <= asked_at:
         if seen.state is not job.state:
@@ -40,7 +40,7 @@ def is_stuck(cluster: Cluster, job: Job, timers: Timers, now: float) -> bool:
         silent = job.joined_at is None
     else:
         silent = cluster.linked and job.name not in cluster.workers
-    return silent and now > job.since + timers.start
+    return silent and now > max(job.since, cluster.watched_since) + timers.start
 
 
 def accepted(group: GroupState) -> None:
@@ -64,10 +64,9 @@ def refused(
         # Its name and script serve the next attempt, unless some of its jobs were taken.
         group.steps -= all(it.tag != jobs[0].tag for it in cluster.record.jobs.values())
     else:
-        recent = {
-            key: it for key, it in cluster.record.strays.items() if now < it.since + _STRAY_SECONDS
-        }
-        cluster.record.strays = recent | {f"{job.tag}.{job.index}": job for job in jobs}
+        for job in jobs:
+            job.since = now
+            cluster.record.strays[f"{job.tag}.{job.index}"] = job
     if doubt.over_quota:
         group.trouble, group.failing = f"waiting: {doubt.message}", False
         group.largest_step = max(1, len(jobs) // 2)
@@ -77,6 +76,9 @@ def refused(
             _back_off(group, timers, now, _LONGEST_QUOTA_WAIT)
     elif name == SCHEDULER and doubt.final:
         cluster.stop(f"the scheduler's job was refused: {doubt.message}", failed=True)
+    elif not (doubt.final or group.trouble):
+        # One submit that was lost in an outage or a restart says nothing against the group.
+        group.trouble = f"waiting: {doubt.message}"
     else:
         _fail(cluster, name, f"a submit failed: {doubt.message}", timers, now)
 

@@ -51,6 +51,8 @@ class Job(BaseModel):
     id: str | None = None
     doubt: Doubt | None = None
     state: State = State.PENDING
+    seen_running: bool = False
+    """By the latest poll. A scheduler's word is enough for `state`, and not for a limit."""
     reason: str = ""
     since: float
     """When the job last changed state, or lost its workers."""
@@ -123,6 +125,10 @@ class ClusterRecord(BaseModel):
     strays: dict[str, Job] = {}
     """Given up for lost. One that turns up after all is cancelled."""
     events: list[Event] = []
+
+    def groups_with(self, group: str, **fields: object) -> dict[str, GroupState]:
+        """A copy of `groups`, with one of them changed."""
+        return self.groups | {group: self.groups[group].model_copy(update=fields)}
 
     @property
     def seals(self) -> bool:

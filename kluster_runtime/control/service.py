@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from ..backends.base import BackendError, State
 from ..backends.logs import read_logs
@@ -21,9 +21,12 @@ from . import limits, workspace
 from .accounts import unix_groups
 from .audit import audit
 from .cluster import Cluster
-from .identity import Caller, Verb
+from .identity import Caller, User, Verb
 from .loop import Controller
 from .records import ACTIVE, FOREVER, ClusterRecord, GroupState, Job, Status
+from .shares import Rates, Turns
+
+Result = TypeVar("Result")
 
 _MOST_VISITORS = 1000
 
@@ -51,11 +54,14 @@ class Service:
         self.controller = controller
         self.site = controller.site
         self.new_keypair = new_keypair
+        self.rates = Rates(self.site.limits.requests_per_second)
+        self._lookups = Turns(1)
+        self._readings = Turns(2)
 
     async def user_groups(self, caller: Caller) -> frozenset[str]:
         if not self.site.profiles:
             return caller.groups
-        return caller.groups | await asyncio.to_thread(unix_groups, caller.user)
+        return caller.groups | await self._aside(caller.user, unix_groups, caller.user)
 
     async def validate(self, caller: Caller, asked: ClusterSpec) -> ClusterSpec:
         user_groups = await self.user_groups(caller)
@@ -71,11 +77,11 @@ class Service:
         adopted: Adopted | None = None,
     ) -> Cluster:
         spec = await self.validate(caller, asked)
-        uid, jobs_dir = await asyncio.to_thread(self.controller.accounts.place, caller.user)
+        uid, jobs_dir = await self._aside(caller.user, self.controller.accounts.place, caller.user)
         cluster_id = cluster_id or secrets.token_hex(16)
         name = spec.name or f"cluster-{secrets.token_hex(3)}"
         self._admit(caller, name, spec)
-        cert, key = await asyncio.to_thread(self.new_keypair, cluster_id)
+        cert, key = await self._aside(caller.user, self.new_keypair, cluster_id)
         # Again, with no wait between this and adding: simultaneous requests count each other.
         self._admit(caller, name, spec)
         groups = {
@@ -160,16 +166,14 @@ class Service:
         if profile and "maximum" in profile.model_fields_set and maximum > profile.maximum:
             raise LimitError(f"the profile {shape.profile!r} allows {profile.maximum} workers")
         self._audit(caller, "resize", record, group=name, minimum=minimum, maximum=maximum)
-        record.groups[name].minimum, record.groups[name].maximum = minimum, maximum
-        self.controller.settle(cluster)
+        self._change(cluster, groups=record.groups_with(name, minimum=minimum, maximum=maximum))
 
     def pause(self, caller: Caller, cluster: Cluster, pause: Pause) -> None:
         """A duration of zero resumes."""
         record = _active(cluster)
         name = _group_name(record, pause.group)
         self._audit(caller, "pause" if pause.duration else "resume", record, group=name)
-        record.groups[name].paused_until = pause.until()
-        self.controller.settle(cluster)
+        self._change(cluster, groups=record.groups_with(name, paused_until=pause.until()))
 
     def pause_profile(self, caller: Caller, name: str, pause: Pause) -> None:
         if not caller.admin:
@@ -207,8 +211,7 @@ class Service:
             submitted_at=now,
             visitor=True,
         )
-        record.jobs[job.name] = job
-        self.controller.settle(cluster)
+        self._change(cluster, jobs=record.jobs | {job.name: job})
         return {
             "job": job.name,
             "agent": base64.b64encode(workspace.agent_archive()).decode(),
@@ -229,8 +232,7 @@ class Service:
 
     def detach(self, caller: Caller, cluster: Cluster) -> None:
         self._audit(caller, "detach", _active(cluster))
-        cluster.record.leased = False
-        self.controller.settle(cluster)
+        self._change(cluster, leased=False)
 
     def stop(self, caller: Caller, cluster: Cluster) -> None:
         if cluster.record.status in ACTIVE:
@@ -241,17 +243,27 @@ class Service:
 
     async def logs(self, cluster: Cluster) -> dict[str, str]:
         record, account = cluster.record, self.controller.accounts.of(cluster.record)
-        if record.jobs and (courier := self.controller.backend.courier):
-            with suppress(BackendError):
-                await courier.fetch_logs(account, record.folder)
         try:
-            logs = await read_logs(account, record.folder)
+            async with self._readings.of(record.user):
+                if record.jobs and (courier := self.controller.backend.courier):
+                    with suppress(BackendError):
+                        await courier.fetch_logs(account, record.folder)
+                logs = await read_logs(account, record.folder)
         except OSError as error:
             raise GatewayError(f"the logs in {record.folder} cannot be read: {error}") from None
         story = [event.text for event in record.events]
         if record.status not in (Status.PENDING, Status.RUNNING):
             story.append(record.reason)
         return logs | ({"kluster": "\n".join(story) + "\n"} if story else {})
+
+    def _change(self, cluster: Cluster, **fields: object) -> None:
+        self.controller.amend(cluster, **fields)
+        self.controller.settle(cluster)
+
+    async def _aside(self, user: User, work: Callable[..., Result], *arguments: object) -> Result:
+        """The user directory can hang for one user, and a key pair takes a while."""
+        async with self._lookups.of(user):
+            return await asyncio.to_thread(work, *arguments)
 
     def _audit(self, caller: Caller, action: str, record: ClusterRecord, **details: object) -> None:
         about = {"cluster": record.id, "name": record.name, "owner": str(record.user)}

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ..backends.base import State
 from ..scaling.model import Amount, Demand, GroupView, JobView, Snapshot
+from ..spec.cluster import SCHEDULER
 from ..spec.units import format_time
 from .cluster import Cluster
 from .records import FOREVER, Intent, Job
@@ -49,7 +50,15 @@ def snapshot(
             )
         )
     demand = tuple(Demand(entry.tasks, entry.needs) for entry in cluster.report.demand)
-    return Snapshot(now, tuple(groups), demand, room, queued_jobs)
+    unproven = sum(
+        not (job.seen_running or job.visitor or job.group == SCHEDULER or _is_queued(cluster, job))
+        for job in cluster.record.jobs.values()
+    )
+    return Snapshot(now, tuple(groups), demand, room, queued_jobs - unproven)
+
+
+def _is_queued(cluster: Cluster, job: Job) -> bool:
+    return job.state is State.PENDING and job.name not in cluster.workers
 
 
 def _paused(words: str, until: float, now: float) -> str:
@@ -74,7 +83,7 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
     return JobView(
         job.name,
         tuple(workers),
-        queued=job.state is State.PENDING and not workers,
+        queued=_is_queued(cluster, job),
         waits_for=job.doubt.message if job.doubt else job.reason,
         idle_since=cluster.job_idle_since.get(job.name),
         results=sum(worker.results for worker in workers.values()),

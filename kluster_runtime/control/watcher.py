@@ -15,6 +15,7 @@ from ..spec.cluster import SCHEDULER
 from ..spec.site import Timers
 from ..spec.units import format_time
 from . import outcomes
+from .accounts import Accounts
 from .cluster import Cluster
 from .records import Intent, Job
 from .vitals import Failure, Vitals
@@ -32,7 +33,7 @@ class Watchers:
     def __init__(
         self,
         backend: Backend,
-        own: Account,
+        accounts: Accounts,
         timers: Timers,
         vitals: Vitals,
         clusters: Callable[[], Iterable[tuple[Cluster, Account]]],
@@ -40,7 +41,8 @@ class Watchers:
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
         self.backend = backend
-        self.own = own
+        self.own = accounts.own
+        self.turns = accounts.turns
         self.timers = timers
         self.vitals = vitals
         self.clusters = clusters
@@ -156,7 +158,8 @@ class _Watcher:
         self._in_hand |= keys
 
         async def finish() -> None:
-            await self._reporting(work)
+            async with self.shared.turns.of(cluster.record.user):
+                await self._reporting(work)
             self._in_hand -= keys
             self.shared.changed(cluster)
 
@@ -203,4 +206,4 @@ def _awaited(cluster: Cluster, job: Job) -> bool:
     if cluster.record.jobs.get(job.name) is not job:
         return False
     present = cluster.linked and (job.group == SCHEDULER or job.name in cluster.workers)
-    return not present or job.intent is Intent.END
+    return not (present and job.seen_running) or job.intent is Intent.END

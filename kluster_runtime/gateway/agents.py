@@ -12,7 +12,7 @@ from ..control.cluster import Cluster
 from ..control.loop import Controller
 from ..control.records import Status
 from ..control.reports import MESSAGE, Goodbye, Hello, Report
-from ..errors import AuthError
+from ..errors import AuthError, TooManyRequests
 from ..protocol import API
 from ..spec.cluster import SCHEDULER
 from .cluster_tls import shake_hands
@@ -20,7 +20,11 @@ from .proxy import KlusterProxy
 from .web import token_of
 
 _LARGEST_REPORT = 16 * 2**20
+_REPORT_BYTES, _BYTES_A_WORKER = 2**20, 1024
 _BETWEEN_REPORTS = 0.02
+# A connection sets off a poll, so it is charged more processor time than it takes.
+_A_CONNECTION = 0.025
+_REPORTS_A_SECOND = 400
 
 
 class Agents:
@@ -44,11 +48,17 @@ class Agents:
             raise web.HTTPGone
         if not hmac.compare_digest(token, cluster.record.token):
             raise AuthError("signature: this is not the cluster's token")
+        if cluster.hearing.debt:
+            raise TooManyRequests("this scheduler connects or reports too often")
+        cluster.hearing.spend(_A_CONNECTION)
 
-        socket = web.WebSocketResponse(heartbeat=30, max_msg_size=_LARGEST_REPORT, timeout=1)
+        # Pings are answered below, so that they are paced like any other frame.
+        socket = web.WebSocketResponse(
+            heartbeat=30, max_msg_size=_LARGEST_REPORT, timeout=1, compress=False, autoping=False
+        )
         await socket.prepare(request)
         earlier, self._sockets[cluster] = self._sockets.get(cluster), socket
-        orders = asyncio.create_task(_send_orders(cluster, socket))
+        orders = asyncio.create_task(self._send_orders(cluster, socket))
         try:
             if earlier is not None:
                 await earlier.close()
@@ -57,30 +67,44 @@ class Agents:
             orders.cancel()
             if self._sockets.get(cluster) is socket:
                 del self._sockets[cluster]
-                cluster.linked = False
+                cluster.unlink(time.time())
                 self.controller.expect_news(cluster)
             await socket.close()
         return socket
 
     async def _listen(self, cluster: Cluster, socket: web.WebSocketResponse) -> None:
-        async for frame in socket:
-            if frame.type is not WSMsgType.TEXT:
-                return
+        with suppress(ConnectionError):
+            async for frame in socket:
+                if frame.type is WSMsgType.PING:
+                    await socket.pong(frame.data)
+                elif frame.type is WSMsgType.TEXT:
+                    if not await self._take(cluster, frame.data):
+                        return
+                elif frame.type is not WSMsgType.PONG:
+                    return
+                await asyncio.sleep(max(_BETWEEN_REPORTS, cluster.hearing.debt))
+
+    async def _take(self, cluster: Cluster, text: str) -> bool:
+        """False for what no agent sends."""
+        with cluster.hearing:
+            if len(text) > (most := _largest_report(cluster)):
+                cluster.tell(f"the scheduler sent a report of over {most} bytes", time.time())
+                return False
             try:
-                message = MESSAGE.validate_json(frame.data)
+                message = MESSAGE.validate_json(text)
             except ValidationError:
                 cluster.tell("the scheduler sent a report that makes no sense", time.time())
-                return
+                return False
             match message:
-                case Hello():
-                    await self._greet(cluster, message)
                 case Goodbye():
                     cluster.stop("its scheduler was shut down")
                 case Report() if cluster.record.status is not Status.PENDING:
                     if cluster.hear(message, time.time()):
                         self.controller.expect_news(cluster)
-            self.controller.wake(cluster)
-            await asyncio.sleep(_BETWEEN_REPORTS)
+        if isinstance(message, Hello):
+            await self._greet(cluster, message)
+        self.controller.wake(cluster)
+        return True
 
     async def _greet(self, cluster: Cluster, hello: Hello) -> None:
         record, where = cluster.record, hello.endpoint
@@ -106,16 +130,23 @@ class Agents:
                 cluster.joined(job, hello.started, time.time())
             await self.proxy.route(cluster)
 
+    async def _send_orders(self, cluster: Cluster, socket: web.WebSocketResponse) -> None:
+        sent = None
 
-async def _send_orders(cluster: Cluster, socket: web.WebSocketResponse) -> None:
-    sent = None
+        def outdated() -> bool:
+            return cluster.orders() != sent
 
-    def outdated() -> bool:
-        return cluster.orders() != sent
+        with suppress(ConnectionError):
+            while True:
+                await cluster.until(outdated, None)
+                sent = cluster.orders()
+                pace = len(self.controller.clusters) / _REPORTS_A_SECOND
+                # The agent's clock may differ from ours, and deadlines are by ours.
+                await socket.send_json({**sent, "time": time.time(), "pace": pace})
 
-    with suppress(ConnectionError):
-        while True:
-            await cluster.until(outdated, None)
-            sent = cluster.orders()
-            # The agent's clock may differ from ours, and deadlines are by ours.
-            await socket.send_json({**sent, "time": time.time()})
+
+def _largest_report(cluster: Cluster) -> int:
+    if cluster.record.adopted:  # It has workers that are not ours.
+        return _LARGEST_REPORT
+    workers = sum(cluster.shape(job.group).per_job for job in cluster.record.jobs.values())
+    return _REPORT_BYTES + _BYTES_A_WORKER * workers

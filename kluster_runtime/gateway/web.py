@@ -1,19 +1,30 @@
 """What all routes share: credentials, request bodies, and errors as JSON."""
 
+import asyncio
 import base64
 import json
 from collections.abc import Awaitable, Callable
+from itertools import chain
 from typing import Any
 
 from aiohttp import web
 
 from ..control.identity import Caller
 from ..control.service import Service
-from ..errors import AuthError, KlusterError, SpecError
+from ..errors import AuthError, KlusterError, SpecError, TooLarge, TooManyRequests
+from ..spec.files import MAX_DEPTH, MAX_VALUES
 from .tokens import Verifier
 
 SERVICE = web.AppKey("service", Service)
 VERIFIER = web.AppKey("verifier", Verifier)
+
+# aiohttp holds a body of no stated length to the same.
+_LARGEST_BODY = 2**20
+_BODY_SECONDS = 10
+_ADVICE: dict[int, dict[str, str]] = {
+    AuthError.http_status: {"WWW-Authenticate": "Bearer"},
+    TooManyRequests.http_status: {"Retry-After": "1"},
+}
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -38,17 +49,47 @@ def token_of(request: web.Request) -> str:
 
 
 async def caller_of(request: web.Request) -> Caller:
-    return await request.app[VERIFIER].verify(token_of(request))
+    caller = await request.app[VERIFIER].verify(token_of(request))
+    request.app[SERVICE].rates.count(caller.user)
+    return caller
 
 
 async def body_of(request: web.Request) -> dict[str, Any]:
+    too_large = TooLarge(f"the request's body is over the limit of {_LARGEST_BODY // 2**20} MiB")
+    if (request.content_length or 0) > _LARGEST_BODY:
+        raise too_large
     try:
-        body = json.loads(await request.text())
-    except (ValueError, LookupError, RecursionError):
+        async with asyncio.timeout(_BODY_SECONDS):
+            body = json.loads(await request.text())
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except TimeoutError:
+        raise SpecError(f"the request's body did not arrive within {_BODY_SECONDS} s") from None
+    except RecursionError:
+        raise SpecError(f"the request's body nests deeper than {MAX_DEPTH} levels") from None
+    except (ValueError, LookupError, ConnectionError, web.RequestPayloadError):
         body = None
     if not isinstance(body, dict):
         raise SpecError("the request's body must be a JSON object")
+    _check_extent(body)
     return body
+
+
+def _check_extent(body: dict[str, Any]) -> None:
+    """As for a spec's file, and the object that it is sent in."""
+    level: list[Any] = list(body.values())
+    values = 0
+    for _ in range(MAX_DEPTH + 1):
+        if (values := values + len(level)) > MAX_VALUES:
+            raise TooLarge(f"the request's body holds over {MAX_VALUES} values")
+        nested = (it.values() if isinstance(it, dict) else it for it in level if _nests(it))
+        level = list(chain.from_iterable(nested))
+    if level:
+        raise SpecError(f"the request's body nests deeper than {MAX_DEPTH} levels")
+
+
+def _nests(value: object) -> bool:
+    return isinstance(value, dict | list)
 
 
 @web.middleware
@@ -62,7 +103,7 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return web.json_response(
             {"error": str(error), "kind": _kind(error)},
             status=error.http_status,
-            headers={"WWW-Authenticate": "Bearer"} if isinstance(error, AuthError) else None,
+            headers=_ADVICE.get(error.http_status),
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..spec.cluster import GROUP_RESOURCE
 from ..spec.units import format_memory
-from .model import GroupView, Refuse, Snapshot
+from .model import Demand, GroupView, Refuse, Snapshot
 
 
 @dataclass
@@ -39,18 +39,16 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
     without_gpus = [group for group in groups if not group.shape.gpus]
     shares = {group.name: Share() for group in groups}
 
-    def places(needs: Mapping[str, float]) -> int:
-        return sum(slots(group, needs) > 0 for group in groups)
-
     # Tasks with the fewest places to go choose first.
-    for demand in sorted(snapshot.demand, key=lambda it: (not it.needs, places(it.needs))):
+    for demand, fits in sorted(_places(snapshot), key=lambda it: (not it[0].needs, len(it[1]))):
         may_start = groups if demand.needs else without_gpus or groups
+        may_start = [group for group in may_start if group.name in fits]
         # Workers that are kept anyway cost nothing more, so they are filled before any is added.
         offers = [(it, fewest_jobs(it)) for it in may_start if not it.failing]
         offers += [(it, most_jobs(it)) for it in may_start]
         left = demand.tasks
         for group, jobs in offers:
-            share, each = shares[group.name], slots(group, demand.needs)
+            share, each = shares[group.name], fits[group.name]
             free = jobs * group.shape.processes - share.workers
             if (taken := min(left, math.floor(round(free * each, 6)))) > 0:
                 share.workers += taken / each
@@ -62,17 +60,24 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
     return shares
 
 
-def slots(group: GroupView, needs: Mapping[str, float]) -> int:
-    """How many such tasks one of its workers runs at a time."""
-    offers = group.shape.offers(group.name)
-    fits = [offers.get(name, 0) / amount + 1e-9 for name, amount in needs.items() if amount > 0]
-    return int(min([group.shape.threads, *fits])) if needs.keys() <= offers.keys() else 0
+def _places(snapshot: Snapshot) -> Iterator[tuple[Demand, dict[str, int]]]:
+    """For each demand, the groups that fit, and how many such tasks a worker runs at a time."""
+    offered = [(it.name, it.shape.threads, it.shape.offers(it.name)) for it in snapshot.groups]
+    for demand in snapshot.demand:
+        fits = {}
+        for name, threads, offers in offered:
+            if demand.needs.keys() <= offers.keys():
+                times = (offers[key] / it + 1e-9 for key, it in demand.needs.items() if it > 0)
+                if slots := int(min([threads, *times])):
+                    fits[name] = slots
+        yield demand, fits
 
 
 def impossible(snapshot: Snapshot) -> Iterator[Refuse]:
-    for demand in snapshot.demand:
-        if not any(slots(group, demand.needs) for group in snapshot.groups):
-            have = "; ".join(
+    have = ""
+    for demand, fits in _places(snapshot):
+        if not fits:
+            have = have or "; ".join(
                 f"{it.name} has {_listed(it.shape.offers())}" for it in snapshot.groups
             )
             yield Refuse(

@@ -87,6 +87,7 @@ class UserLimits(Model):
 class Limits(Model):
     per_user: Annotated[UserLimits, OrEmpty] = UserLimits()
     queued_jobs: Positive = 100
+    requests_per_second: Positive = 100
 
 
 class SiteEnvironment(Model):

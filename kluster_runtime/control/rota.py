@@ -1,0 +1,49 @@
+"""When each cluster is looked at: as soon as it is woken, and once a second."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable, Mapping
+
+from .cluster import Cluster
+from .shares import in_slices
+from .vitals import Vitals
+
+_TICK = 1.0
+
+
+class Rota:
+    def __init__(
+        self, clusters: Mapping[str, Cluster], look: Callable[[Cluster], None], vitals: Vitals
+    ) -> None:
+        self._clusters = clusters
+        self._look = look
+        self._vitals = vitals
+        self._due: set[Cluster] = set()
+        self._woken = asyncio.Event()
+
+    def wake(self, cluster: Cluster) -> None:
+        self._due.add(cluster)
+        self._woken.set()
+
+    async def serve_woken(self) -> None:
+        while True:
+            await self._woken.wait()
+            self._woken.clear()
+            await self._visit(list(self._due))
+            await asyncio.sleep(0)
+
+    async def pass_over_all(self) -> None:
+        due_at = time.monotonic()
+        while True:
+            await self._visit(list(self._clusters.values()))
+            now = time.monotonic()
+            self._vitals.loop_delay, due_at = now - due_at, max(now, due_at + _TICK)
+            await asyncio.sleep(due_at - now)
+
+    async def _visit(self, clusters: Iterable[Cluster]) -> None:
+        async for cluster in in_slices(clusters):
+            self._due.discard(cluster)
+            # One that has had more than its share waits for a later pass.
+            if not cluster.planning.debt:
+                with cluster.planning:
+                    self._look(cluster)
