@@ -116,6 +116,7 @@ class Site:
     def __init__(self, folder, backend="local", env=None, **config):
         self.folder = folder
         self.state = folder / "state"
+        self.jobs = folder / config.get("jobs_dir", "state/clusters")
         self.config = folder / "site.yml"
         # A job with `setup` reads the login profile, and the developer's may do anything.
         self.env = os.environ | {"HOME": str(folder)} | (env or {})
@@ -168,4 +169,5 @@ class Site:
         return fetch(self.url + path, method, body, headers)[:2]
 
     def folder_of(self, cluster):
-        return self.state / "clusters" / cluster.id
+        """Given a cluster, or its id."""
+        return self.jobs / getattr(cluster, "id", cluster)

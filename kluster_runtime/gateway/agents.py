@@ -39,7 +39,7 @@ class Agents:
 
     async def _close_all(self, app: web.Application) -> None:
         sockets = list(self._sockets.values())
-        await asyncio.gather(*(it.close(code=WSCloseCode.GOING_AWAY) for it in sockets))
+        await asyncio.gather(*(_close(it, WSCloseCode.GOING_AWAY) for it in sockets))
 
     async def _serve(self, request: web.Request) -> web.StreamResponse:
         token = token_of(request)
@@ -54,14 +54,14 @@ class Agents:
 
         # Pings are answered below, so that they are paced like any other frame.
         socket = web.WebSocketResponse(
-            heartbeat=30, max_msg_size=_LARGEST_REPORT, timeout=1, compress=False, autoping=False
+            heartbeat=30, max_msg_size=_LARGEST_REPORT, compress=False, autoping=False
         )
         await socket.prepare(request)
         earlier, self._sockets[cluster] = self._sockets.get(cluster), socket
         orders = asyncio.create_task(self._send_orders(cluster, socket))
         try:
             if earlier is not None:
-                await earlier.close()
+                await _close(earlier)
             await self._listen(cluster, socket)
         finally:
             orders.cancel()
@@ -69,7 +69,7 @@ class Agents:
                 del self._sockets[cluster]
                 cluster.unlink(time.time())
                 self.controller.expect_news(cluster)
-            await socket.close()
+            await _close(socket)
         return socket
 
     async def _listen(self, cluster: Cluster, socket: web.WebSocketResponse) -> None:
@@ -143,6 +143,11 @@ class Agents:
                 pace = len(self.controller.clusters) / _REPORTS_A_SECOND
                 # The agent's clock may differ from ours, and deadlines are by ours.
                 await socket.send_json({**sent, "time": time.time(), "pace": pace})
+
+
+async def _close(socket: web.WebSocketResponse, code: int = WSCloseCode.OK) -> None:
+    with suppress(TimeoutError):  # A scheduler that reads nothing would keep it waiting.
+        await asyncio.wait_for(socket.close(code=code), 1)
 
 
 def _largest_report(cluster: Cluster) -> int:

@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -46,6 +47,15 @@ class Commands:
 
 def queue(fields="%i", *options):
     return run("squeue", "-h", "-r", "--me", "-o", fields, *options).stdout.splitlines()
+
+
+@contextmanager
+def own_site(folder, **config):
+    commands = Commands(folder / "bin")
+    with Site(folder, "slurm", {"PATH": f"{commands.folder}:{os.environ['PATH']}"}, **config) as it:
+        it.commands = commands
+        yield it
+    assert queue() == []
 
 
 @pytest.fixture(scope="module")
