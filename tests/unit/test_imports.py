@@ -18,6 +18,7 @@ MAY_IMPORT = {
     "spec": LEAVES,
     "cli": {"client", "agent", "backends", "spec", *LEAVES},
     "client": {"agent", "backends", "spec", *LEAVES},
+    "arkitekt": {"client", "spec", *LEAVES},
     "agent": set(),
     **{leaf: set() for leaf in LEAVES},
 }
@@ -74,7 +75,7 @@ def test_the_plan_has_no_clock_and_no_io():
     ("module", "unwanted"),
     [
         ("kluster_runtime.cli", {"distributed", "aiohttp", "pydantic", "kluster_runtime.gateway"}),
-        ("kluster_runtime.gateway.daemon", {"distributed", "dask"}),
+        ("kluster_runtime.gateway.daemon", {"distributed", "dask", "graphql"}),
         ("kluster_runtime.client.cluster", {"dask_gateway_server", "ansible"}),
     ],
 )
