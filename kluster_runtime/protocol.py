@@ -32,6 +32,12 @@ def is_protected(url: str) -> bool:
     return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
 
 
+def scheduler_address(url: str, advertised: str | None, cluster_id: str) -> str:
+    parts = urlsplit(url)
+    beside_api = f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+    return f"gateway://{advertised or beside_api}/{cluster_id}"
+
+
 def munge_payload(url: str) -> str:
     """A credential names its gateway, so that one gateway cannot replay it to another."""
     return f"kluster sign-in to {url.lower()}"

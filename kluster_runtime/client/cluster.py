@@ -23,8 +23,7 @@ from ..spec.units import parse_time
 from .api import ACTIVE, Api, Description, require_active
 from .keeper import Keeper
 from .notices import log
-from .route import check_route, scheduler_address
-from .settings import setting
+from .route import address_of, check_route
 from .site import Site
 
 
@@ -104,14 +103,9 @@ class Cluster:
         self.adopted = bool(keys["adopted"])
         if self.adopted:
             self.security = dask_security({"folder": "", "adopted": keys["adopted"]})
-            self.scheduler_address = keys["adopted"]["address"]
         else:
-            url, _ = self._api.way.locate(self.id)
-            advertised = keys["proxy_address"]
-            if isinstance(self._api.way, Site):
-                advertised = setting("proxy-address") or advertised
             self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
-            self.scheduler_address = scheduler_address(url, advertised, self.id)
+        self.scheduler_address = address_of(self._api, self.id, keys)
 
     def _check_not_left(self, cluster: Description) -> None:
         if self._left.is_set():
@@ -311,6 +305,12 @@ class Cluster:
 
     async def __aexit__(self, *error: object) -> None:
         await self._leave(stop=self.shutdown_on_close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A reference with no secret. Whoever loads it borrows the cluster with their own token."""
+        cluster_id, way = self._started_id(), self._api.way
+        gateway = way.locate(cluster_id)[0] if isinstance(way, Site) else "personal"
+        return partial(type(self).from_name, gateway=gateway), (cluster_id,)
 
     def __repr__(self) -> str:
         return f"<Cluster {self.name}, {self.status.name}>"

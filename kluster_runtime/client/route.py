@@ -3,19 +3,26 @@
 import socket
 import ssl
 import time
+from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import GatewayError
+from ..protocol import scheduler_address
+from .api import Api
+from .settings import setting
+from .site import Site
 
 # A proxy that has been without its gateway for long looks for new routes every 15 s.
 _NO_ROUTE_YET = 20
 _NO_CONNECTION = 3
 
 
-def scheduler_address(url: str, advertised: str | None, cluster_id: str) -> str:
-    parts = urlsplit(url)
-    beside_api = f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
-    return f"gateway://{advertised or beside_api}/{cluster_id}"
+def address_of(api: Api, cluster_id: str, connection: dict[str, Any]) -> str:
+    if connection["adopted"]:
+        return str(connection["adopted"]["address"])
+    own_choice = isinstance(api.way, Site) and setting("proxy-address")
+    advertised = own_choice or connection["proxy_address"]
+    return scheduler_address(api.way.locate(cluster_id)[0], advertised, cluster_id)
 
 
 def check_route(address: str, context: ssl.SSLContext) -> None:

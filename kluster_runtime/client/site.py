@@ -6,14 +6,16 @@ from urllib.parse import quote
 
 from ..errors import AuthError
 from ..protocol import API
-from .credentials import find_credentials
+from .credentials import Credentials, find_credentials
 from .http import Http, site_ca
 
 
 class Site:
-    def __init__(self, url: str, token: str | None) -> None:
+    def __init__(self, url: str, token: str | Credentials | None) -> None:
         self._http = Http(url)
-        self._credentials = find_credentials(self._http, token)
+        self._credentials = (
+            token if isinstance(token, Credentials) else find_credentials(self._http, token)
+        )
         self._lease_keys: dict[str, str] = {}
 
     def locate(self, cluster_id: str) -> tuple[str, str | None]:
