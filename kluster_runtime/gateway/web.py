@@ -18,10 +18,8 @@ from .tokens import Verifier
 SERVICE = web.AppKey("service", Service)
 VERIFIER = web.AppKey("verifier", Verifier)
 
-# aiohttp holds a body of no stated length to the same.
-_LARGEST_BODY = 2**20
 _BODY_SECONDS = 10
-_ADVICE: dict[int, dict[str, str]] = {
+ADVICE: dict[int, dict[str, str]] = {
     AuthError.http_status: {"WWW-Authenticate": "Bearer"},
     TooManyRequests.http_status: {"Retry-After": "1"},
 }
@@ -55,8 +53,10 @@ async def caller_of(request: web.Request) -> Caller:
 
 
 async def body_of(request: web.Request) -> dict[str, Any]:
-    too_large = TooLarge(f"the request's body is over the limit of {_LARGEST_BODY // 2**20} MiB")
-    if (request.content_length or 0) > _LARGEST_BODY:
+    largest = request.client_max_size
+    size = f"{largest // 2**20} MiB" if largest >= 2**20 else f"{largest // 2**10} KiB"
+    too_large = TooLarge(f"the request's body is over the limit of {size}")
+    if (request.content_length or 0) > largest:
         raise too_large
     try:
         async with asyncio.timeout(_BODY_SECONDS):
@@ -101,13 +101,13 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return await handler(request)
     except KlusterError as error:
         return web.json_response(
-            {"error": str(error), "kind": _kind(error)},
+            {"error": str(error), "kind": kind_of(error)},
             status=error.http_status,
-            headers=_ADVICE.get(error.http_status),
+            headers=ADVICE.get(error.http_status),
         )
 
 
-def _kind(error: KlusterError) -> str:
+def kind_of(error: KlusterError) -> str:
     """The nearest of the classes that the client has too."""
     return next(
         it.__name__ for it in type(error).__mro__ if it.__module__ == KlusterError.__module__
