@@ -22,7 +22,7 @@ from ..control.service import Service
 from ..control.store import Store
 from ..errors import KlusterError
 from ..spec.site import SiteConfig
-from . import api, dashboards, sign_in
+from . import api, dashboards, graphql_route, sign_in
 from .agents import Agents
 from .proxy import KlusterProxy, ProxyProcess
 from .state import StateDir
@@ -104,7 +104,7 @@ async def _start(
     app[SERVICE] = Service(controller, new_keypair)
     app[VERIFIER] = Verifier(controller.site)
     app.middlewares.append(errors_as_json)
-    app.add_routes([*api.routes, *sign_in.routes])
+    app.add_routes([*api.routes, *sign_in.routes, *graphql_route.routes])
     dashboards.attach(app)
     Agents(controller, proxy).attach(app)
     await gateway.backend.setup(app)
@@ -117,7 +117,10 @@ async def _start(
     controller.start()
     for cluster in controller.clusters.values():
         await proxy.route(cluster)
-    runner = web.AppRunner(app, access_log_class=_Failures, access_log=log, shutdown_timeout=0.5)
+    # Bodies are small JSON, and aiohttp logs a traceback for one that it cannot decompress.
+    runner = web.AppRunner(
+        app, access_log_class=_Failures, access_log=log, shutdown_timeout=0.5, auto_decompress=False
+    )
     await runner.setup()
     await web.SockSite(runner, listener, ssl_context=_toward_proxy(controller.site)).start()
     return runner

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from ..protocol import is_loopback, is_protected
 from .files import read_yaml
 from .model import Model, refuse
+from .origins import Origin
 from .policy import Policy
 from .values import Line, Listed, OrEmpty, People, Period, Variables, matching
 
@@ -110,6 +111,7 @@ class Auth(Model):
     munge: bool = True
     admins: People = []
     barred: People = []
+    origins: Annotated[list[Origin], Listed] = []
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
