@@ -12,6 +12,7 @@ from .dask_cuda import DaskCudaChoice
 from .files import read_yaml
 from .model import Model, quoted, refuse
 from .pods import Labels, ObjectName, OneOrMore, Overlay, Toleration, Volume
+from .reana import from_reana, is_reana
 from .values import (
     Count,
     DaskVersion,
@@ -242,4 +243,6 @@ def load_spec(spec: SpecSource = None, /, **keys: Any) -> ClusterSpec:
         raise SpecError(
             f"{source or 'spec'}: {quoted(data)} must be a mapping of keys, such as name and groups"
         )
+    if data and is_reana(data, ClusterSpec.likely_keys()):
+        data = from_reana(data, source or "spec", ClusterSpec.likely_keys())
     return ClusterSpec.parse({**(data or {}), **keys}, source)
