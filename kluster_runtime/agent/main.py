@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .builder import build
 from .node import Fatal, Settings, outlast_signals, private_folder
+from .workdir import enter_workdir
 
 
 def main() -> None:
@@ -25,6 +26,7 @@ def main() -> None:
             outlast_signals()
         scratch = private_folder(settings["local_directory"])
         os.environ["DASK_TEMPORARY_DIRECTORY"] = scratch
+        enter_workdir()
         run = importlib.import_module(f".{settings['role']}", __package__).run
         asyncio.new_event_loop().run_until_complete(run(settings, job))
         status = 0

@@ -1,6 +1,7 @@
 """Runs a job's command in an image, through Apptainer."""
 
 import shlex
+from pathlib import Path
 
 from ..spec.vendors import ALL_MASKS, VENDORS
 from .base import Step
@@ -25,13 +26,18 @@ def preparation(step: Step) -> str:
 
 def wrapper(step: Step) -> tuple[list[str], str]:
     """The words before the image, and the image as Apptainer names it."""
-    image, shape = str(step.image), step.shape
-    is_file = image.startswith(("/", "~/")) or image.endswith(".sif")
+    gpu_flag = [VENDORS[step.shape.gpu_vendor].container_flag] if step.shape.gpus else []
+    words = [*exec_words(step.folder), *gpu_flag]
+    return list(map(shlex.quote, words)), image_name(str(step.image))
+
+
+def exec_words(folder: Path) -> list[str]:
     # A mount is a line of CSV.
-    folder = str(step.folder).replace('"', '""')
-    words = ["apptainer", "exec", "--no-eval", "--no-privs"]
-    words += ["--mount", f'type=bind,"source={folder}","destination={folder}"']
-    words += [VENDORS[shape.gpu_vendor].container_flag] if shape.gpus else []
-    return list(
-        map(shlex.quote, words)
-    ), image if is_file or "://" in image else f"docker://{image}"
+    path = str(folder).replace('"', '""')
+    mount = f'type=bind,"source={path}","destination={path}"'
+    return ["apptainer", "exec", "--no-eval", "--no-privs", "--mount", mount]
+
+
+def image_name(image: str) -> str:
+    is_file = image.startswith(("/", "~/")) or image.endswith(".sif")
+    return image if is_file or "://" in image else f"docker://{image}"
