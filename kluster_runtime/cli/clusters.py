@@ -7,13 +7,14 @@ from typing import Any
 
 import click
 
-from ..client import settings
+from ..client import settings, starting
 from ..client.api import Api, Description
 from ..client.notices import Notices
-from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, WaitTimeout
+from ..errors import ClusterNotFound, Forbidden, WaitTimeout
 from ..spec.units import NEVER, format_time, parse_time
 from . import output
-from .options import gateway_option, group_option, json_option
+from .options import gateway_option, group_option, json_option, set_option, spec_option
+from .run import run
 
 
 def _print(cluster: Description, as_json: bool) -> None:
@@ -21,32 +22,31 @@ def _print(cluster: Description, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("-f", "--file", "spec_file", metavar="SPEC", help="A YAML spec.")
+@spec_option
+@set_option
 @click.option("--name", help="Replaces the spec's name.")
 @click.option("--wait/--no-wait", default=True, help="Until the scheduler runs (the default).")
 @gateway_option
 @json_option
 def create(
-    spec_file: str | None, name: str | None, wait: bool, gateway: str | None, as_json: bool
+    spec_file: str | None,
+    keys: dict[str, str],
+    name: str | None,
+    wait: bool,
+    gateway: str | None,
+    as_json: bool,
 ) -> None:
     """Start a cluster. It runs until it is deleted, idle, or out of time."""
     from ..spec.cluster import load_spec
 
-    spec = load_spec(spec_file, **({} if name is None else {"name": name}))
+    spec = load_spec(spec_file, **keys | ({} if name is None else {"name": name}))
     api = Api(gateway)
     cluster = api.create(spec.given(), leased=False)
     _print(await_start(api, cluster) if wait else cluster, as_json)
 
 
 def await_start(api: Api, cluster: Description) -> Description:
-    notices = Notices(output.say)
-    notices(cluster)
-    try:
-        return api.wait_for_start(cluster["id"], notices)
-    except (KeyboardInterrupt, GatewayError):
-        with suppress(KlusterError):
-            api.stop(cluster["id"], wait=False)
-        raise
+    return starting.await_start(api, cluster, Notices(output.say))
 
 
 @click.command("list")
@@ -175,15 +175,18 @@ def delete(name: str, wait: bool, gateway: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("spec_file", metavar="SPEC")
+@set_option
 @click.option("--offline", is_flag=True, help="Do not ask the gateway for the site's rules.")
 @gateway_option
 @json_option
-def validate(spec_file: str, offline: bool, gateway: str | None, as_json: bool) -> None:
+def validate(
+    spec_file: str, keys: dict[str, str], offline: bool, gateway: str | None, as_json: bool
+) -> None:
     """Check a spec, and show what would be in effect. Submits nothing."""
     from ..client.offline import validate_offline
     from ..spec.cluster import load_spec
 
-    spec = load_spec(spec_file)
+    spec = load_spec(spec_file, **keys)
     if offline or settings.configured_gateway(gateway) is None:
         shown = validate_offline(spec).shown()
     else:
@@ -192,7 +195,7 @@ def validate(spec_file: str, offline: bool, gateway: str | None, as_json: bool) 
 
 
 @click.command()
-@click.option("-f", "--file", "spec_file", metavar="SPEC", help="A YAML spec.")
+@spec_option
 @click.option("--timeout", default="10m", type=parse_time, metavar="TIME", show_default=True)
 @gateway_option
 def verify(spec_file: str | None, timeout: float, gateway: str | None) -> None:
@@ -215,4 +218,4 @@ def verify(spec_file: str | None, timeout: float, gateway: str | None) -> None:
     click.echo(f"A worker added 1 to 100 and got {total}, in {time.monotonic() - started:.1f} s")
 
 
-COMMANDS = (create, list_, show, scale, adapt, pause, resume, logs, delete, validate, verify)
+COMMANDS = (create, run, list_, show, scale, adapt, pause, resume, logs, delete, validate, verify)

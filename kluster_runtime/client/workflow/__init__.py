@@ -1,0 +1,1 @@
+"""`kluster run`: one cluster for the life of one command."""

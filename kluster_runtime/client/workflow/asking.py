@@ -1,0 +1,39 @@
+"""What a run adds to its spec, for a command that knows nothing of Kluster."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...agent import workdir
+from ...spec.cluster import DEFAULT_GROUP, ClusterSpec
+
+Keys = dict[str, Any]
+
+
+def for_command(spec: ClusterSpec, command: Sequence[str]) -> Keys:
+    """The spec's keys, with jobs that start in this folder and import from beside the script."""
+    # Unlike Path's, this check takes a word of any length.
+    scripts = [Path(word) for word in command if word.endswith(".py") and os.path.isfile(word)]  # noqa: PTH113
+    folders = [Path.cwd(), *(script.resolve().parent for script in scripts[:1])]
+    variable = {workdir.VARIABLE: json.dumps(list(map(str, folders)))}
+
+    def started_here(shape: Keys) -> Keys:
+        return shape | {"env": variable | shape.get("env", {})}
+
+    # The command may work alone for hours between tasks, and the lease ends what is abandoned.
+    keys: Keys = {"idle_timeout": "never"} | spec.given()
+    groups = keys.get("groups") or {DEFAULT_GROUP: {}}
+    return keys | {
+        "scheduler": started_here(keys.get("scheduler", {})),
+        "groups": {name: started_here(group) for name, group in groups.items()},
+    }
+
+
+def for_plain_client(asked: Keys, in_effect: Keys) -> Keys:
+    """Its tasks are not sealed, so the scheduler needs the workers' libraries."""
+    group = min(in_effect["groups"].values(), key=lambda it: it["gpus"])
+    if group["environment"] in (None, in_effect["scheduler"]["environment"]):
+        return asked
+    return asked | {"scheduler": {"environment": group["environment"]} | asked["scheduler"]}
