@@ -5,6 +5,8 @@ import time
 from contextlib import suppress
 from threading import Event, Thread
 
+from distributed.core import Status
+
 from kluster_runtime import KlusterError
 
 
@@ -45,6 +47,8 @@ class Tenant(Thread):
         return True
 
     def _connect(self):
+        if self.client and self.cluster.status is Status.running:
+            return
         if self.cluster and (state := self.cluster.describe())["status"] != "RUNNING":
             if self.cluster.id not in self.doomed:
                 self.wrongs.append(f"{self.cluster.id} ended for no cause: {state['reason']}")
@@ -54,7 +58,7 @@ class Tenant(Thread):
         if not self.cluster:
             self.published = {}
             self.cluster = self.new_cluster()
-        self.client = self.client or self.cluster.get_client(set_as_default=False)
+        self.client = self.cluster.get_client(set_as_default=False)
 
     def compute(self):
         if missing := self.published.keys() - set(self.client.list_datasets()):
