@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 from ..spec.model import nearest
 from ..spec.policy import Policy
+from ..spec.units import NEVER, parse_time
 from . import variables
 from .account import Reply
 from .base import BackendError, OverQuota, Refused, Step
@@ -27,13 +28,24 @@ def check_cancelled(reply: Reply, gone: re.Pattern[str], command: str) -> None:
         raise BackendError(reply.message)
 
 
-def check_queues(policy: Policy, queues: Collection[str], lacks: str) -> None:
-    """Those that the site's config names must exist. `lacks` is as in "PBS has no queue"."""
+def check_queues(policy: Policy, queues: Collection[str], lacks: str, elsewhere: str = "") -> None:
+    """Those that the site's config names must exist, but for those with `elsewhere` in their name.
+
+    `lacks` is as in "PBS has no queue".
+    """
     defaults = policy.defaults.group.queue, policy.defaults.scheduler.queue
     named = [name for queue in defaults if queue for name in queue.split(",")]
     for name in (*named, *(policy.allow.queues or ())):
-        if "@" not in name and name not in queues:  # With an @, it is another server's.
+        if name not in queues and not (elsewhere and elsewhere in name):
             raise BackendError(f"{lacks} {name!r}; {nearest(name, queues)}")
+
+
+def time_limit(printed: str) -> float:
+    """A queue's. `UNLIMITED`, `inf`, zero, many years or nothing at all stand for none."""
+    try:
+        return parse_time(printed) or NEVER
+    except ValueError:
+        return NEVER
 
 
 async def write_self_contained(step: Step, directives: Sequence[str], index: str) -> list[str]:

@@ -8,11 +8,11 @@ from typing import Any
 
 from ..spec.cluster import JobShape
 from ..spec.policy import Policy
-from ..spec.units import NEVER, parse_time
+from ..spec.units import NEVER
 from . import batch, flux_directives, flux_replies
 from .account import Account
 from .base import Backend, BackendError, JobRef, Refused, Seen, State, Step
-from .flux_replies import NO_ANSWER, QUOTA, Job
+from .flux_replies import NO_ANSWER, QUOTA, Job, at
 
 # Flux refuses a job that would outlast its instance, and the submit is still to come.
 _MARGIN = 10
@@ -76,7 +76,8 @@ class Flux(Backend):
         batch.check_cancelled(reply, flux_replies.GONE, "flux-cancel")
 
     async def check(self, account: Account, policy: Policy) -> str:
-        queues = list((await _config(account)).get("queues", ()))
+        queues = at(await _config(account), "queues")
+        queues = list(queues) if isinstance(queues, dict) else []
         batch.check_queues(policy, queues, "Flux has no queue")
         return f"Flux, with the queues {', '.join(queues)}" if queues else "Flux, with one queue"
 
@@ -87,10 +88,11 @@ class Flux(Backend):
 
     async def longest_walltime(self, account: Account, queue: str | None) -> float:
         config = await _config(account)
-        queue = queue or _at(config, "policy", "jobspec", "defaults", "system", "queue")
+        queue = queue or at(config, "policy", "jobspec", "defaults", "system", "queue")
         path = "policy", "limits", "duration"
-        limit = _at(config, "queues", str(queue), *path)
-        longest = _duration(_at(config, *path) if limit is None else limit)
+        limit = at(config, "queues", str(queue), *path)
+        limit = str(at(config, *path) if limit is None else limit)
+        longest = batch.time_limit(re.sub(r"[\d.]$", r"\g<0>s", limit))
         return min(longest, await self._time_left(account))
 
     async def try_submit(self, account: Account, script: Path) -> None:
@@ -104,9 +106,11 @@ class Flux(Backend):
         if self._endless:
             return NEVER
         resources = flux_replies.document(await account.run(["flux", "resource", "R"]))
-        ends = _at(resources, "execution", "expiration")
-        self._endless = not ends
-        return max(1, int(ends - time.time()) - _MARGIN) if ends else NEVER
+        ends = at(resources, "execution", "expiration")
+        if isinstance(ends, int | float) and 0 < ends < NEVER:
+            return max(1, int(ends - time.time()) - _MARGIN)
+        self._endless = True
+        return NEVER
 
 
 async def _attribute(account: Account, name: str) -> str:
@@ -124,16 +128,3 @@ async def _by_id(viewer: Account, ids: Iterable[str]) -> tuple[dict[str, Job], s
 
 async def _config(account: Account) -> dict[str, Any]:
     return flux_replies.document(await account.run(["flux", "config", "get"]))
-
-
-def _duration(limit: object) -> float:
-    try:
-        return parse_time(re.sub(r"[\d.]$", r"\g<0>s", str(limit))) or NEVER
-    except ValueError:  # None, `inf`, or many years.
-        return NEVER
-
-
-def _at(table: Any, *keys: str) -> Any:
-    for key in keys:
-        table = (table or {}).get(key)
-    return table

@@ -17,6 +17,7 @@ QUOTA = re.compile(r"max(imum)?[ _](number of )?active[ _]jobs", re.I)
 NO_ANSWER = re.compile(r"timed out|Connection re|Broken pipe|No route to host", re.I)
 GONE = re.compile(r"job is inactive|unknown job id", re.I)
 
+_FIELDS = {"userid": int, "name": str, "state": str, "result": str, "dependencies": list}
 _WAITS = {
     "NEW": "submitted",
     "DEPEND": "waiting for a dependency",
@@ -37,7 +38,7 @@ def document(reply: Reply) -> dict[str, Any]:
         if line.startswith("{"):
             try:
                 return dict(json.loads(line))
-            except ValueError:
+            except (ValueError, RecursionError):
                 continue
     raise BackendError(reply.message)
 
@@ -48,22 +49,32 @@ def jobs(reply: Reply) -> tuple[dict[str, Job], set[str]]:
     if unknown and reply.code == 1:  # It fails only if it knows none.
         return {}, unknown
     found = document(reply)
-    try:
-        # Asked for one id, it gives that job alone.
-        return {f"f{job['jobid'][1:]}": job for job in found.get("jobs", [found])}, unknown
-    except (KeyError, TypeError):
-        raise BackendError(f"flux jobs gave no jobs: {reply.out[-300:]!r}") from None
+    listed = found.get("jobs", [found])  # Asked for one id, it gives that job alone.
+    if not (isinstance(listed, list) and all(map(_is_job, listed))):
+        raise BackendError(f"flux jobs gave no jobs: {reply.out[-300:]!r}")
+    return {f"f{job['jobid'][1:]}": job for job in listed}, unknown
+
+
+def _is_job(job: object) -> bool:
+    fits = (isinstance(at(job, key), kind | None) for key, kind in _FIELDS.items())
+    return isinstance(at(job, "jobid"), str) and all(fits)
+
+
+def at(table: object, *keys: str) -> Any:
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
 
 
 def seen(job: Job, job_id: str) -> Seen:
     state = job.get("state")
     if state == "INACTIVE":
         status = f"failed (exit status {job.get('returncode')})"
-        how, note = _ENDINGS.get(job.get("result", "")), job.get("exception", {}).get("note")
+        how, note = _ENDINGS.get(job.get("result", "")), at(job, "exception", "note")
         return Seen(State.ENDED, f"{how or 'failed'} ({note})" if note else how or status, job_id)
     if state in _WAITS:
-        notes = job.get("annotations", {}).get("sched", {})
-        reason = ", ".join(job.get("dependencies", ())) or notes.get("reason_pending")
+        reason = ", ".join(map(str, job.get("dependencies") or ()))
+        reason = reason or at(job, "annotations", "sched", "reason_pending")
         reason = "held" if job.get("urgency") == 0 else reason
         return Seen(
             State.PENDING, f"{_WAITS[state]}: {reason}" if reason else _WAITS[state], job_id

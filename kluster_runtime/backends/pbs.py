@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ..spec.cluster import JobShape
 from ..spec.policy import Policy
-from ..spec.units import NEVER, parse_time
 from . import batch, pbs_directives, pbs_replies
 from .account import Account
 from .base import Backend, BackendError, JobRef, Seen, State, Step
@@ -68,7 +67,7 @@ class Pbs(Backend):
         for command in self.commands:
             await account.run([command, "--version"])
         queues = await _listing(account, "Queue")
-        batch.check_queues(policy, queues, "PBS has no queue")
+        batch.check_queues(policy, queues, "PBS has no queue", elsewhere="@")
         kind = "Torque's PBS" if await self._is_torque(account) else "PBS"
         return f"{kind}, with the queues {', '.join(queues)}"
 
@@ -79,8 +78,7 @@ class Pbs(Backend):
         server = next(iter((await _listing(account, "Server")).values()))
         queues = await _listing(account, "Queue")
         limits = server | queues.get(queue or server.get("default_queue", ""), {})
-        longest = limits.get("resources_max.walltime", "")
-        return parse_time(longest) if re.fullmatch(r"\d{1,4}:\d\d:\d\d", longest) else NEVER
+        return batch.time_limit(limits.get("resources_max.walltime", ""))
 
     async def try_submit(self, account: Account, script: Path) -> None:
         # qsub has no dry run. A held job never starts.

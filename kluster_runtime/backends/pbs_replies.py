@@ -13,8 +13,8 @@ from .batch import check_submitted
 Record = dict[str, str]
 
 _ID = r"\d+(?:\[\d*\])?(?:\.[\w.:@-]+)?"
-_ID_LINE = re.compile(rf"^\s*({_ID})\s*$", re.M | re.ASCII)
-_UNKNOWN = re.compile(rf"^qstat: Unknown Job Id (?:Error )?({_ID})\s*$", re.M)
+_ID_LINE = re.compile(rf"^[ \t\r]*({_ID})[ \t\r]*$", re.M | re.ASCII)
+_UNKNOWN = re.compile(rf"^qstat: Unknown Job Id (?:Error )?({_ID})[ \t\r]*$", re.M)
 _FINISHED = re.compile(rf"^qstat: ({_ID}) Job has finished", re.M)
 _HIDDEN = re.compile(r"^qstat: Unauthorized Request", re.M)
 _QUOTA = re.compile(r"would exceed|Maximum number of jobs|Array job exceeds", re.I)
@@ -68,7 +68,7 @@ def submitted(reply: Reply) -> str:
     check_submitted(reply, _NO_ANSWER, _QUOTA)
     found = set(ids(reply))
     # A line of a banner may be a bare number, too.
-    found = {it for it in found if re.search(r"\..*[A-Za-z]|\[", it)} or found
+    found = {it for it in found if re.search(r"[A-Za-z\[]", it)} or found
     if len(found) != 1:
         raise BackendError(f"cannot tell the job's id from qsub's answer {reply.out[-300:]!r}")
     return found.pop()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..spec.cluster import JobShape
 from ..spec.policy import Policy
-from ..spec.units import NEVER, parse_time
+from ..spec.units import NEVER
 from . import batch, slurm_directives, slurm_replies
 from .account import Account
 from .base import Backend, BackendError, JobRef, Seen, State, Step
@@ -83,7 +83,7 @@ class Slurm(Backend):
     async def longest_walltime(self, account: Account, queue: str | None) -> float:
         reply = await account.run(["scontrol", "--oneliner", "--all", "show", "partition"])
         limits = [
-            parse_time(limit) if limit[0].isdigit() else NEVER
+            batch.time_limit(limit)
             for name, default, limit in slurm_replies.PARTITION.findall(reply.out)
             if (name in queue.split(",") if queue else default == "YES")
         ]
@@ -111,13 +111,18 @@ class Slurm(Backend):
         )
         rows = defaultdict(list)
         for row in slurm_replies.queue(reply):
-            rows[row.uid, row.tag].append(row)
-        found = {job: _find(job, rows[job.account.uid, job.tag], cluster) for job in jobs}
-        return {job: seen for job, seen in found.items() if seen}
+            rows[row.uid, row.tag, row.alone].append(row)
+        found = {}
+        for job in jobs:
+            step = job.account.uid, job.tag
+            likely = [*rows.get((*step, str(job.index)), ()), *rows.get((*step, None), ())]
+            if seen := _find(job, likely, cluster):
+                found[job] = seen
+        return found
 
 
 def _find(job: JobRef, tagged: list[Row], cluster: str) -> Seen | None:
-    number = re.split("[_;]", job.id)[0] if job.id else None
+    number = job.id.partition("_")[0].partition(";")[0] if job.id else None
     covering = [row for row in tagged if number in (None, row.number) and row.covers(job.index)]
     if not covering:
         return None

@@ -1,7 +1,7 @@
 """What Slurm's commands print."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .account import Reply
 from .base import BackendError, Seen, State
@@ -9,21 +9,28 @@ from .batch import check_submitted
 
 QUEUE_FORMAT = "%i|%U|%T|%r|%j"
 
-_ROW = re.compile(r"\s*(\d+)(?:_(\d+|\[[^\]|]*\]?))?\|(\d+)\|([A-Z_]+)\|(.*)\|(\S+)\s*")
-_SHOWN = re.compile(
-    r"^JobId=(\d+) (?:ArrayJobId=(\d+) ArrayTaskId=(\S+) )?.*?JobName=(.*?) "
-    r"UserId=\S*\((\d+)\) .*?JobState=(\w+) Reason=(\S+)",
-    re.M,
+# Users write parts of these lines, so no pattern may try one stretch again and again.
+_ROW = re.compile(
+    r"\s*(\d{1,20})(?:_(\d{1,9}|\[[^\]|]*\]?))?\|(\d{1,20})\|([A-Z_]+)\|(.*)\|([^\s|]+)\s*",
+    re.ASCII,
 )
-_WORDED_ID = re.compile(r"^\s*Submitted batch job (\d+)(?: on cluster ([\w.-]+))?\s*$", re.M)
-_BARE_ID = re.compile(r"^\s*(\d+)(?:;([\w.-]+))?\s*$", re.M)
+_SHOWN = re.compile(
+    r"^JobId=(\d+) (?>(?:ArrayJobId=(\d+) ArrayTaskId=(\S+) )?.*?JobName=)"
+    r"(?>(.*?) UserId=\S*\((\d{1,20})\) ).*?JobState=(\w+) Reason=(\S+)",
+    re.M | re.ASCII,
+)
+_SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
+_WORDED_ID = re.compile(
+    r"^[ \t\r]*Submitted batch job (\d+)(?: on cluster ([\w.-]+))?[ \t\r]*$", re.M
+)
+_BARE_ID = re.compile(r"^[ \t\r]*(\d+)(?:;([\w.-]+))?[ \t\r]*$", re.M)
 _QUOTA = re.compile(r"MaxSubmit|GrpSubmit|temporarily (un|dis)|Invalid job array spec", re.I)
 _NO_ANSWER = re.compile(r"timed out|Unable to contact|Zero Bytes|Connection (re|fail)", re.I)
 _ERROR = re.compile(r"^(\w+: (error|fatal)|slurm_load_\w+)", re.M)
 NOT_FROM_HERE = re.compile(
     r"denied|not (allowed|permitted)|forbid|disabled|contact|login|compute node", re.I
 )
-PARTITION = re.compile(r"^PartitionName=(\S+) .*? Default=(\w+) .*? MaxTime=(\S+)", re.M)
+PARTITION = re.compile(r"^PartitionName=(\S+) (?>.*? Default=(\w+) ).*? MaxTime=(\S+)", re.M)
 GONE = re.compile(r"Invalid job id|already complet|Job \S+ not found")
 
 _ENDINGS = {
@@ -43,8 +50,7 @@ _PAUSES = {
 }  # fmt: skip
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     number: str
     indices: str | None
     """One index, or a list such as `[3-4,7%2]`. None outside an array, and for one ended whole."""
@@ -56,10 +62,17 @@ class Row:
     def covers(self, index: int) -> bool:
         if self.indices is None:
             return index == 0 or self.state in _ENDINGS
+        if self.alone:
+            return self.alone == str(index)
         if "..." in self.indices or self.indices.count("[") > self.indices.count("]"):
             return True  # Slurm cut the list short.
-        spans = re.findall(r"(\d+)(?:-(\d+))?(?::(\d+))?", self.indices.partition("%")[0])
+        spans = _SPAN.findall(self.indices.partition("%")[0])
         return any(index in range(int(a), int(b or a) + 1, int(c or 1) or 1) for a, b, c in spans)
+
+    @property
+    def alone(self) -> str | None:
+        """Its index, if it stands for one job of an array."""
+        return self.indices if self.indices and self.indices.isdigit() else None
 
     def seen(self, job_id: str) -> Seen:
         reason = "" if self.reason == "None" else self.reason.strip()

@@ -101,7 +101,10 @@ def effective_spec(
 
     timers = {"idle_timeout": defaults.idle_timeout, "lease": defaults.lease}
     filled = {"backend": policy.backend, "scheduler": scheduler, "groups": groups, **common}
-    return spec.model_copy(update=timers | set_keys(spec) | filled)
+    spec = spec.model_copy(update=timers | set_keys(spec) | filled)
+    # Values that were derived have met no check, and a stored spec must open again.
+    ClusterSpec.parse(spec.model_dump(mode="json"))
+    return spec
 
 
 def check_bounds(minimum: int, maximum: int, processes: int) -> None:

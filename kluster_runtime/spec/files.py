@@ -13,6 +13,7 @@ MAX_DEPTH = 20
 MAX_VALUES = 50_000
 
 _TAG = "tag:yaml.org,2002:"
+_TOO_DEEP = f"it nests deeper than {MAX_DEPTH} levels"
 
 
 def read_yaml(path: str | os.PathLike[str], *, converted: bool = False) -> Any:
@@ -29,7 +30,7 @@ def read_yaml(path: str | os.PathLike[str], *, converted: bool = False) -> Any:
     if len(content) > MAX_BYTES:
         raise SpecError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB")
     try:
-        root = yaml.compose(content, yaml.SafeLoader)
+        root = yaml.compose(content, _Loader)
         return {} if root is None else _Reader(converted).read(root, 0)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -43,8 +44,20 @@ def read_yaml(path: str | os.PathLike[str], *, converted: bool = False) -> Any:
         raise SpecError(
             f"{path} is not UTF-8 text ({error.reason} at byte {error.position}); save it as UTF-8"
         ) from None
-    except RecursionError:
-        raise SpecError(f"{path} nests deeper than {MAX_DEPTH} levels") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Stops at the limit: PyYAML would take seconds over a line of brackets."""
+
+    depth = -1
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise yaml.MarkedYAMLError(problem=_TOO_DEEP, problem_mark=self.get_mark())
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
 
 
 class _Reader:
@@ -55,7 +68,7 @@ class _Reader:
     def read(self, node: yaml.Node, depth: int) -> Any:
         self.values += 1
         if depth > MAX_DEPTH:
-            raise _refusal(node, f"it nests deeper than {MAX_DEPTH} levels")
+            raise _refusal(node, _TOO_DEEP)
         if self.values > MAX_VALUES:
             raise _refusal(node, f"it holds over {MAX_VALUES} values, counting what aliases repeat")
         if isinstance(node, yaml.SequenceNode):

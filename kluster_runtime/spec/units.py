@@ -52,7 +52,7 @@ def parse_memory(value: object) -> int:
 
 
 def parse_time(value: object) -> float:
-    """Seconds, or NEVER."""
+    """Seconds, rounded up to the millisecond, or NEVER."""
     if isinstance(value, timedelta):
         value = f"{value.total_seconds():f}s"
     text = str(value).strip().lower()
@@ -82,7 +82,8 @@ def _worded_seconds(text: str) -> float:
     terms = re.findall(_TERM, text) if re.fullmatch(f"(?:{_TERM}){{1,6}}", text) else []
     if not terms or any(unit not in _TIME_UNITS for _, unit in terms):
         raise ValueError("is not a time; write it as in 30s, 1h30m, 12:00:00 or 2-00:00:00")
-    return float(sum(Decimal(number) * _TIME_UNITS[unit] for number, unit in terms))
+    seconds = sum(Decimal(number) * _TIME_UNITS[unit] for number, unit in terms)
+    return math.ceil(seconds * 1000) / 1000
 
 
 def format_memory(size: float) -> str:
