@@ -2,6 +2,7 @@
 
 import json
 import ssl
+import time
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, HTTPSHandler, ProxyHandler, Request, build_opener
 
 from .. import errors
-from ..errors import GatewayError, KlusterError, SpecError
+from ..errors import GatewayError, KlusterError, SpecError, TooManyRequests
 from ..protocol import is_loopback
 from .settings import setting
+
+# After each answer that we ask too fast. Such a request has done nothing.
+_PAUSES = (0.1, 0.2, 0.5, 1, 1, 2, 2, 5, 5, 0)
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -38,8 +42,13 @@ class Http:
         if token:
             headers["Authorization"] = f"Bearer {token}"
         data = None if body is None else json.dumps(body).encode()
+        request = Request(self.url + path, data, headers, method=method)
         try:
-            status, answer = self.exchange(Request(self.url + path, data, headers, method=method))
+            for pause in _PAUSES:
+                status, answer = self.exchange(request)
+                if status != TooManyRequests.http_status:
+                    break
+                time.sleep(pause)
         except OSError as cause:
             if isinstance(cause, ssl.SSLCertVerificationError):
                 fix = "give its authority's certificate as Dask's config key kluster.ca-file"
