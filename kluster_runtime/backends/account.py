@@ -78,7 +78,8 @@ class OwnAccount(Account):
         inherited = {key: os.environ[key] for key in _INHERITED if key in os.environ}
         self.env = {"PATH": os.defpath, **inherited, **env}
         # Threads of its own, so that its commands can hang without holding up anything else.
-        self._threads = ThreadPoolExecutor(16, thread_name_prefix="account")
+        # They start as they are needed, and one user's clusters get only a few.
+        self._threads = ThreadPoolExecutor(256, thread_name_prefix="account")
 
     async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
         work = partial(launcher.VERBS[verb], **arguments)
@@ -108,7 +109,8 @@ def own_name() -> str:
 def blocking(work: Coroutine[Any, Any, Result]) -> Result:
     """Run a verb that was given a `BlockingAccount`. It works inside a loop, and at exit."""
     try:
-        work.send(None)
+        while work.send(None) is None:  # It only gave other tasks a turn.
+            pass
     except StopIteration as done:
         return cast(Result, done.value)
     raise RuntimeError("a backend waited for something other than its account")

@@ -12,6 +12,7 @@ from . import batch, slurm_directives, slurm_replies
 from .account import Account
 from .base import Backend, BackendError, JobRef, Seen, State, Step
 from .script import job_script
+from .slices import in_slices
 from .slurm_replies import GONE, Row
 
 _MOST_LOOKUPS = 10
@@ -30,14 +31,14 @@ class Slurm(Backend):
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         seen = await self._listed(viewer, jobs, "")
-        absent = [job for job in jobs if job not in seen]
+        absent = [job async for job in in_slices(jobs) if job not in seen]
         for cluster in {_cluster_of(job.id) for job in absent} - {""}:
             there = [job for job in absent if _cluster_of(job.id) == cluster]
             seen |= await self._listed(viewer, there, cluster)
 
         # A short list can be a fault, so a job that had an id is gone only if scontrol agrees.
         absent_steps = defaultdict(list)
-        for job in jobs:
+        for job in absent:
             if job.account is not viewer:
                 continue  # With PrivateData=jobs, only the owner's word counts.
             if job.id is None:
@@ -110,10 +111,10 @@ class Slurm(Backend):
             ["squeue", *_on(cluster), *options, f"--format={slurm_replies.QUEUE_FORMAT}"]
         )
         rows = defaultdict(list)
-        for row in slurm_replies.queue(reply):
+        async for row in in_slices(slurm_replies.queue(reply)):
             rows[row.uid, row.tag, row.alone].append(row)
         found = {}
-        for job in jobs:
+        async for job in in_slices(jobs):
             step = job.account.uid, job.tag
             likely = [*rows.get((*step, str(job.index)), ()), *rows.get((*step, None), ())]
             if seen := _find(job, likely, cluster):

@@ -5,11 +5,10 @@ import logging
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
-from ..backends.account import Account
 from ..backends.base import Backend, BackendError, OverQuota, Refused
 from ..errors import KlusterError
 from ..scaling.model import Action, Amount, Keep, Note, Refuse, Retire, Submit, Warn
@@ -55,7 +54,7 @@ class Controller:
         self._present_at = time.time()
         self._rota = Rota(self.clusters, self._look, self.vitals)
         self._watchers = Watchers(
-            backend, self.accounts, site.timers, self.vitals, self._watched, self.wake, self._spawn
+            backend, self.accounts, site.timers, self.vitals, self.wake, self._spawn
         )
 
     def start(self) -> None:
@@ -103,7 +102,7 @@ class Controller:
         self._rota.wake(cluster)
 
     def expect_news(self, cluster: Cluster) -> None:
-        self._watchers.expect_news(cluster, self.accounts.of(cluster.record))
+        self._watchers.expect_news(cluster)
 
     def settle(self, cluster: Cluster) -> None:
         """Act on a change now. While the store fails, all goes on but submits."""
@@ -147,10 +146,6 @@ class Controller:
                 self.vitals.store_trouble = str(error)
                 raise
             self._stored[record.id], self.vitals.store_trouble = text, ""
-
-    def _watched(self) -> Iterator[tuple[Cluster, Account]]:
-        for cluster in self.clusters.values():
-            yield cluster, self.accounts.of(cluster.record)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -1,14 +1,23 @@
-"""When each cluster is looked at: as soon as it is woken, and once a second."""
+"""When each cluster is looked at: as soon as it is woken, and in a regular pass."""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Mapping
 
+from ..backends.slices import in_slices
 from .cluster import Cluster
-from .shares import in_slices
 from .vitals import Vitals
 
 _TICK = 1.0
+_LOOKS_A_SECOND = 300
+
+
+def pace(clusters: int) -> float:
+    """The least time between passes, polls, and one scheduler's reports.
+
+    It grows with the number of clusters, so that the gateway's work in a second does not.
+    """
+    return clusters / _LOOKS_A_SECOND
 
 
 class Rota:
@@ -37,7 +46,8 @@ class Rota:
         while True:
             await self._visit(list(self._clusters.values()))
             now = time.monotonic()
-            self._vitals.loop_delay, due_at = now - due_at, max(now, due_at + _TICK)
+            self._vitals.loop_delay = now - due_at
+            due_at = max(now, due_at + max(_TICK, pace(len(self._clusters))))
             await asyncio.sleep(due_at - now)
 
     async def _visit(self, clusters: Iterable[Cluster]) -> None:

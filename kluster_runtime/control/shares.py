@@ -3,15 +3,10 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Hashable
 from weakref import WeakValueDictionary
 
 from ..errors import TooManyRequests
-
-Item = TypeVar("Item")
-
-_SLICE = 0.003
 
 
 class Allowance:
@@ -70,13 +65,3 @@ class Turns:
 
     def of(self, user: Hashable) -> asyncio.Semaphore:
         return self._of.setdefault(user, asyncio.Semaphore(self._at_once))
-
-
-async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:
-    """Lets requests be answered in the middle of a long loop. The items must not change."""
-    until = time.monotonic() + _SLICE
-    for item in items:
-        yield item
-        if time.monotonic() > until:
-            await asyncio.sleep(0)
-            until = time.monotonic() + _SLICE

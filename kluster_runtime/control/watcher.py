@@ -4,27 +4,30 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from ..backends.account import Account
 from ..backends.base import Backend, BackendError, JobRef, Seen, State
 from ..backends.logs import last_words
+from ..backends.slices import in_slices
 from ..spec.cluster import SCHEDULER
 from ..spec.site import Timers
 from ..spec.units import format_time
 from . import outcomes
 from .accounts import Accounts
 from .cluster import Cluster
-from .records import Intent, Job
+from .records import ENDED, Intent, Job
+from .rota import pace
 from .vitals import Failure, Vitals
 
 log = logging.getLogger("kluster")
 
 _CANCEL_AGAIN = 10
 
-Watched = dict[JobRef, tuple[Cluster, Job]]
+Watched = dict[JobRef, Job]
 
 
 class Watchers:
@@ -36,26 +39,25 @@ class Watchers:
         accounts: Accounts,
         timers: Timers,
         vitals: Vitals,
-        clusters: Callable[[], Iterable[tuple[Cluster, Account]]],
         changed: Callable[[Cluster], None],
         spawn: Callable[[Coroutine[Any, Any, None]], None],
     ) -> None:
         self.backend = backend
         self.own = accounts.own
-        self.turns = accounts.turns
+        self.accounts = accounts
         self.timers = timers
         self.vitals = vitals
-        self.clusters = clusters
         self.changed = changed
         self.spawn = spawn
         self._watchers: dict[Account, _Watcher] = {}
 
-    def expect_news(self, cluster: Cluster, account: Account) -> None:
-        """Poll soon, for this cluster's sake."""
-        for viewer in {self.own, account if cluster.hidden else self.own}:
+    def expect_news(self, cluster: Cluster) -> None:
+        """Poll soon for this cluster's sake, and from now on until it ends."""
+        for viewer in {self.own, self.accounts.of(cluster.record) if cluster.hidden else self.own}:
             if viewer not in self._watchers:
                 self._watchers[viewer] = _Watcher(self, viewer)
                 self.spawn(self._watchers[viewer].run())
+            self._watchers[viewer].clusters.add(cluster)
             self._watchers[viewer].expect_news()
 
     def listen(self) -> None:
@@ -68,21 +70,13 @@ class Watchers:
 
         self.backend.listen(changed)
 
-    def seen_by(self, viewer: Account) -> Watched:
-        return {
-            JobRef(account, job.tag, job.index, job.id): (cluster, job)
-            for cluster, account in self.clusters()
-            if viewer in (self.own, account)
-            for job in (*cluster.record.jobs.values(), *cluster.record.strays.values())
-            if not job.visitor and viewer is (account if job.tag in cluster.hidden else self.own)
-        }
-
 
 class _Watcher:
     def __init__(self, shared: Watchers, viewer: Account) -> None:
         self.shared = shared
         self.viewer = viewer
         self.timers = shared.timers
+        self.clusters: set[Cluster] = set()
         self._trouble = ""
         self._news = asyncio.Event()
         self._news_at = time.monotonic()
@@ -96,26 +90,50 @@ class _Watcher:
     async def run(self) -> None:
         while True:
             self._news.clear()
-            if watched := self.shared.seen_by(self.viewer):
-                trouble = await self._reporting(self._round(watched))
+            asked_at, watched = time.time(), await self._watched()
+            gap = max(self.timers.poll_soonest, pace(len(watched)))
+            if watched:
+                trouble = await self._reporting(self._round(watched, asked_at))
                 vitals = self.shared.vitals
                 vitals.failures[Failure.POLL] += bool(trouble)
                 if self.viewer is self.shared.own:
                     vitals.backend_trouble, vitals.polled_at = trouble, time.time()
-                await asyncio.sleep(self.timers.poll_soonest)
+                await asyncio.sleep(gap)
             pause = self.timers.poll_quiet
-            if any(_awaited(*entry) for entry in watched.values()):
+            if any([_awaits(*entry) async for entry in in_slices(watched.items())]):
                 pause = min(self.timers.poll_waiting, (time.monotonic() - self._news_at) / 4)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), pause - self.timers.poll_soonest)
+                await asyncio.wait_for(self._news.wait(), pause - gap)
 
-    async def _round(self, watched: Watched) -> None:
-        asked_at = time.time()
-        polled = await self.shared.backend.poll(self.viewer, list(watched))
-        now = time.time()
-        to_cancel: dict[tuple[Cluster, Account], list[Job]] = defaultdict(list)
-        refused: dict[tuple[Cluster, str], list[Job]] = defaultdict(list)
-        for ref, (cluster, job) in watched.items():
+    async def _watched(self) -> dict[Cluster, Watched]:
+        """The jobs that this account polls for."""
+        self.clusters = {it for it in self.clusters if it.record.status not in ENDED}
+        watched = {}
+        async for cluster in in_slices(list(self.clusters)):
+            record, owner = cluster.record, self.shared.accounts.of(cluster.record)
+            if jobs := {
+                JobRef(owner, job.tag, job.index, job.id): job
+                for job in (*record.jobs.values(), *record.strays.values())
+                if not job.visitor
+                and self.viewer is (owner if job.tag in cluster.hidden else self.shared.own)
+            }:
+                watched[cluster] = jobs
+        return watched
+
+    async def _round(self, watched: dict[Cluster, Watched], asked_at: float) -> None:
+        polled = await self.shared.backend.poll(self.viewer, list(chain(*watched.values())))
+        async for cluster, jobs in in_slices(watched.items()):
+            if _awaits(cluster, jobs):  # The others can wait for the next pass.
+                self.shared.changed(cluster)
+            self._take_in(cluster, jobs, polled, asked_at)
+
+    def _take_in(
+        self, cluster: Cluster, watched: Watched, polled: dict[JobRef, Seen], asked_at: float
+    ) -> None:
+        now, owner = time.time(), self.shared.accounts.of(cluster.record)
+        to_cancel = []
+        refused = defaultdict(list)
+        for ref, job in watched.items():
             seen = polled.get(ref)
             if f"{job.tag}.{job.index}" in cluster.record.strays and seen and seen.id:
                 outcomes.turned_up(cluster, job, seen)
@@ -123,29 +141,27 @@ class _Watcher:
             if not self._is_current(cluster, job, ref):
                 continue
             if seen is None:
-                if ref.account is not self.viewer and (job.id or job.doubt):
+                if owner is not self.viewer and (job.id or job.doubt):
                     cluster.hidden.add(job.tag)
-                    self.shared.expect_news(cluster, ref.account)
+                    self.shared.expect_news(cluster)
             elif seen.state is State.ENDED and job.id is None and job.doubt is None:
                 continue  # The submit has yet to answer.
             elif outcomes.observe(job, seen, asked_at, now):
                 if job.id is None and job.doubt and (job.doubt.final or seen.id is None):
-                    refused[cluster, job.tag].append(job)
+                    refused[job.tag].append(job)
                 else:
-                    self._aside(cluster, [job], self._ended(cluster, job, ref.account, seen))
+                    self._aside(cluster, [job], self._ended(cluster, job, owner, seen))
             elif outcomes.is_stuck(cluster, job, self.timers, now):
                 job.intent = Intent.END
                 how = f"ran for {format_time(self.timers.start)} without starting Dask"
-                self._aside(cluster, [job], self._report_loss(cluster, job, ref.account, how))
+                self._aside(cluster, [job], self._report_loss(cluster, job, owner, how))
             elif job.id and job.intent is Intent.END and now >= job.cancel_at:
-                to_cancel[cluster, ref.account].append(job)
+                to_cancel.append(job)
 
-        for (cluster, _), jobs in refused.items():
+        for jobs in refused.values():
             outcomes.refused(cluster, jobs, self.timers, now)
-        for (cluster, account), jobs in to_cancel.items():
-            self._aside(cluster, jobs, self._cancel(account, jobs))
-        for cluster in {cluster for cluster, _ in watched.values()}:
-            self.shared.changed(cluster)
+        if to_cancel:
+            self._aside(cluster, to_cancel, self._cancel(owner, to_cancel))
 
     def _is_current(self, cluster: Cluster, job: Job, ref: JobRef) -> bool:
         """False if something else has happened to the job since the poll began."""
@@ -158,7 +174,7 @@ class _Watcher:
         self._in_hand |= keys
 
         async def finish() -> None:
-            async with self.shared.turns.of(cluster.record.user):
+            async with self.shared.accounts.turns.of(cluster.record.user):
                 await self._reporting(work)
             self._in_hand -= keys
             self.shared.changed(cluster)
@@ -201,9 +217,11 @@ class _Watcher:
         return ""
 
 
-def _awaited(cluster: Cluster, job: Job) -> bool:
-    """Whether only a poll can tell what becomes of the job."""
-    if cluster.record.jobs.get(job.name) is not job:
-        return False
-    present = cluster.linked and (job.group == SCHEDULER or job.name in cluster.workers)
-    return not (present and job.seen_running) or job.intent is Intent.END
+def _awaits(cluster: Cluster, watched: Watched) -> bool:
+    """Whether only a poll can tell what becomes of one of these jobs."""
+    for job in watched.values():
+        if cluster.record.jobs.get(job.name) is job:
+            present = cluster.linked and (job.group == SCHEDULER or job.name in cluster.workers)
+            if not (present and job.seen_running) or job.intent is Intent.END:
+                return True
+    return False

@@ -12,6 +12,7 @@ from ..control.cluster import Cluster
 from ..control.loop import Controller
 from ..control.records import Status
 from ..control.reports import MESSAGE, Goodbye, Hello, Report
+from ..control.rota import pace
 from ..errors import AuthError, TooManyRequests
 from ..protocol import API
 from ..spec.cluster import SCHEDULER
@@ -24,7 +25,7 @@ _REPORT_BYTES, _BYTES_A_WORKER = 2**20, 1024
 _BETWEEN_REPORTS = 0.02
 # A connection sets off a poll, so it is charged more processor time than it takes.
 _A_CONNECTION = 0.025
-_REPORTS_A_SECOND = 400
+_PACE_AGAIN = 30
 
 
 class Agents:
@@ -133,16 +134,19 @@ class Agents:
     async def _send_orders(self, cluster: Cluster, socket: web.WebSocketResponse) -> None:
         sent = None
 
+        def orders() -> dict[str, object]:
+            return cluster.orders() | {"pace": round(pace(len(self.controller.clusters)))}
+
         def outdated() -> bool:
-            return cluster.orders() != sent
+            return orders() != sent
 
         with suppress(ConnectionError):
             while True:
-                await cluster.until(outdated, None)
-                sent = cluster.orders()
-                pace = len(self.controller.clusters) / _REPORTS_A_SECOND
-                # The agent's clock may differ from ours, and deadlines are by ours.
-                await socket.send_json({**sent, "time": time.time(), "pace": pace})
+                await cluster.until(outdated, _PACE_AGAIN)
+                if outdated():
+                    sent = orders()
+                    # The agent's clock may differ from ours, and deadlines are by ours.
+                    await socket.send_json({**sent, "time": time.time()})
 
 
 async def _close(socket: web.WebSocketResponse, code: int = WSCloseCode.OK) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 import signal
 import socket
 import ssl
@@ -34,6 +35,7 @@ from .web import SERVICE, VERIFIER, errors_as_json
 log = logging.getLogger("kluster")
 
 _PROXY_CHECK = 1.0
+_OPEN_FILES = 16384
 
 
 class Gateway(DaskGateway):
@@ -56,6 +58,7 @@ class _Failures(AbstractAccessLogger):
 
 async def serve(site: SiteConfig) -> None:
     """Run until SIGTERM or SIGINT. The caller holds the state's lock."""
+    _allow_open_files()
     process, inherited = ProxyProcess(site), inherited_socket()
     if site.proxy_key_file and not inherited:
         inherited = socket.create_server((site.host, site.port), backlog=1024)
@@ -124,6 +127,12 @@ async def _start(
     await runner.setup()
     await web.SockSite(runner, listener, ssl_context=_toward_proxy(controller.site)).start()
     return runner
+
+
+def _allow_open_files() -> None:
+    """Each cluster has a socket here and several in the proxy, and the usual limit is 1024."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
 
 
 def _toward_proxy(site: SiteConfig) -> ssl.SSLContext | None:

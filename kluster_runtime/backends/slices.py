@@ -1,0 +1,20 @@
+"""Lets the gateway answer requests in the middle of a long loop."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_SLICE = 0.003
+
+
+async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:
+    """Other tasks run between two items, and must not change `items`."""
+    until = time.monotonic() + _SLICE
+    for item in items:
+        yield item
+        if time.monotonic() > until:
+            await asyncio.sleep(0)
+            until = time.monotonic() + _SLICE
