@@ -53,7 +53,7 @@ def check_config(site: SiteConfig) -> None:
 def _check_run_as(site: SiteConfig, backend: Backend) -> None:
     if backend.courier and site.sudo:
         raise SpecError(f"run_as: jobs on {site.backend} have no Unix account; use self")
-    shared = site.auth.issuers or not is_loopback(site.host)
+    shared = site.auth.issuers or site.auth.jupyterhub or not is_loopback(site.host)
     if shared and not (site.sudo or site.trust_all_users or backend.courier):
         raise SpecError(
             "run_as: 'self' lets any user's task read the gateway's keys; off loopback, or with "

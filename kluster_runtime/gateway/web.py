@@ -34,7 +34,7 @@ def token_of(request: web.Request) -> str:
         raise AuthError("header: the request has no token; send `Authorization: Bearer TOKEN`")
     scheme, _, value = header.strip().partition(" ")
     token = ""
-    if scheme.lower() == "bearer":
+    if scheme.lower() in ("bearer", "jupyterhub"):  # The stock client's JupyterHubAuth sends that.
         token = value.strip()
     elif scheme.lower() == "basic":
         try:

@@ -106,8 +106,15 @@ class Issuer(Model):
         return data
 
 
+class JupyterHub(Model):
+    api_url: Url
+    accounts: Annotated[dict[Line, Line] | Literal["same"], OrEmpty] = {}
+    ca_file: File | None = None
+
+
 class Auth(Model):
     issuers: Annotated[list[Issuer], Listed] = []
+    jupyterhub: JupyterHub | None = None
     munge: bool = True
     admins: People = []
     barred: People = []
