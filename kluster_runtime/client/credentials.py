@@ -17,6 +17,7 @@ from ..private_files import write_private
 from ..protocol import API, munge_payload
 from .http import Http
 from .oidc import Grant, Provider
+from .settings import setting
 
 _RENEW_BEFORE = 0.8
 """The share of a token's life after which a new one is fetched."""
@@ -45,14 +46,14 @@ class Credentials:
 
 
 def find_credentials(http: Http, token: str | None) -> Credentials:
-    """The argument, KLUSTER_TOKEN, an app's secret, the saved login, then MUNGE."""
+    """The argument, KLUSTER_TOKEN, an app's secret, the saved login, JupyterHub's, then MUNGE."""
     if token := token or os.environ.get("KLUSTER_TOKEN"):
         return Credentials(lambda stale: {"access_token": token})
     if os.environ.get("KLUSTER_CLIENT_ID"):
         return Credentials(lambda stale: _as_app(http))
     if (saved := SavedLogin(http.url)).path.exists():
         return Credentials(saved.grant)
-    return Credentials(lambda stale: _with_munge(http))
+    return Credentials(lambda stale: _from_hub(http) or _with_munge(http))
 
 
 def choose_issuer(http: Http, wanted: str | None, *, for_login: bool) -> dict[str, Any] | None:
@@ -125,6 +126,15 @@ def _as_app(http: Http) -> Grant:
         parameters["scope"] = scope
     provider = Provider(entry["issuer"])
     return provider.client_credentials(os.environ["KLUSTER_CLIENT_ID"], secret, parameters)
+
+
+def _from_hub(http: Http) -> Grant | None:
+    """It opens the user's notebook server, so only the configured gateway gets it, if that asks."""
+    token = os.environ.get("JUPYTERHUB_API_TOKEN")
+    if not token or str(setting("gateway")).strip().rstrip("/") != http.url:
+        return None
+    asks = http.call("GET", f"{API}/sign-in", None).get("jupyterhub")
+    return {"access_token": token} if asks else None
 
 
 def _with_munge(http: Http) -> Grant:

@@ -32,6 +32,8 @@ _ALGORITHMS: dict[Any, list[str]] = {
     ed448.Ed448PublicKey: ["EdDSA"],
 }
 _FETCH_SECONDS = 5
+NO_ANSWER = (aiohttp.ClientError, OSError, ValueError)
+"""What `ask` and `discover` raise."""
 
 
 @dataclass(frozen=True)
@@ -100,36 +102,46 @@ class KeySet:
 
     async def _refresh(self) -> None:
         try:
-            document = await _get(self.entry.jwks_url or await self._discover())
+            url = self.entry.jwks_url or str((await discover(self.entry)).get("jwks_uri"))
+            document = await _get(url)
             self._keys, self._trouble = _read_set(document), ""
             write_private(self._copy, json.dumps(document))
-        except (aiohttp.ClientError, OSError, ValueError, jwt.PyJWTError) as error:
+        except (*NO_ANSWER, jwt.PyJWTError) as error:
             trouble = str(error) or "it gave no answer"
             if trouble != self._trouble:
                 log.warning("the keys of %s cannot be fetched: %r", self.entry.issuer, trouble)
             self._trouble = trouble
 
-    async def _discover(self) -> str:
-        found = await _get(f"{self.entry.issuer.rstrip('/')}/.well-known/openid-configuration")
-        if found.get("issuer") != self.entry.issuer:
-            raise ValueError(f"it calls itself {found.get('issuer')!r}; use that as issuer")
-        return str(found.get("jwks_uri"))
+
+async def discover(entry: Issuer) -> dict[str, Any]:
+    found = await _get(f"{entry.issuer.rstrip('/')}/.well-known/openid-configuration")
+    if found.get("issuer") != entry.issuer:
+        raise ValueError(f"it calls itself {found.get('issuer')!r}; use that as issuer")
+    return found
 
 
 async def _get(url: str) -> dict[str, Any]:
+    status, document = await ask("GET", url)
+    if status != 200 or not document:
+        raise ValueError(f"{url} answers with HTTP {status}, and no JSON object")
+    return document
+
+
+async def ask(method: str, url: str, **options: Any) -> tuple[int, dict[str, Any]]:
+    """An issuer's status and JSON object, which is empty if it sent anything else."""
     if not is_protected(url):
         raise ValueError(f"{url} is not an https:// URL")
+    document = None
     async with (
         aiohttp.ClientSession(
             timeout=aiohttp.ClientTimeout(total=_FETCH_SECONDS),
             trust_env=not is_loopback(urlsplit(url).hostname or ""),
         ) as session,
-        session.get(url, allow_redirects=False) as response,
+        session.request(method, url, allow_redirects=False, **options) as response,
     ):
-        document = await response.json(content_type=None) if response.status == 200 else None
-    if not isinstance(document, dict):
-        raise ValueError(f"{url} answers with HTTP {response.status}, and no JSON object")
-    return document
+        with suppress(ValueError):
+            document = await response.json(content_type=None)
+    return response.status, document if isinstance(document, dict) else {}
 
 
 def _read_set(document: dict[str, Any]) -> list[Key]:

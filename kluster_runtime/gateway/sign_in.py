@@ -37,7 +37,8 @@ async def ways(request: web.Request) -> web.Response:
         for entry in auth.issuers
         if not entry.public_key_file or entry.login
     ]
-    return web.json_response({"munge": auth.munge, "issuers": issuers})
+    hub = auth.jupyterhub is not None
+    return web.json_response({"munge": auth.munge, "jupyterhub": hub, "issuers": issuers})
 
 
 @routes.post(API + "/sign-in/munge")

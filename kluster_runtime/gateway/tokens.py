@@ -12,6 +12,7 @@ from ..protocol import USER_SCOPE
 from ..spec.model import Model, quoted
 from ..spec.site import BUILT_IN_ISSUER, Issuer, SiteConfig
 from ..spec.values import Line, Period
+from .hub import HUB_APP, Hub
 from .issuer_keys import Key, KeyFile, KeySet
 from .state import StateDir
 
@@ -58,8 +59,13 @@ class Verifier:
             entry.issuer: KeyFile(entry) if entry.public_key_file else KeySet(entry, site)
             for entry in site.auth.issuers
         }
+        self._hub = Hub(site.auth.jupyterhub) if site.auth.jupyterhub else None
 
     async def verify(self, token: str) -> Caller:
+        # A JWT has dots, so no other issuer's token is ever shown to the hub.
+        if self._hub and "." not in token:
+            user, groups = await self._hub.owner_of(token)
+            return self.caller(user, HUB_APP, frozenset(), groups)
         header, issuer = _peek(token)
         if str(header.get("alg")).lower() == "none":
             raise AuthError("signature: the token is unsigned")
@@ -67,7 +73,7 @@ class Verifier:
             # Read each time, so that a new key takes effect at once.
             claims = _decode(token, [Key(self._state.secret("issuer"), ["HS256"])], issuer)
             user, app = User(_name(claims, "sub")), _name(claims, "client_id")
-            return self._caller(user, app, _words(claims.get("scope")), frozenset())
+            return self.caller(user, app, _words(claims.get("scope")), frozenset())
         if not isinstance(issuer, str) or issuer not in self._issuers:
             raise AuthError(f"issuer: this gateway does not trust {quoted(issuer)}")
         entry, keys, key_id = self._issuers[issuer], self._keys[issuer], header.get("kid")
@@ -85,11 +91,12 @@ class Verifier:
         scopes = _words(claims.get("scope"))
         if entry.login and app == entry.login.client_id:
             scopes |= {USER_SCOPE}
-        return self._caller(user, app, scopes, _words(claims.get(entry.groups_claim or "")))
+        return self.caller(user, app, scopes, _words(claims.get(entry.groups_claim or "")))
 
-    def _caller(
+    def caller(
         self, user: User, app: str, scopes: frozenset[str], groups: frozenset[str]
     ) -> Caller:
+        """What the site's config makes of someone whose identity has been checked."""
         if str(user) in self._auth.barred:
             raise Forbidden(f"the admin has barred {user} from this gateway")
         admin = not user.issuer and user.name in self._auth.admins and USER_SCOPE in scopes
