@@ -2,13 +2,17 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..client.api import Description
 from ..spec.units import format_memory, format_time
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 
 def print_json(data: object) -> None:
@@ -22,11 +26,11 @@ def harmless(text: str) -> str:
 
 def say(text: str) -> None:
     """For a person, beside the command's result."""
-    click.echo(harmless(text), err=True)
+    # Not click.echo, which would write past a progress bar's hold on the stream.
+    print(harmless(text), file=sys.stderr, flush=True)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
+def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
     from rich.table import Table
     from rich.text import Text
 
@@ -35,10 +39,20 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         table.add_column(heading, overflow="fold")
     for row in rows:
         table.add_row(*(Text(harmless(str(cell))) for cell in row))
+    return table
+
+
+def _print(table: "Table") -> None:
+    from rich.console import Console
+
     console = Console()
     if not console.is_terminal:
         console.width = 10_000  # A pipe gets whole lines.
     console.print(table)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    _print(_table(headings, rows))
 
 
 def print_clusters(clusters: list[Description]) -> None:
@@ -64,16 +78,25 @@ def print_clusters(clusters: list[Description]) -> None:
 
 
 def print_cluster(cluster: Description) -> None:
+    click.echo(headline(cluster))
+    _print(groups_table(cluster))
+
+
+def headline(cluster: Description) -> str:
     reason = f": {cluster['reason']}" if cluster["reason"] else ""
-    click.echo(harmless(f"{cluster['name']} ({cluster['id']}) is {cluster['status']}{reason}"))
+    return harmless(f"{cluster['name']} ({cluster['id']}) is {cluster['status']}{reason}")
+
+
+def groups_table(cluster: Description, *, usage: bool = True) -> "Table":
     counts = ("running", "pending", "minimum", "maximum")
+    spent = ("CORE-HOURS BUSY", "GPU-HOURS BUSY") if usage else ()
 
     def row(name: str, group: dict[str, Any]) -> tuple[object, ...]:
         hours = [f"{it['busy']:.3f} of {it['held']:.3f}" for it in group["usage"].values()]
-        return (name, *(group[key] for key in counts), *hours, group["reason"])
+        return (name, *(group[key] for key in counts), *hours[: len(spent)], group["reason"])
 
-    print_table(
-        ("GROUP", *map(str.upper, counts), "CORE-HOURS BUSY", "GPU-HOURS BUSY", "REASON"),
+    return _table(
+        ("GROUP", *map(str.upper, counts), *spent, "REASON"),
         [row(name, group) for name, group in cluster["groups"].items()],
     )
 

@@ -8,9 +8,10 @@ from urllib.parse import quote
 
 from .. import protocol
 from ..agent import versions
-from ..errors import ClusterFailed, GatewayError, SpecError, WaitTimeout
+from ..errors import ClusterFailed, GatewayError, SpecError, TooManyRequests, WaitTimeout
 from ..spec.units import format_time, parse_time
 from . import settings
+from .progress import showing_progress
 from .site import Site
 
 if TYPE_CHECKING:
@@ -85,7 +86,8 @@ class Api:
         if not wait:
             return cluster
         try:
-            return self.wait(cluster["id"], lambda it: it["status"] != "STOPPING", _STOP_SECONDS)
+            with showing_progress(lambda it: it["status"] != "STOPPING") as until:
+                return self.wait(cluster["id"], until, _STOP_SECONDS)
         except WaitTimeout:
             return cluster
 
@@ -100,8 +102,8 @@ class Api:
             query = f"?after={version}&wait={max(0, min(left, _LONG_POLL)):.3f}"
             try:
                 answer = self._on(name, "GET", query)
-            except GatewayError:
-                # Once it has answered, a gateway may restart without ending the wait.
+            except (GatewayError, TooManyRequests):
+                # Once it has answered, a gateway may restart or be busy without ending the wait.
                 if cluster is None or time.monotonic() > answered + _OUTAGE:
                     raise
                 time.sleep(0.5)
@@ -123,7 +125,8 @@ class Api:
                 )
             return bool(cluster["status"] != "PENDING")
 
-        return require_active(self.wait(name, settled))
+        with showing_progress(settled) as until:
+            return require_active(self.wait(name, until))
 
     def dashboard_link(self, cluster_id: str, tls_key: str) -> str:
         ticket = protocol.sign(tls_key, "ticket", protocol.TICKET_SECONDS)

@@ -1,0 +1,78 @@
+"""Completion in bash, zsh and fish, with the names that the gateway knows."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from ..client.api import Api
+from ..errors import KlusterError
+
+_PATIENCE = 4
+_Find = Callable[[Api, str], Iterable[str]]
+
+
+class _Names(click.types.StringParamType):
+    """Text, completed by `find`. That is given the cluster which the line names so far."""
+
+    def __init__(self, find: _Find) -> None:
+        self._find = find
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        # While an option lacks its value, click leaves the arguments unassigned.
+        cluster = ctx.params.get("name") or next(iter(ctx.args), "")
+        found: list[str] = []
+
+        def look() -> None:
+            with suppress(KlusterError, OSError):  # A Tab is no place for an error.
+                found.extend(self._find(Api(ctx.params.get("gateway")), cluster))
+
+        looking = threading.Thread(target=look, daemon=True)
+        looking.start()
+        looking.join(_PATIENCE)
+        # The shell expands what it is given, so it gets nothing but plain names.
+        plain = {name for name in found if re.fullmatch(r"\w[\w.-]*", name)}
+        return [CompletionItem(name) for name in sorted(plain) if name.startswith(incomplete)]
+
+
+def _clusters(ended: bool) -> _Find:
+    return lambda api, cluster: (it["name"] for it in api.clusters(ended=ended))
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the script that completes commands and names.
+
+    \b
+    bash, in ~/.bashrc:  eval "$(kluster completion bash)"
+    zsh, in ~/.zshrc:    eval "$(kluster completion zsh)"
+    fish:                kluster completion fish > ~/.config/fish/completions/kluster.fish
+    """
+    script = get_completion_class(shell)
+    assert script, "click has all three"
+    click.echo(script(ctx.find_root().command, {}, "kluster", "_KLUSTER_COMPLETE").source())
+
+
+def attach(main: click.Group) -> None:
+    """Parameters are known by their names, so a new command completes with no more ado."""
+    main.add_command(completion)
+    for title, command in main.commands.items():
+        types: dict[tuple[str, str | None], click.ParamType[Any]] = {
+            ("argument", "name"): _Names(_clusters(ended=title in ("show", "logs"))),
+            ("argument", "job"): _Names(lambda api, cluster: api.logs(cluster)),
+            ("option", "group"): _Names(lambda api, cluster: api.describe(cluster)["groups"]),
+            ("option", "profile"): _Names(lambda api, cluster: api.whoami()["profiles"]),
+            ("argument", "spec_file"): click.Path(readable=False),
+            ("option", "spec_file"): click.Path(readable=False),
+        }
+        for param in command.params:
+            if param.type is click.STRING:
+                param.type = types.get((param.param_type_name, param.name), param.type)
