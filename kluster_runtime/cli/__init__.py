@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ..errors import KlusterError
-from . import clusters, gateway, login, personal
+from . import clusters, completion, gateway, login, personal
 
 
 class _Kluster(click.Group):
@@ -26,3 +26,4 @@ def main() -> None:
 
 for _command in (*clusters.COMMANDS, *login.COMMANDS, *personal.COMMANDS, gateway.gateway):
     main.add_command(_command)
+completion.attach(main)

@@ -15,6 +15,7 @@ from ..spec.units import NEVER, format_time, parse_time
 from . import output
 from .options import gateway_option, group_option, json_option, set_option, spec_option
 from .run import run
+from .watch import follow
 
 
 def _print(cluster: Description, as_json: bool) -> None:
@@ -64,9 +65,12 @@ def list_(ended: bool, everyone: bool, gateway: str | None, as_json: bool) -> No
 @click.argument("name")
 @gateway_option
 @json_option
-def show(name: str, gateway: str | None, as_json: bool) -> None:
+@click.option("-w", "--watch", is_flag=True, help="Follow it until it ends, or until Ctrl-C.")
+def show(name: str, gateway: str | None, as_json: bool, watch: bool) -> None:
     """Show a cluster, and why each group has its size."""
     api = Api(gateway)
+    if watch:
+        return follow(api, name, as_json)
     cluster = api.describe(name)
     _print(cluster, as_json)
     if cluster["status"] == "RUNNING" and not as_json:

@@ -22,7 +22,9 @@ from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
 from .api import ACTIVE, Api, Description, require_active
 from .keeper import Keeper
+from .notebook import as_html
 from .notices import log
+from .progress import showing_progress
 from .route import address_of, check_route
 from .site import Site
 
@@ -213,7 +215,8 @@ class Cluster:
             return False
 
         def wait() -> None:
-            self._api.wait(cluster_id, enough, seconds)
+            with showing_progress(enough, n_workers) as until:
+                self._api.wait(cluster_id, until, seconds)
 
         return self._do(wait)
 
@@ -314,6 +317,9 @@ class Cluster:
 
     def __repr__(self) -> str:
         return f"<Cluster {self.name}, {self.status.name}>"
+
+    def _repr_html_(self) -> str | None:
+        return as_html(self._keeper, ask=not self.asynchronous) if self._keeper else None
 
 
 def _client_class() -> Any:
