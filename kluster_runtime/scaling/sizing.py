@@ -16,6 +16,8 @@ class Share:
     workers: float = 0
     tasks: int = 0
     restricted: bool = False
+    waiting: int = 0
+    """Tasks that no group has room for, and that this one would take first."""
 
     def jobs(self, group: GroupView) -> int:
         return max(math.ceil(round(self.workers / group.shape.processes, 6)), fewest_jobs(group))
@@ -46,17 +48,20 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
         # Workers that are kept anyway cost nothing more, so they are filled before any is added.
         offers = [(it, fewest_jobs(it)) for it in may_start if not it.failing]
         offers += [(it, most_jobs(it)) for it in may_start]
-        left = demand.tasks
+        left = unplaced = demand.tasks
         for group, jobs in offers:
             share, each = shares[group.name], fits[group.name]
             free = jobs * group.shape.processes - share.workers
             if (taken := min(left, math.floor(round(free * each, 6)))) > 0:
                 share.workers += taken / each
                 share.tasks += taken
+                unplaced -= taken
                 share.restricted |= bool(demand.needs)
                 # A failing group keeps trying, but only the workers that it has are counted on.
                 present = sum(len(job.workers) for job in group.jobs)
                 left -= min(taken, present * each) if group.failing else taken
+        if unplaced > 0 and may_start:
+            shares[min(may_start, key=lambda it: bool(it.paused)).name].waiting += unplaced
     return shares
 
 
