@@ -66,4 +66,17 @@ def whoami(gateway: str | None, as_json: bool) -> None:
             click.echo(f"{offered.title()}: {', '.join(who[offered])}")
 
 
-COMMANDS = (login, logout, whoami)
+@click.command()
+@click.argument("name", required=False)
+@gateway_option
+def console(name: str | None, gateway: str | None) -> None:
+    """Print a link that signs a browser in to the console.
+
+    It opens once, within five minutes: at the cluster NAME, or else at the list of them.
+    """
+    if name is None and settings.configured_gateway(gateway) is None:
+        raise click.UsageError("with no site gateway, each cluster has its own console; name one")
+    click.echo(Api(gateway).console_link(name))
+
+
+COMMANDS = (login, logout, whoami, console)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from .. import protocol
 from ..agent import versions
@@ -131,6 +131,15 @@ class Api:
     def dashboard_link(self, cluster_id: str, tls_key: str) -> str:
         ticket = protocol.sign(tls_key, "ticket", protocol.TICKET_SECONDS)
         return f"{self.way.locate(cluster_id)[0]}/clusters/{cluster_id}/status?ticket={ticket}"
+
+    def console_link(self, name: str | None = None) -> str:
+        """With a name, it opens at that cluster. In personal mode each has a console of its own."""
+        if name is None:
+            found = self.way.call("POST", "/console-ticket")
+        else:
+            found = self._on(name, "POST", "/console-ticket")
+        # After the #, the ticket reaches no server's log, and a chat's preview cannot spend it.
+        return f"{self.way.locate(found.get('cluster', ''))[0]}/console/#{urlencode(found)}"
 
     def _on(self, name: str, method: str, rest: str = "", body: object = None) -> Any:
         if not isinstance(name, str) or not name.strip(".") or "/" in name or len(name) > 200:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..errors import LimitError
 from ..scaling.model import Amount
@@ -29,6 +29,18 @@ def held_by(cluster: Cluster) -> Amount:
     for group, count in jobs.items():
         held = held.less(Amount.of_job(cluster.shape(group)), -count)
     return held
+
+
+def usage(limits: UserLimits, clusters: Sequence[Cluster]) -> dict[str, dict[str, float | None]]:
+    """What these clusters hold, as the limits count it. A limit of None is none."""
+    held = Amount()
+    for cluster in clusters:
+        held = held.less(held_by(cluster), -1)
+    active = sum(cluster.record.status in ACTIVE for cluster in clusters)
+    return {
+        name: {"used": used, "limit": getattr(limits, name)}
+        for name, used in {"clusters": active, **vars(held)}.items()
+    }
 
 
 def admit(spec: ClusterSpec, limits: UserLimits, clusters: Iterable[Cluster]) -> None:

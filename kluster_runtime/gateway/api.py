@@ -19,6 +19,7 @@ from ..spec.model import Model
 from .web import SERVICE, body_of, caller_of, token_of
 
 routes = web.RouteTableDef()
+IN_CONSOLE = "console_caller"
 _CLUSTER = API + "/clusters/{cluster}"
 
 
@@ -32,8 +33,13 @@ class _Watch(Model):
     wait: Annotated[float, Field(ge=0, le=30)] = 0
 
 
+async def asker(request: web.Request) -> Caller:
+    """The console mounts some of these handlers under its own path, and has checked its session."""
+    return request.get(IN_CONSOLE) or await caller_of(request)
+
+
 async def _cluster(request: web.Request, verb: Verb) -> tuple[Caller, Cluster]:
-    caller = await caller_of(request)
+    caller = await asker(request)
     return caller, request.app[SERVICE].find(caller, request.match_info["cluster"], verb)
 
 
@@ -83,7 +89,7 @@ async def list_clusters(request: web.Request) -> web.Response:
 
 @routes.post(API + "/clusters")
 async def create(request: web.Request) -> web.Response:
-    caller = await caller_of(request)
+    caller = await asker(request)
     new = _NewCluster.parse(await body_of(request))
     asked = ClusterSpec.parse(new.spec)
     cluster = await request.app[SERVICE].create(caller, asked, leased=new.leased)
@@ -136,7 +142,7 @@ async def pause(request: web.Request) -> web.Response:
 
 @routes.put(API + "/profiles/{profile}/pause")
 async def pause_profile(request: web.Request) -> web.Response:
-    caller, name = await caller_of(request), request.match_info["profile"]
+    caller, name = await asker(request), request.match_info["profile"]
     request.app[SERVICE].pause_profile(caller, name, Pause.parse(await body_of(request)))
     return web.json_response({"profile": name})
 

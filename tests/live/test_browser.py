@@ -1,12 +1,9 @@
 """A live dashboard in Chromium."""
 
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from playwright.sync_api import sync_playwright
-
-from ..conftest import need
+from ..browsing import chromium
 
 # What a dashboard's page might try, as whoever is looking at it.
 MISCHIEF = """async (url) => {
@@ -21,8 +18,7 @@ MISCHIEF = """async (url) => {
 
 
 def browse(link, screenshot):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with chromium() as browser:
         page, frames, errors = browser.new_page(), [], []
         page.on(
             "websocket", lambda socket: socket.on("framereceived", lambda it: frames.append(it))
@@ -43,7 +39,6 @@ def browse(link, screenshot):
 
 
 def test_the_owner_sees_a_live_dashboard_and_nobody_else_does(site, tmp_path):
-    need(shutil.which("chromium"), "Chromium")
     with site.cluster(minimum=1, maximum=1, nanny=False) as cluster, ThreadPoolExecutor() as aside:
         cluster.wait_for_workers(1)
         futures = cluster.get_client().map(lambda _: time.sleep(0.1), range(500))

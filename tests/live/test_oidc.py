@@ -15,13 +15,15 @@ from urllib.parse import urlencode, urljoin
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from playwright.sync_api import expect
 
 from kluster_runtime import AuthError, Cluster
 from kluster_runtime.client.api import Api
 from kluster_runtime.client.oidc import Provider
 
-from ..conftest import need
-from ..harness import ROOT, Site, eventually, fetch, free_port, kluster, run
+from ..browsing import button, chromium, console_page, heading
+from ..harness import ROOT, Site, eventually, fetch, free_port, kluster
+from ..npm import from_npm
 
 SECRET = "a secret: 100%"
 RESOURCE = {"resource": "urn:kluster"}
@@ -31,14 +33,11 @@ class RealProvider:
     def __init__(self, folder):
         self.port, self.key = free_port(), folder / "provider.pem"
         self.url = f"http://127.0.0.1:{self.port}"
-        self.home = ROOT / ".cache" / "oidc"
+        self.home = from_npm("oidc", "oidc-provider@9")
         self.process = None
-        if not (self.home / "node_modules" / "oidc-provider").exists():
-            self.home.mkdir(parents=True, exist_ok=True)
-            run("npm", "install", "--no-package-lock", "--prefix", self.home, "oidc-provider@9")
         shutil.copy(ROOT / "tests" / "testbed" / "oidc_provider.mjs", self.home)
 
-    def start(self, token_seconds=600):
+    def start(self, token_seconds=600, redirects=()):
         """With a new signing key."""
         self.stop()
         form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
@@ -46,7 +45,7 @@ class RealProvider:
         self.key.write_bytes(key.private_bytes(*form, serialization.NoEncryption()))
         script = self.home / "oidc_provider.mjs"
         self.process = subprocess.Popen(
-            ["node", script, str(self.port), self.key, str(token_seconds)]
+            ["node", script, str(self.port), self.key, str(token_seconds), *redirects]
         )
         eventually(self._answers)
         time.sleep(0.1)  # The gateway's least time between two fetches of the keys.
@@ -66,8 +65,6 @@ class RealProvider:
 
 @pytest.fixture(scope="module")
 def provider(tmp_path_factory):
-    node = shutil.which("npm") and run("node", "--version").stdout
-    need(node and int(node[1:].split(".")[0]) >= 20, "Node 20 and npm, for a real OIDC provider")
     real = RealProvider(tmp_path_factory.mktemp("provider"))
     yield real
     real.stop()
@@ -119,6 +116,32 @@ def test_login_by_device_flow_is_refreshed_until_the_provider_forgets_it(site, p
     provider.start()
     time.sleep(3)
     assert "run `kluster login`" in kluster("list", env=env, check=False).stderr
+
+
+def test_a_person_signs_in_to_the_console_and_sees_all_their_apps(site, provider):
+    provider.start(redirects=[f"{site.url}/console/"])
+    api, console = site.api(user="erin", app="pipeline"), f"{site.url}/console/"
+    cluster = api.create({"name": "hers"}, leased=False)
+    with chromium() as browser, console_page(browser, (site.url, provider.url)) as page:
+        page.goto(f"{console}?code=planted&state=elsewhere")
+        expect(page.get_by_role("alert")).to_contain_text("was not started in this tab")
+
+        page.goto(f"{console}#/clusters/{cluster['id']}")
+        sign_in = page.get_by_role("button", name="Sign in with")
+        sign_in.click()
+        page.get_by_role("link", name="Cancel").click()
+        expect(page.get_by_role("alert")).to_contain_text("The provider refused")
+
+        sign_in.click()
+        page.locator("[name=login]").fill("erin")
+        page.locator("[name=password]").fill("any")
+        button(page, "Sign-in").click()
+        button(page, "Continue").click()
+        expect(heading(page, "hers")).to_be_visible()
+        assert page.url == f"{console}#/clusters/{cluster['id']}"
+        button(page, "Stop").click()
+        button(page, "Stop cluster").click()
+        eventually(lambda: api.describe("hers")["status"] == "STOPPED")
 
 
 def test_an_app_signs_in_with_its_secret(site, provider, monkeypatch):

@@ -1,13 +1,15 @@
-// A real OIDC provider on loopback: node oidc_provider.mjs PORT KEY.pem TOKEN_SECONDS
+// A real OIDC provider on loopback: node oidc_provider.mjs PORT KEY.pem TOKEN_SECONDS [CONSOLE_URL]
 // Its development pages sign in any name, with any password.
 import { createHash, createPrivateKey } from "node:crypto";
 import { readFileSync } from "node:fs";
 import Provider from "oidc-provider";
 
-const [port, keyFile, tokenSeconds] = process.argv.slice(2);
+const [port, keyFile, tokenSeconds, consoleUrl = "http://127.0.0.1/console/"] = process.argv.slice(2);
 const pem = readFileSync(keyFile);
 const signingKey = createPrivateKey(pem).export({ format: "jwk" });
 signingKey.kid = createHash("sha256").update(pem).digest("hex").slice(0, 12);
+
+const DEVICE_CODE = "urn:ietf:params:oauth:grant-type:device_code";
 
 function client(id, grants, more) {
   return { client_id: id, grant_types: grants, response_types: [], redirect_uris: [], ...more };
@@ -23,8 +25,10 @@ const gateway = {
 const provider = new Provider(`http://127.0.0.1:${port}`, {
   jwks: { keys: [signingKey] },
   clients: [
-    client("kluster-cli", ["urn:ietf:params:oauth:grant-type:device_code", "refresh_token"], {
+    client("kluster-cli", [DEVICE_CODE, "authorization_code", "refresh_token"], {
       token_endpoint_auth_method: "none",
+      response_types: ["code"],
+      redirect_uris: [consoleUrl],
     }),
     client("pipeline", ["client_credentials"], { client_secret: "a secret: 100%" }),
   ],
@@ -34,5 +38,10 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
     resourceIndicators: { enabled: true, useGrantedResource: () => true, getResourceServerInfo: () => gateway },
   },
   rotateRefreshToken: true,
+});
+// Its pages would load a font from the web.
+provider.use(async (context, next) => {
+  await next();
+  if (typeof context.body === "string") context.body = context.body.replace(/@import url\(.*?\);/g, "");
 });
 provider.listen(Number(port), "127.0.0.1");

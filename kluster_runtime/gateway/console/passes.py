@@ -1,0 +1,78 @@
+"""Secrets that stand for a user for a while: the console's links, and its sessions."""
+
+import hashlib
+import hmac
+import json
+import re
+import secrets
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from ...control.identity import Caller, User
+from ...errors import GatewayError
+from ...private_files import write_private
+from ...spec.site import SiteConfig
+from ..state import StateDir
+
+_MOST_EACH = 20
+_SECRET = re.compile(r"[0-9a-f]{16}\.[\w-]{1,200}", re.ASCII)
+
+
+class Passes:
+    """One file each, so that they outlast a restart. No file holds its secret.
+
+    A file's name depends on the issuer's key and on whom the site trusts, so a change to either
+    ends them all.
+    """
+
+    def __init__(self, site: SiteConfig, kind: str, seconds: float) -> None:
+        self._state = StateDir(site.state_dir)
+        self._folder = site.state_dir / "console" / kind
+        self._seconds = seconds
+        self._trusted = site.auth.model_dump_json(include={"issuers", "jupyterhub"})
+
+    def add(self, caller: Caller, second: str = "") -> str:
+        """The new secret. With `second`, it works only beside that."""
+        owner = hashlib.sha256(repr(caller.user).encode()).hexdigest()[:16]
+        secret = f"{owner}.{secrets.token_urlsafe(24)}"
+        content = {
+            "user": asdict(caller.user),
+            "app": caller.app,
+            "scopes": sorted(caller.scopes),
+            "groups": sorted(caller.groups),
+            "expires": time.time() + self._seconds,
+        }
+        path = self._path(secret, second)
+        try:
+            held = sorted(path.parent.glob("*"), key=lambda it: -it.stat().st_mtime)
+            for oldest in held[_MOST_EACH - 1 :]:
+                oldest.unlink()
+            write_private(path, json.dumps(content))
+        except OSError as error:
+            raise GatewayError(f"the gateway cannot write in {self._folder}: {error}") from None
+        return secret
+
+    def find(self, secret: str, second: str = "") -> Caller | None:
+        """Who it stands for. Whether they are an admin, or barred, is for the config to say."""
+        if not (_SECRET.fullmatch(secret) and second.isascii()):
+            return None
+        try:
+            held = json.loads(self._path(secret, second).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        if held["expires"] < time.time():
+            return None
+        scopes, groups = frozenset(held["scopes"]), frozenset(held["groups"])
+        return Caller(User(**held["user"]), held["app"], scopes, groups)
+
+    def take(self, secret: str, second: str = "") -> Caller | None:
+        """Find it for the last time."""
+        if found := self.find(secret, second):
+            self._path(secret, second).unlink()
+        return found
+
+    def _path(self, secret: str, second: str) -> Path:
+        signed = f"{secret} {second} {self._trusted}".encode()
+        name = hmac.new(self._state.secret("issuer").encode(), signed, "sha256").hexdigest()
+        return self._folder / secret.partition(".")[0] / name

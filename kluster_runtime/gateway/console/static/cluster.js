@@ -1,0 +1,92 @@
+// One cluster: its groups, how to connect, its events and its logs.
+
+import { h } from "./dom.js";
+import { groupCard } from "./group.js";
+import { followLogs, logs } from "./logs.js";
+import { dialog, isActive, openDialog, options, snippet, status, title } from "./parts.js";
+import { call } from "./session.js";
+import { change, choose } from "./state.js";
+import { clock, duration, sentence } from "./words.js";
+
+const SPANS = { 900: "Last 15 min", 7200: "Last 2 h", 86400: "Last 24 h" };
+
+export const clusterView = (id) => ({
+  name: (data) => data.cluster.name,
+
+  load(local) {
+    local.span ??= 900;
+    followLogs(id, local);
+    return call("GET", `clusters/${id}?span=${local.span}`);
+  },
+
+  draw({ cluster, now, gateway, personal }, local) {
+    const stoppable = isActive(cluster) && cluster.may.stop;
+    const dashboard = { href: cluster.dashboard, target: "_blank", rel: "noreferrer" };
+    const onchange = (event) => choose({ span: Number(event.target.value) });
+    return [
+      h("div.heading", {},
+        h("div", {},
+          h("div.inline", {}, title(cluster.name), status(cluster)),
+          h("p.quiet", {}, facts(cluster, now))),
+        h("div.inline", {},
+          cluster.dashboard && h("a.button", dashboard, "Dask dashboard"),
+          stoppable && h("button.danger", { onclick: openDialog("stop") }, "Stop"))),
+      cluster.reason && h(cluster.status === "FAILED" ? "p.note.bad" : "p.note", {},
+        cluster.status === "PENDING" ? `Scheduler: ${cluster.reason}` : sentence(cluster.reason)),
+      h("section.stack", {},
+        h("div.heading", {},
+          h("h2", {}, "Workers and demand"),
+          h("select", { "aria-label": "Time shown", onchange }, options(SPANS))),
+        h("div.groups", {},
+          Object.keys(cluster.groups).map((name) => groupCard(cluster, name, now, local)))),
+      isActive(cluster) && cluster.may.connect && connect(cluster, personal ? "personal" : gateway),
+      cluster.events.length > 0 && events(cluster),
+      cluster.may.connect && logs(id, local),
+      stoppable && stopDialog(cluster),
+    ];
+  },
+});
+
+function facts(cluster, now) {
+  const { start_time, stop_time, idle_timeout, ends_by } = cluster;
+  const parts = [cluster.user, `app ${cluster.app}`, cluster.backend];
+  if (stop_time) parts.push(`lasted ${duration(stop_time - start_time)}`);
+  else parts.push(`created ${duration(now - start_time)} ago`);
+  if (isActive(cluster) && idle_timeout !== "never") parts.push(`ends after ${idle_timeout} idle`);
+  if (isActive(cluster) && ends_by) parts.push(`${duration(ends_by - now)} of walltime left`);
+  return parts.join(" · ");
+}
+
+function connect(cluster, gateway) {
+  const [id, url] = [cluster.id, gateway].map((it) => JSON.stringify(it));
+  const code = [
+    "from kluster_runtime import Cluster",
+    "",
+    `cluster = Cluster.from_name(${id}, gateway=${url})`,
+    "client = cluster.get_client()",
+  ];
+  return h("section.stack", {},
+    h("h2", {}, "Connect"),
+    snippet("Python to connect", code.join("\n")));
+}
+
+function events(cluster) {
+  const item = ({ number, time, text }) =>
+    h("li", { key: number }, h("time.quiet", {}, clock(time)), h("span", {}, text));
+  return h("section.stack", {},
+    h("h2", {}, "Events"),
+    h("ol.card.events", { tabindex: 0, "aria-label": "Events" },
+      cluster.events.map(item).reverse()));
+}
+
+function stopDialog(cluster) {
+  async function stop(fields, form) {
+    form.parentNode.close();
+    await change("DELETE", `clusters/${cluster.id}`, undefined, `Stopping ${cluster.name}.`);
+    document.querySelector("h1")?.focus();
+  }
+  const whose = cluster.may.change ? "" : `It belongs to ${cluster.user}. `;
+  return dialog("stop", `Stop ${cluster.name}?`, stop,
+    h("p", {}, whose, "Its jobs end, and the results that they hold are lost. Its logs are kept."),
+    h("button.primary.danger", {}, "Stop cluster"));
+}

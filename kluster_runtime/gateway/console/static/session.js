@@ -1,0 +1,79 @@
+// Calls to the gateway, and the two ways to sign in.
+
+const KEY = `kluster key ${location.pathname}`;
+const FLOW = `kluster sign-in ${location.pathname}`;
+const PATIENCE = 30000;
+
+class Refusal extends Error {
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+    /** Whether asking again may help. */
+    this.passing = status >= 500 || status === 429;
+  }
+}
+
+export const hasSession = () => localStorage.getItem(KEY) !== null;
+
+export async function call(method, path, body) {
+  const key = localStorage.getItem(KEY);
+  let response;
+  try {
+    response = await fetch(`api/${path}`, {
+      method,
+      headers: { "Kluster-Console-Key": key ?? "none", "Content-Type": "application/json" },
+      body: body && JSON.stringify(body),
+      signal: AbortSignal.timeout(PATIENCE),
+    });
+  } catch {
+    throw new Refusal("The gateway cannot be reached.", 503);
+  }
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  // Another tab may have signed in meanwhile, and a spent link ends no session.
+  if (response.status === 401 && path !== "session" && localStorage.getItem(KEY) === key) {
+    localStorage.removeItem(KEY);
+  }
+  if (!answer?.error) throw new Refusal("The gateway is down or restarting.", 503);
+  throw new Refusal(answer.error, response.status);
+}
+
+export async function signInAt(issuer) {
+  const { url, state, verifier } = await call("POST", "authorize", { issuer });
+  sessionStorage.setItem(FLOW, JSON.stringify({ issuer, state, verifier, place: location.hash }));
+  location.assign(url);
+}
+
+export async function signOut() {
+  await call("DELETE", "session");
+  localStorage.removeItem(KEY);
+}
+
+/** Sign in with what the address holds, if anything, and take that out of the browser's history. */
+export async function arrive() {
+  const proof = fromLink() ?? fromProvider();
+  if (proof) localStorage.setItem(KEY, (await call("POST", "session", proof)).key);
+}
+
+function fromLink() {
+  const { ticket, cluster } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  if (ticket === undefined) return null;
+  history.replaceState(null, "", location.pathname + (cluster ? `#/clusters/${cluster}` : ""));
+  return { ticket };
+}
+
+function fromProvider() {
+  const query = new URLSearchParams(location.search);
+  if (!query.has("state")) return null;
+  const flow = JSON.parse(sessionStorage.getItem(FLOW));
+  sessionStorage.removeItem(FLOW);
+  history.replaceState(null, "", location.pathname + (flow?.place ?? ""));
+  if (flow?.state !== query.get("state") || (query.get("iss") ?? flow.issuer) !== flow.issuer) {
+    throw new Refusal("This sign-in was not started in this tab. Sign in again.", 401);
+  }
+  if (!query.has("code")) {
+    const cause = query.get("error_description") ?? query.get("error");
+    throw new Refusal(`The provider refused: ${cause}`, 401);
+  }
+  return { issuer: flow.issuer, code: query.get("code"), verifier: flow.verifier };
+}

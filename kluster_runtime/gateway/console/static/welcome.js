@@ -1,0 +1,32 @@
+// What someone who is not signed in sees.
+
+import { h } from "./dom.js";
+import { snippet, title } from "./parts.js";
+import { call, signInAt } from "./session.js";
+import { tell } from "./state.js";
+
+export const welcome = {
+  name: () => "Sign in",
+
+  async load(local) {
+    return (local.ways ??= await call("GET", "ways"));
+  },
+
+  draw({ issuers, gateway, personal }) {
+    // A provider sends people back to the gateway's own address, and the sign-in must start there.
+    const atHome = new URL(gateway).origin === location.origin;
+    const way = (issuer) => {
+      const words = `Sign in with ${issuer.replace(/^https?:\/\//, "")}`;
+      const go = () => signInAt(issuer).catch((error) => tell(error.message, true));
+      return atHome
+        ? h("button.primary", { onclick: go }, words)
+        : h("a.button.primary", { href: `${gateway}/console/` }, words);
+    };
+    return h("div.card.welcome.stack", {},
+      title("Sign in"),
+      h("p.quiet", {}, "Start, watch and resize your Dask clusters."),
+      issuers.map(way),
+      h("p", {}, issuers.length ? "Or run" : "Run", " this, and open the link that it prints:"),
+      snippet("the command", `kluster console ${personal ? "NAME" : `--gateway ${gateway}`}`));
+  },
+};

@@ -1,0 +1,38 @@
+"""Chromium, for the tests of pages."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from .conftest import need
+
+expect.set_options(timeout=45_000)
+
+
+@contextmanager
+def chromium():
+    """While it is open, this thread has a running event loop."""
+    need(shutil.which("chromium"), "Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@contextmanager
+def console_page(browser, url, **options):
+    """A page in a new profile. It must raise nothing, and ask for nothing outside `url`."""
+    with browser.new_context(**options) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("request", lambda it: it.url.startswith(url) or faults.append(it.url))
+        page.on("console", lambda it: "Content Security" in it.text and faults.append(it.text))
+        yield page
+        assert faults == []
+
+
+def heading(page, name):
+    return page.get_by_role("heading", name=name, exact=True, level=1)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)

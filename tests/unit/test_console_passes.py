@@ -1,0 +1,47 @@
+import time
+
+import pytest
+
+from kluster_runtime.control.identity import Caller, User
+from kluster_runtime.gateway.console.passes import Passes
+from kluster_runtime.gateway.state import StateDir
+from kluster_runtime.spec.site import SiteConfig
+
+ALICE = Caller(User("alice", "https://id.example.org"), "cli", frozenset("s"), frozenset("g"))
+
+
+@pytest.fixture
+def passes(tmp_path):
+    def make(**auth):
+        config = {"listen": "127.0.0.1:1", "state_dir": tmp_path, "backend": "local", "auth": auth}
+        return Passes(SiteConfig.parse(config | {"run_as": "self"}), "sessions", 60)
+
+    return make
+
+
+def test_a_pass_needs_both_its_halves_and_is_in_no_file(passes, tmp_path):
+    secret = passes().add(ALICE, "the key")
+    assert passes().find(secret, "the key") == ALICE
+    for wrong in ((secret, ""), (secret, "é"), (secret[:-1], "the key"), ("../keys", ""), ("", "")):
+        assert passes().find(*wrong) is None
+    stored = [f"{it} {it.read_text()}" for it in tmp_path.rglob("*") if it.is_file()]
+    assert not [it for it in stored if secret.partition(".")[2] in it or "the key" in it]
+
+
+def test_a_pass_ends_with_its_time_a_change_of_trust_or_a_new_key(passes, tmp_path, monkeypatch):
+    secret, now = passes().add(ALICE), time.time()
+    assert passes(admins=["root"]).find(secret) == ALICE
+    assert passes(jupyterhub={"api_url": "https://hub.example.org"}).find(secret) is None
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda: now + 61)
+        assert passes().find(secret) is None
+    StateDir(tmp_path).rotate("issuer")
+    assert passes().find(secret) is None
+
+
+def test_one_user_holds_only_so_many_and_crowds_out_nobody_else(passes):
+    kept = passes()
+    bobs = kept.add(Caller(User("bob"), "cli"))
+    secrets = [kept.add(ALICE) for _ in range(25)]
+    assert sum(bool(kept.find(it)) for it in secrets) == 20
+    assert kept.find(secrets[-1]) and kept.find(bobs)
