@@ -10,13 +10,13 @@ from typing import Any
 from aiohttp import web
 
 from ... import protocol
+from ...backends.slices import in_slices
 from ...control import history, limits
 from ...control.cluster import Cluster
 from ...control.description import describe
 from ...control.identity import Caller, Verb
 from ...control.records import Status
 from ...control.service import Service
-from ...control.shares import in_slices
 from ...errors import SpecError
 from ...spec.cluster import Group
 from ...spec.effective import layered, set_keys
