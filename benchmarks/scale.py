@@ -52,7 +52,7 @@ class Gateway:
         argv = ["-m", "kluster_runtime", "gateway", *words, "--config", self.config]
         process = await asyncio.create_subprocess_exec(sys.executable, *argv, stdout=sys.stderr)
         if await process.wait():
-            sys.exit(self.state.log.read_text()[-3000:])
+            sys.exit(f"kluster gateway {words[0]} failed")
 
     @property
     def process(self) -> psutil.Process:
