@@ -8,6 +8,7 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -33,7 +34,8 @@ import json, os, signal, subprocess, sys, time
 for number in map(int, sys.argv[1:]):
     signal.signal(number, lambda *_: print("caught", flush=True))
 child = subprocess.Popen(["sleep", "300"])
-print(json.dumps(dict(os.environ, pids=[os.getpid(), child.pid])), flush=True)
+orphan = int(subprocess.check_output("sleep 300 >/dev/null & echo $!", shell=True))
+print(json.dumps(dict(os.environ, pids=[os.getpid(), child.pid, orphan])), flush=True)
 time.sleep(300)
 """
 
@@ -123,6 +125,17 @@ def test_ctrl_c_reaches_the_command_once_and_it_is_killed_after_its_grace(on_sit
         os.write(keyboard, b"\x03")
         assert (run.stdout.read(), run.wait()) == (b"caught\n", 137)
     os.close(keyboard), os.close(terminal)
+
+
+def test_a_signal_that_comes_twice_at_once_as_from_timeout_leaves_the_command_its_grace(on_site):
+    script = "trap 'echo caught; sleep 2; exit 7' TERM; echo up; sleep 300 & wait"
+    argv = [sys.executable, "-m", "kluster_runtime", "run", "sh", "-c", script]
+    with subprocess.Popen(argv, env=on_site.env, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"up\n"
+        for _ in range(2):
+            process.terminate()
+            time.sleep(0.02)
+        assert (process.stdout.read(), process.wait()) == (b"caught\n", 7)
 
 
 def test_the_forwarder_answers_only_who_has_the_clusters_key(on_site):

@@ -1,6 +1,7 @@
 """The command that `kluster run` runs, and the signals that end it."""
 
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -10,9 +11,11 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from ...errors import KlusterError
-from .guard import Family, Guard
+from .guard import MARK, Family, Guard
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+# `timeout` signals its child and then its whole group, and wrappers pass on what they got too.
+_ECHO_SECONDS = 0.5
 
 
 class NotRunnable(KlusterError):
@@ -26,6 +29,7 @@ class Signals:
 
     def __init__(self) -> None:
         self.received: list[int] = []
+        self._echoes_until = 0.0
         self._held = False
         self._before: dict[int, Any] = {}
 
@@ -51,6 +55,9 @@ class Signals:
         self._unwind()
 
     def _note(self, number: int, frame: object) -> None:
+        if time.monotonic() < self._echoes_until:
+            return
+        self._echoes_until = time.monotonic() + _ECHO_SECONDS
         self.received.append(number)
         self._unwind()
 
@@ -75,13 +82,15 @@ def supervise(
 ) -> int:
     """After a signal the command has `grace` seconds to end, or until a second one."""
     signals.hold()
+    mark = secrets.token_hex(8)
     try:
         # In this process group and with these files, so that it has the terminal and any pipes.
-        child = subprocess.Popen(command, env=environ, close_fds=False)
+        child = subprocess.Popen(command, env={**environ, MARK: mark}, close_fds=False)
     except OSError as error:
         raise NotRunnable(f"{command[0]} cannot be run: {error.strerror}", 126) from None
-    family = Family(child.pid)
-    guard.watch(pid=child.pid)
+    known_by = child.pid, os.getsid(0), mark
+    family = Family(*known_by)
+    guard.watch(family=known_by)
     while not signals.received and child.poll() is None:
         time.sleep(0.05)
     if signals.received:

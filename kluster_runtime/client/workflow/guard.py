@@ -5,12 +5,13 @@ closes however its parent ends.
 """
 
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
@@ -18,11 +19,15 @@ import psutil
 
 from ...errors import KlusterError
 
+MARK = "KLUSTER_RUN"
+"""A variable that the command's descendants inherit, and have still when their parent is gone."""
+
 
 class Family:
     """A process and its descendants. psutil takes no reused id for one of them."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, session: int, mark: str) -> None:
+        self._session, self._mark = session, mark
         self._known: set[psutil.Process] = set()
         with suppress(psutil.Error):
             self._known.add(psutil.Process(pid))
@@ -39,14 +44,23 @@ class Family:
         self.send(signal.SIGKILL)
 
     def _living(self) -> set[psutil.Process]:
-        """Each is remembered, since an orphan is no longer found through its parent."""
+        """Each is remembered, since it may lose its parent and have no mark."""
         living: set[psutil.Process] = set()
-        for process in self._known:
+        for process in {*self._known, *self._marked()}:
             with suppress(psutil.Error):
                 if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                     living |= {process, *process.children(recursive=True)}
         self._known = living
         return living
+
+    def _marked(self) -> Iterator[psutil.Process]:
+        """A daemon, such as tmux or a shared ssh connection, has left the session, and stays."""
+        for pid in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                if os.getsid(pid) == self._session:
+                    process = psutil.Process(pid)
+                    if process.environ().get(MARK) == self._mark:
+                        yield process
 
 
 class Guard:
@@ -79,8 +93,8 @@ def _guard() -> None:
     family = None
     for line in sys.stdin:
         facts |= json.loads(line)
-        if "pid" in facts:
-            family = family or Family(facts["pid"])
+        if "family" in facts:
+            family = family or Family(*facts["family"])
     if family:
         family.send(signal.SIGTERM)
     if "folder" in facts:
