@@ -15,6 +15,8 @@ from .site import Site
 # A proxy that has been without its gateway for long looks for new routes every 15 s.
 _NO_ROUTE_YET = 20
 _NO_CONNECTION = 3
+# Which of these it is depends on the releases of Python and OpenSSL.
+_HUNG_UP = ssl.SSLEOFError | ssl.SSLZeroReturnError | ConnectionResetError
 
 
 def address_of(api: Api, cluster_id: str, connection: dict[str, Any]) -> str:
@@ -35,7 +37,7 @@ def check_route(address: str, context: ssl.SSLContext) -> None:
                 context.wrap_socket(plain, server_hostname=name).close()
             return
         except OSError as error:
-            hung_up = isinstance(error, ssl.SSLEOFError | ConnectionResetError)
+            hung_up = isinstance(error, _HUNG_UP)
             if time.monotonic() > started + (_NO_ROUTE_YET if hung_up else _NO_CONNECTION):
                 raise GatewayError(
                     f"the gateway's API answers, but Dask's traffic does not get through at "
