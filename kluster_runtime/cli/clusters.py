@@ -31,7 +31,7 @@ def _print(cluster: Description, as_json: bool) -> None:
 @json_option
 def create(
     spec_file: str | None,
-    keys: dict[str, str],
+    keys: dict[str, Any],
     name: str | None,
     wait: bool,
     gateway: str | None,
@@ -184,7 +184,7 @@ def delete(name: str, wait: bool, gateway: str | None, as_json: bool) -> None:
 @gateway_option
 @json_option
 def validate(
-    spec_file: str, keys: dict[str, str], offline: bool, gateway: str | None, as_json: bool
+    spec_file: str, keys: dict[str, Any], offline: bool, gateway: str | None, as_json: bool
 ) -> None:
     """Check a spec, and show what would be in effect. Submits nothing."""
     from ..client.offline import validate_offline

@@ -1,5 +1,7 @@
 """Options that several commands share. None takes a token: others can read a command line."""
 
+from typing import Any
+
 import click
 
 gateway_option = click.option(
@@ -12,11 +14,25 @@ spec_option = click.option(
 )
 
 
-def _as_keys(context: object, option: object, pairs: tuple[str, ...]) -> dict[str, str]:
+def _as_keys(context: object, option: object, pairs: tuple[str, ...]) -> dict[str, Any]:
+    keys = {}
     for pair in pairs:
-        if "=" not in pair:
+        key, equals, text = pair.partition("=")
+        if not equals:
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE; write it as in backend=slurm")
-    return dict(pair.split("=", 1) for pair in pairs)
+        keys[key] = _mapping(key, text) if text.startswith("{") else text or None
+    return keys
+
+
+def _mapping(key: str, text: str) -> Any:
+    import yaml
+
+    try:
+        return yaml.load(text, yaml.BaseLoader)  # As in a spec's file, every value stays text.
+    except (yaml.YAMLError, RecursionError):
+        raise click.BadParameter(
+            f"{key} is not a YAML mapping; write it as in 'scheduler={{memory: 4GiB}}'"
+        ) from None
 
 
 set_option = click.option(
@@ -25,5 +41,5 @@ set_option = click.option(
     multiple=True,
     callback=_as_keys,
     metavar="KEY=VALUE",
-    help="Lay a key over the spec. Repeat it for more.",
+    help="Replace a key of the spec with text, a {YAML: mapping} or nothing. Repeat it for more.",
 )

@@ -1,6 +1,7 @@
 """`kluster run`."""
 
 import sys
+from typing import Any
 
 import click
 
@@ -24,7 +25,7 @@ from .options import gateway_option, set_option, spec_option
 @click.argument("command", nargs=-1, required=True)
 def run(
     spec_file: str | None,
-    keys: dict[str, str],
+    keys: dict[str, Any],
     grace: float,
     gateway: str | None,
     command: tuple[str, ...],

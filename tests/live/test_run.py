@@ -206,6 +206,14 @@ def test_the_gateway_validates_a_reana_yaml_with_keys_laid_over_it(site):
     assert (group["minimum"], group["maximum"], group["environment"]["dask"]) == (1, 2, "2023.1.0")
 
 
+def test_a_key_laid_over_the_file_may_be_a_mapping_or_empty(tmp_path):
+    (file := tmp_path / "reana.yaml").write_text("dask: {image: a/b}")
+    keys = "--set=environment=", "--set=scheduler={memory: 1GiB}", "--set=env={A: 3.10, B: a=b}"
+    shown = json.loads(kluster("validate", file, *keys, "--json").stdout)
+    assert (shown["environment"], shown["scheduler"]["memory"]) == (None, 2**30)
+    assert shown["groups"]["default"]["env"] == {"A": "3.10", "B": "a=b"}
+
+
 def test_what_cannot_run_starts_no_cluster(site, tmp_path):
     (tmp_path / "plain").touch()
     before = site.api().clusters(ended=True)
@@ -214,6 +222,7 @@ def test_what_cannot_run_starts_no_cluster(site, tmp_path):
         ([tmp_path / "plain"], 126, "not executable"),
         (["--set", "walltime=90", "true"], 1, "has no unit"),
         (["--set", "backend", "true"], 2, "KEY=VALUE"),
+        (["--set", "env={A: 1", "true"], 2, "not a YAML mapping"),
     ]:
         done = site.cli("run", *args, check=False)
         assert (done.returncode, message in done.stderr) == (status, True)
