@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import socket
 import ssl
@@ -170,6 +171,32 @@ def test_a_signal_during_the_wait_ends_the_cluster_and_runs_nothing(on_site, tmp
         process.terminate()
     assert (process.returncode, on_site.api.describe("slow")["status"]) == (143, "STOPPED")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "mode", ["site", pytest.param("personal", marks=pytest.mark.slow)], indirect=True
+)
+def test_two_runs_of_a_named_spec_have_a_cluster_each(mode, tmp_path):
+    (tmp_path / "spec.yml").write_text(f"name: {(name := 'n' * 63)}")
+    argv = [sys.executable, "-m", "kluster_runtime", "run", "-f", "spec.yml", "--"]
+    argv += ["sh", "-c", "echo $KLUSTER_CLUSTER; read line; exit $line"]
+    options = {"cwd": tmp_path, "env": mode.env, "text": True}
+    options |= {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(argv, **options) as one, subprocess.Popen(argv, **options) as two:
+        ids = [it.stdout.readline().strip() for it in (one, two)]
+        names = {mode.api.describe(it)["name"] for it in ids}
+        one.communicate("3\n")
+        assert [mode.api.describe(it)["status"] for it in ids] == ["STOPPED", "RUNNING"]
+        two.communicate("4\n")
+    assert (one.returncode, two.returncode, name in names, len(names)) == (3, 4, True, 2)
+
+
+def test_an_image_that_cannot_run_is_named_with_the_way_past_it(site, tmp_path):
+    (file := tmp_path / "reana.yaml").write_text(f"dask: {{image: {tmp_path}/absent.sif}}")
+    failed = site.cli("run", "-f", file, "echo", "ran", check=False)
+    assert (failed.returncode, failed.stdout) == (1, "")
+    advice = re.search(r"Its image was \S+absent.sif. .* add (.*)", failed.stderr)[1].split()
+    assert site.cli("run", "-f", file, *advice, "echo", "ran").stdout == "ran\n"
 
 
 def test_a_python_with_another_dask_than_the_clusters_is_refused(site, tmp_path):

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,17 @@ def for_command(spec: ClusterSpec, command: Sequence[str]) -> Keys:
         "scheduler": started_here(keys.get("scheduler", {})),
         "groups": {name: started_here(group) for name, group in groups.items()},
     }
+
+
+def without_needless_image(asked: Keys, backend: str, say: Callable[[str], None]) -> Keys:
+    """REANA's schema demands an image. Beside a version it is only the place of the build."""
+    environment = asked.get("environment")
+    has_both = isinstance(environment, dict) and environment.keys() >= {"dask", "image"}
+    if not has_both or backend == "kubernetes" or shutil.which("apptainer"):
+        return asked
+    built = dict(asked["environment"])
+    say(f"There is no Apptainer here, so Dask {built['dask']} runs without {built.pop('image')}")
+    return asked | {"environment": built}
 
 
 def for_plain_client(asked: Keys, in_effect: Keys) -> Keys:

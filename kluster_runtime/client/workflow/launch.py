@@ -58,9 +58,10 @@ class Launch:
 
 
 def _environment_of(spec: ClusterSpec) -> Environment | None:
-    """The first that the spec names. A group's has the packages that the command needs too."""
-    shapes = (*spec.groups.values(), spec.scheduler)
-    return next(filter(None, (spec.environment, *(it.environment for it in shapes))), None)
+    """That of the workers which run plain tasks, since it has the command's packages too."""
+    groups = sorted(spec.groups.values(), key=lambda group: group.gpus)
+    named = [group.environment or spec.environment for group in groups]
+    return next(filter(None, (*named, spec.environment, spec.scheduler.environment)), None)
 
 
 def _built(wanted: Environment, spec: ClusterSpec) -> dict[str, str]:

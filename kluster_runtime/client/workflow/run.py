@@ -1,17 +1,18 @@
 """The steps of a run, and what undoes each."""
 
+import secrets
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from ...errors import KlusterError
+from ...errors import ClusterFailed, KlusterError
 from ...private_files import write_private
 from ...spec.cluster import ClusterSpec
-from ..api import Api
+from ..api import Api, Description
 from ..keeper import Keeper
 from ..route import address_of
-from .asking import for_command, for_plain_client
+from .asking import Keys, for_command, for_plain_client, without_needless_image
 from .command import Signals, supervise
 from .forwarder import forwarding
 from .guard import Guard
@@ -27,7 +28,8 @@ def run_with_cluster(
 ) -> int:
     """The command's exit status, as a shell gives it."""
     api, asked = Api(gateway), for_command(spec, command)
-    api.validate(asked)  # A refusal need not wait for a build.
+    backend = api.validate(asked)["backend"]  # A refusal need not wait for a build.
+    asked = without_needless_image(asked, backend, say)
     with ExitStack() as stack:
         signals = stack.enter_context(Signals())
         guard = stack.enter_context(Guard(gateway, grace))
@@ -38,11 +40,11 @@ def run_with_cluster(
             asked.setdefault("client", launch.client)
         asked = for_plain_client(asked, api.validate(asked))
         with signals.held():
-            cluster = api.create(asked, leased=True)
+            cluster = _create(api, asked)
             guard.watch(cluster=cluster["id"])
             keeper = Keeper(api, cluster, owns=True)
             stack.callback(_stop, keeper, signals, say)
-        keeper.latest = api.wait_for_start(cluster["id"], lambda seen: None)
+        keeper.latest = _started(api, cluster["id"], asked)
 
         keys = api.connection(cluster["id"])
         launch.check_versions(keys)
@@ -56,6 +58,31 @@ def run_with_cluster(
         if gateway:
             environ["DASK_KLUSTER__GATEWAY"] = gateway
         return supervise(launch.command, environ, signals, guard, grace)
+
+
+def _create(api: Api, asked: Keys) -> Description:
+    """Runs of one file may overlap, and each has a cluster of its own."""
+    try:
+        return api.create(asked, leased=True)
+    except KlusterError as error:
+        name = asked.get("name")
+        # Other refusals have classes of their own.
+        if type(error) is not KlusterError or not name:
+            raise
+        return api.create(asked | {"name": f"{name[:56]}-{secrets.token_hex(3)}"}, leased=True)
+
+
+def _started(api: Api, cluster_id: str, asked: Keys) -> Description:
+    try:
+        return api.wait_for_start(cluster_id, lambda seen: None)
+    except ClusterFailed as error:
+        environment = asked.get("environment")
+        if not (isinstance(environment, dict) and "image" in environment):
+            raise
+        raise ClusterFailed(
+            f"{error}\nIts image was {environment['image']}. To run in the default environment, "
+            "add --set environment="
+        ) from None
 
 
 def _dask_settings(address: str, cert: Path, key: Path) -> dict[str, str]:
