@@ -1,17 +1,17 @@
 """Which Dask and Python this process has, and what to say when another's differ."""
 
+import os
 import re
 import sys
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import version
 
+from . import workdir
+
 Versions = Mapping[str, str]
 
 _ALL_FEATURES_FROM = (2025, 5)
-_FEATURES_OFF = (
-    "on(), sealing, hand_over, NoWorkerGroup, and imports from the client's folder are off"
-)
 
 
 def release(text: str) -> tuple[int, ...]:
@@ -32,7 +32,11 @@ def has_all_features() -> bool:
 def notice() -> str:
     if has_all_features():
         return ""
-    return f"Dask {here()['dask']} is older than 2025.5, so {_FEATURES_OFF}"
+    off = ["on()", "sealing", "hand_over", "NoWorkerGroup"]
+    if workdir.VARIABLE not in os.environ:  # With it, jobs have that folder in any release.
+        off.append("imports from the client's folder")
+    listed = f"{', '.join(off[:-1])}, and {off[-1]}"
+    return f"Dask {here()['dask']} is older than 2025.5, so {listed} are off"
 
 
 def differ(one: Versions, other: Versions) -> bool:
