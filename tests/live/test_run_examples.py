@@ -28,6 +28,7 @@ def test_reanas_array_runs_on_its_old_dask_beside_a_current_cluster(site):
         shown = site.cli("run", "-f", "reana.yaml", "--", "python", "row_means.py", cwd=folder)
         assert kept.result() == dask.__version__ != "2023.1.0"
     mean, versions = re.fullmatch(r"5000 row means, .* (\S+)\n.*: (.*)\n", shown.stdout).groups()
+    assert "folder" not in shown.stderr
     assert float(mean) == pytest.approx(1, abs=0.01)
     assert versions.split() in (["2023.1.0"] * 3, ["2023.1.0"] * 4)
 
