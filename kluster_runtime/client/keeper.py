@@ -9,6 +9,10 @@ from .api import ACTIVE, Api, Description
 from .notices import Notices, log
 
 _LOOK_EVERY = 2.0
+# An app that borrows a cluster for each call, and leaves the client open, must not use up its
+# user's requests. So one of a cluster's borrowers asks for all.
+_asking: dict[str, "Keeper"] = {}
+os.register_at_fork(after_in_child=_asking.clear)
 
 
 class Keeper:
@@ -41,8 +45,18 @@ class Keeper:
                 self.api.stop(self.latest["id"], wait=False)
 
     def _run(self) -> None:
+        try:
+            self._follow()
+        finally:
+            if _asking.get(self.latest["id"]) is self:
+                del _asking[self.latest["id"]]
+
+    def _follow(self) -> None:
         pause = min(_LOOK_EVERY, self.latest["lease"] / 4)
         while not self._released.wait(pause):
+            if not self.owns and (other := _asking.setdefault(self.latest["id"], self)) is not self:
+                self.latest = other.latest
+                continue
             was_running = self.latest["status"] == "RUNNING"
             look = self.api.renew if self.owns else self.api.describe
             try:
