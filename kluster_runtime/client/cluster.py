@@ -17,7 +17,14 @@ from distributed.utils import NoOpAwaitable
 
 from ..agent import versions
 from ..agent.node import dask_security
-from ..errors import ClusterFailed, KlusterError, SpecError, VersionMismatch
+from ..errors import (
+    AuthError,
+    ClusterFailed,
+    ClusterNotFound,
+    KlusterError,
+    SpecError,
+    VersionMismatch,
+)
 from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
 from .api import ACTIVE, Api, Description, require_active
@@ -115,7 +122,7 @@ class Cluster:
 
     @property
     def status(self) -> Any:
-        """A `distributed.core.Status`, at most two seconds old."""
+        """A `distributed.core.Status`, a few seconds old at most."""
         if self._left.is_set() or (self._keeper and self._keeper.latest["status"] not in ACTIVE):
             return Status.closed
         return Status.running if self.scheduler_address else Status.starting
@@ -313,7 +320,17 @@ class Cluster:
         """A reference with no secret. Whoever loads it borrows the cluster with their own token."""
         cluster_id, way = self._started_id(), self._api.way
         gateway = way.locate(cluster_id)[0] if isinstance(way, Site) else "personal"
-        return partial(type(self).from_name, gateway=gateway), (cluster_id,)
+        return type(self)._unpickled, (cluster_id, gateway)
+
+    @classmethod
+    def _unpickled(cls, cluster_id: str, gateway: str) -> Self:
+        try:
+            return cls.from_name(cluster_id, gateway=gateway)
+        except (AuthError, ClusterNotFound) as error:
+            raise type(error)(
+                f"{error}. A pickled Cluster holds no token, so it opens only for its user. A "
+                "site's jobs have no token of yours: in a task, call distributed.get_client()"
+            ) from None
 
     def __repr__(self) -> str:
         return f"<Cluster {self.name}, {self.status.name}>"

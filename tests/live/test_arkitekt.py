@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import sys
+import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,11 +14,12 @@ import pydantic
 import pytest
 
 from kluster_runtime import AuthError, Cluster, ClusterNotFound, Forbidden, SpecError, arkitekt
+from kluster_runtime.client import keeper
 from kluster_runtime.client.api import Api
 from kluster_runtime.gateway.tokens import Verifier
 from kluster_runtime.spec.site import load_site
 
-from ..harness import QUICK, ROOT, Site, fetch, run
+from ..harness import QUICK, ROOT, Site, eventually, fetch, run
 from ..testbed.lok import serving
 
 
@@ -138,6 +140,24 @@ def test_an_asynchronous_app_makes_uses_and_stops_one(maker):
     assert (result, ended.status, ended.security) == (3, "STOPPED", None)
 
 
+def test_many_borrowers_ask_as_one_and_all_see_the_end(maker, monkeypatch):
+    monkeypatch.setattr(keeper, "_LOOK_EVERY", 0.1)
+    made = arkitekt.create_dask_cluster("lent", **maker)
+    first, *others = (made.get_gateway() for _ in range(5))
+    describe, askers = Api.describe, []
+
+    def noted(api, name):
+        if name == made.id:
+            askers.append(threading.current_thread())
+        return describe(api, name)
+
+    monkeypatch.setattr(Api, "describe", noted)
+    eventually(lambda: len(askers) >= 10)
+    assert len(set(askers)) == 1
+    first.close()
+    eventually(lambda: all(it.status.name == "closed" for it in others))
+
+
 def test_a_fragment_is_an_immutable_value_that_shows_no_secret(site, maker, fragment):
     with pytest.raises(pydantic.ValidationError):
         fragment.name = "other"
@@ -164,7 +184,7 @@ def test_a_pickled_cluster_is_borrowed_with_the_loaders_own_token(
         with pytest.raises(Forbidden):
             borrowed.scale(1)
     monkeypatch.setenv("KLUSTER_TOKEN", site.token(user="bob"))
-    with pytest.raises(ClusterNotFound):
+    with pytest.raises(ClusterNotFound, match="in a task, call distributed"):
         pickle.loads(pickled)
 
 
