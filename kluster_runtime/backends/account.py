@@ -64,6 +64,9 @@ class Account(ABC):
     async def remove(self, folder: Path, patterns: Sequence[str]) -> None:
         await self._do("remove", {"folder": str(folder), "patterns": patterns})
 
+    async def discard(self, folder: Path) -> None:
+        await self._do("discard", {"folder": str(folder)})
+
     @abstractmethod
     async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
         """One of the launcher's verbs."""

@@ -75,7 +75,17 @@ def remove(folder: str, patterns: list[str]) -> None:
             path.unlink(missing_ok=True)
 
 
-VERBS: dict[str, Any] = {"run": run, "write": write, "tails": tails, "remove": remove}
+def discard(folder: str) -> None:
+    """The whole folder. A link, in it or in its place, is removed and never followed."""
+    import shutil  # At the top, it would slow every call.
+
+    if Path(folder).is_symlink():
+        Path(folder).unlink()
+    elif Path(folder).exists():
+        shutil.rmtree(folder)
+
+
+VERBS: dict[str, Any] = {verb.__name__: verb for verb in (run, write, tails, remove, discard)}
 
 
 def refusal(user: pwd.struct_passwd, rules: dict[str, Any]) -> str:

@@ -125,6 +125,10 @@ class ClusterRecord(BaseModel):
     strays: dict[str, Job] = {}
     """Given up for lost. One that turns up after all is cancelled."""
     events: list[Event] = []
+    restored: bool = False
+    """Came from a backup, so it may have jobs that are not in `jobs`."""
+    pruned: bool = False
+    """Its folder has been removed."""
 
     def groups_with(self, group: str, **fields: object) -> dict[str, GroupState]:
         """A copy of `groups`, with one of them changed."""

@@ -13,7 +13,8 @@ from .files import read_yaml
 from .model import Model, refuse
 from .origins import Origin
 from .policy import Policy
-from .values import Line, Listed, OrEmpty, People, Period, Variables, matching
+from .units import NEVER
+from .values import Line, Listed, OrEmpty, People, Period, Variables, Walltime, matching
 
 BUILT_IN_ISSUER = "kluster"
 
@@ -148,6 +149,12 @@ class Timers(Model):
     without_gateway: Period = 3600
 
 
+class Retention(Model):
+    records: Walltime = NEVER
+    logs: Walltime = NEVER
+    audit: Walltime = NEVER
+
+
 class SiteConfig(Policy):
     listen: Address
     state_dir: File
@@ -164,6 +171,7 @@ class SiteConfig(Policy):
     command_env: Variables = {}
     auth: Annotated[Auth, OrEmpty] = Auth()
     timers: Annotated[Timers, OrEmpty] = Timers()
+    retention: Annotated[Retention, OrEmpty] = Retention()
 
     @property
     def personal(self) -> bool:
