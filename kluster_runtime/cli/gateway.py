@@ -1,9 +1,10 @@
 """`kluster gateway ...`. The gateway's modules load only when one of these is called."""
 
 import json
+import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 import click
 
@@ -105,16 +106,66 @@ def rotate_key(config: Path) -> None:
     click.echo("The built-in issuer has a new key")
 
 
+@gateway.command("metrics-key")
+@config_option
+def metrics_key(config: Path) -> None:
+    """Print the bearer token that opens /metrics, and nothing else."""
+    from ..gateway import admin
+
+    click.echo(admin.metrics_key(_site(config)))
+
+
+@gateway.command()
+@config_option
+@click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
+def backup(config: Path, file: Path) -> None:
+    """Write the store, the keys and the audit log to a new FILE. The gateway may be running."""
+    from ..gateway import admin, daemon
+
+    site = _site(config, as_owner=False)
+    # Root opens it, since the gateway's account may not write there.
+    try:
+        handle = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise click.ClickException(f"{file} exists; choose another name") from None
+    whole = file.absolute()
+    try:
+        with os.fdopen(handle, "wb") as archive, daemon.as_owner(site):
+            admin.back_up(site, archive)
+            archive.flush()
+            os.fsync(handle)
+    except BaseException:
+        whole.unlink()
+        raise
+    click.echo(f"Wrote {file}. It holds the gateway's keys: keep it private")
+
+
+@gateway.command()
+@config_option
+@click.argument("file", type=click.File("rb"))
+def restore(config: Path, file: BinaryIO) -> None:
+    """Bring back a backup's keys, and whatever of it the store lacks."""
+    from ..gateway import admin
+
+    made, done = admin.restore(_site(config), file)
+    click.echo(f"{'Restored' if done else 'Accepted'} the backup of {made}")
+    if not done:
+        click.echo("It takes effect when the gateway is restarted")
+
+
 @gateway.command()
 @config_option
 @click.option("--wait", is_flag=True, help="Give it a minute to come up.")
-def status(config: Path, wait: bool) -> None:
+@click.option("--steady", is_flag=True, help="Also see that it is still up five seconds later.")
+def status(config: Path, wait: bool, steady: bool) -> None:
     """Exit with 0 if the gateway answers through its proxy."""
-    from ..gateway.daemon import is_up
+    from ..gateway.daemon import is_up, stays_up
 
     site = _site(config)
     if not is_up(site, wait=wait):
         raise click.ClickException(f"the gateway does not answer at {site.url}")
+    if steady and not stays_up(site):
+        raise click.ClickException("the gateway came up, and ended within seconds")
     click.echo(f"The gateway answers at {site.url}")
 
 

@@ -1,12 +1,17 @@
 """The user's personal clusters, one folder each. Only atomic file operations are relied on."""
 
 import os
+import re
+import shutil
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from ..errors import KlusterError
+from ..errors import KlusterError, SpecError
 from ..private_files import write_private
-from ..spec.head import Record
+from ..spec.head import Ending, Record
+from ..spec.units import parse_time
 from .settings import setting
 
 
@@ -27,8 +32,7 @@ class Records:
 
     def all_ids(self) -> list[str]:
         """Of the clusters that won their names."""
-        claimed = (claim.read_text() for claim in (self.root / "names").glob("*/[0-9]*"))
-        return [cluster_id for cluster_id in claimed if self.folder(cluster_id).exists()]
+        return [it for it in self._claims().values() if self.folder(it).exists()]
 
     def find(self, name_or_id: str) -> str | None:
         if Record.read(self.folder(name_or_id)):
@@ -48,6 +52,42 @@ class Records:
                     "attach with Cluster.from_name, stop it, or choose another name"
                 )
             write_private(self.root / "names" / name / str(number + 1), cluster_id, replace=False)
+
+    def prune(self) -> None:
+        """Remove the clusters that ended longer ago than `kluster.retention`."""
+        asked = setting("retention") or "never"
+        try:
+            before = time.time() - parse_time(asked)
+        except ValueError as error:
+            raise SpecError(f"kluster.retention in Dask's config: {asked!r} {error}") from None
+        if before < 0:
+            return
+        for claim, cluster_id in self._claims().items():
+            # Another process may be at the same work, and a newer release's record is not ours.
+            with suppress(OSError, KlusterError):
+                folder = self.folder(cluster_id)
+                if (ending := Ending.read(folder)) and ending.description["stop_time"] < before:
+                    # Moved first, so that nobody finds half a record.
+                    (self.root / "pruned").mkdir(exist_ok=True)
+                    folder.rename(self.root / "pruned" / cluster_id)
+                if not folder.exists():
+                    self._release(claim)
+        shutil.rmtree(self.root / "pruned", ignore_errors=True)
+
+    def _release(self, claim: Path) -> None:
+        """The latest claim stays for the next to count on from. Nobody reuses a made-up name."""
+        if re.fullmatch("cluster-[0-9a-f]{6}", claim.parent.name):
+            claim.unlink()
+            claim.parent.rmdir()
+        elif int(claim.name) < self._latest(claim.parent.name)[0]:
+            claim.unlink()
+
+    def _claims(self) -> dict[Path, str]:
+        found = {}
+        for claim in (self.root / "names").glob("*/[0-9]*"):
+            with suppress(FileNotFoundError):
+                found[claim] = claim.read_text()
+        return found
 
     def _latest(self, name: str) -> tuple[int, str | None]:
         folder = self.root / "names" / name

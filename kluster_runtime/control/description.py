@@ -13,7 +13,7 @@ def describe(cluster: Cluster, now: float | None) -> dict[str, Any]:
     record = cluster.record
     groups = {name: _group(cluster, name) for name in record.spec.groups}
     for name, group in groups.items() if now else ():
-        group["usage"] = _usage(cluster, name, now or 0)
+        group["usage"] = usage(cluster, name, now or 0)
     started = next((job.started_at for job in cluster.jobs_of(SCHEDULER)), None)
     walltime = record.spec.scheduler.walltime
     return {
@@ -41,17 +41,24 @@ def _why_pending(cluster: Cluster) -> str:
     return trouble or (f"waiting: {waits_for}" if waits_for else "starting")
 
 
-def _group(cluster: Cluster, name: str) -> dict[str, Any]:
-    record, per_job = cluster.record, cluster.shape(name).per_job
-    state, jobs = record.groups[name], [] if record.status in ENDED else cluster.jobs_of(name)
+def workers(cluster: Cluster, name: str) -> dict[str, int]:
+    per_job = cluster.shape(name).per_job
+    jobs = [] if cluster.record.status in ENDED else cluster.jobs_of(name)
     present = {job.name: min(per_job, len(cluster.workers.get(job.name, ()))) for job in jobs}
     if not cluster.linked:
         present = {job.name: per_job * bool(job.joined_at) for job in jobs}
     expected = [job for job in jobs if job.intent is not Intent.END]
-    reason = cluster.notes[name].reason if name in cluster.notes else "waiting for the scheduler"
     return {
         "running": sum(present.values()),
         "pending": sum(per_job - present[job.name] for job in expected),
+    }
+
+
+def _group(cluster: Cluster, name: str) -> dict[str, Any]:
+    record, state = cluster.record, cluster.record.groups[name]
+    reason = cluster.notes[name].reason if name in cluster.notes else "waiting for the scheduler"
+    return {
+        **workers(cluster, name),
         "minimum": state.minimum,
         "maximum": state.maximum,
         "reason": reason if record.status in ACTIVE else state.trouble or "stopped",
@@ -59,19 +66,18 @@ def _group(cluster: Cluster, name: str) -> dict[str, Any]:
     }
 
 
-def _usage(cluster: Cluster, name: str, now: float) -> dict[str, dict[str, float]]:
-    """Held is from a job's start to its end. Busy is the time in tasks that have finished."""
-    shape, state = cluster.record.spec.groups[name], cluster.record.groups[name]
-    held = state.job_seconds + sum(now - (job.started_at or now) for job in cluster.jobs_of(name))
-    use = cluster.report.use.get(name, state.use)
-
-    def hours(size: int, busy: float) -> dict[str, float]:
-        return {
-            "held": round(held * size / 3600, 6),
-            "busy": round(min(busy, held * size) / 3600, 6),
-        }
-
+def usage(cluster: Cluster, name: str, now: float) -> dict[str, dict[str, float]]:
     return {
-        "core_hours": hours(shape.job_cpu, use.threads * shape.cores / shape.threads),
-        "gpu_hours": hours(shape.job_gpus, use.gpus),
+        f"{kind}_hours": {"held": round(held / 3600, 6), "busy": round(busy / 3600, 6)}
+        for kind, (held, busy) in seconds_used(cluster, name, now).items()
     }
+
+
+def seconds_used(cluster: Cluster, name: str, now: float) -> dict[str, tuple[float, float]]:
+    """Held is from a job's start to its end. Busy is the time in tasks that have finished."""
+    shape, state = cluster.shape(name), cluster.record.groups[name]
+    held = state.job_seconds + sum(now - (job.started_at or now) for job in cluster.jobs_of(name))
+    use, group = cluster.report.use.get(name, state.use), cluster.record.spec.groups.get(name)
+    cores, gpus = held * shape.job_cpu, held * shape.job_gpus
+    busy = (use.threads * group.cores / group.threads, use.gpus) if group else (0, 0)
+    return {"core": (cores, min(busy[0], cores)), "gpu": (gpus, min(busy[1], gpus))}

@@ -1,9 +1,13 @@
 """The gateway's state, in SQLite."""
 
+import asyncio
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import astuple
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from ..errors import GatewayError
 from .identity import User
@@ -28,21 +32,47 @@ MIGRATIONS = [
 ]
 FORMAT = len(MIGRATIONS)
 _MOST_ENDED = 200
+_BATCH = 50
+_STOP_TIME = "json_extract(record, '$.stop_time')"
+
+
+class NewerStore(GatewayError):
+    pass
+
+
+def require_known_format(path: Path) -> None:
+    """Changes no byte: closing a connection that may write moves the log into the file."""
+    how = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    # One that is missing or damaged is left to whoever opens it.
+    with suppress(sqlite3.Error), closing(_connect(path, how)) as db:
+        if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            raise NewerStore(
+                f"{path} has format {found}, and this release reads up to {FORMAT}; "
+                "install the release that wrote it"
+            )
+
+
+def copy_store(path: Path, copy: Path) -> None:
+    """As it is at one moment, even while a gateway writes to it."""
+    try:
+        with closing(_connect(path, "mode=ro")) as db:
+            db.execute("VACUUM INTO ?", (str(copy),))
+    except sqlite3.Error as error:
+        raise GatewayError(f"the store {path} cannot be copied: {error}") from None
+
+
+def _connect(path: Path, how: str) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?{how}", uri=True)
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        require_known_format(path)
         path.touch(mode=0o600)
         with self._explained():
             self._db = sqlite3.connect(path, isolation_level=None)
             (found,) = self._db.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
-                self._db.close()
-                raise GatewayError(
-                    f"{path} has format {found}, and this release reads up to {FORMAT}; "
-                    "install the release that wrote it"
-                )
             self._db.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"
             )
@@ -75,6 +105,50 @@ class Store:
         order = "ORDER BY rowid DESC LIMIT ?"
         return self._select(f"{where} {order}", user.name, user.issuer, name, _MOST_ENDED)
 
+    def ended_since(self, time: float, user: User | None) -> AsyncIterator[ClusterRecord]:
+        return self._walk(user, f"{_STOP_TIME} >= ?", time)
+
+    def to_prune(self, records: float, folders: float) -> AsyncIterator[ClusterRecord]:
+        """Those that ended before `records`, or before `folders` and still have theirs."""
+        has_folder = "json_extract(record, '$.pruned') IS NOT 1"
+        return self._walk(
+            None, f"{_STOP_TIME} < ? OR ({_STOP_TIME} < ? AND {has_folder})", records, folders
+        )
+
+    def delete(self, cluster_id: str) -> None:
+        with self._explained():
+            self._db.execute("DELETE FROM clusters WHERE id = ? AND ended", (cluster_id,))
+
+    def try_write(self) -> None:
+        """Raises what a write would, and changes nothing."""
+        if not self.path.exists():
+            raise GatewayError(f"the store {self.path} has been removed; restore a backup")
+        with self._explained():
+            self._db.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def is_whole(self) -> bool:
+        with suppress(sqlite3.DatabaseError, ValidationError):
+            for (text,) in self._db.execute("SELECT record FROM clusters"):
+                ClusterRecord.model_validate_json(text)
+            return bool(self._db.execute("PRAGMA quick_check").fetchall() == [("ok",)])
+        return False
+
+    def take_from(self, other: "Store") -> None:
+        """Whatever can still be read there replaces what is here."""
+        with self._explained(), self._db:
+            self._db.execute("BEGIN")
+            for table in ("clusters", "paused_profiles", "spent_tickets"):
+                for row in other._readable(table):
+                    marks = ", ".join("?" * len(row))
+                    self._db.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", row)
+
+    def _readable(self, table: str) -> Iterator[tuple[object, ...]]:
+        with suppress(sqlite3.DatabaseError):
+            for row in self._db.execute(f"SELECT * FROM {table} ORDER BY rowid"):
+                with suppress(ValidationError):
+                    if table != "clusters" or ClusterRecord.model_validate_json(row[-1]):
+                        yield row
+
     def paused_profiles(self) -> dict[str, float]:
         with self._explained():
             return dict(self._db.execute("SELECT name, until FROM paused_profiles"))
@@ -95,9 +169,30 @@ class Store:
             rows = self._db.execute(f"SELECT record FROM clusters WHERE {condition}", values)
             return [ClusterRecord.model_validate_json(text) for (text,) in rows]
 
+    async def _walk(
+        self, user: User | None, condition: str, *values: object
+    ) -> AsyncIterator[ClusterRecord]:
+        """Ended clusters, a few at a time: years of them must not hold up the loop."""
+        whose, names = ("AND user = ? AND issuer = ?", astuple(user)) if user else ("", ())
+        with self._explained():
+            query = f"SELECT rowid FROM clusters WHERE ended {whose}"
+            rows = [row for (row,) in self._db.execute(query, names)]
+        for start in range(0, len(rows), _BATCH):
+            some = ", ".join(map(str, rows[start : start + _BATCH]))
+            where = f"rowid IN ({some}) AND ended {whose} AND ({condition})"
+            for record in self._select(where, *names, *values):
+                yield record
+            await asyncio.sleep(0)
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
             raise GatewayError(f"the gateway cannot use its store {self.path}: {error}") from None
+        except ValidationError as error:  # Its own message would quote the record's keys.
+            where = ".".join(map(str, error.errors()[0]["loc"])) or "its text"
+            raise GatewayError(
+                f"the store {self.path} has a record that this release cannot read, at {where}; "
+                "install the release that wrote it, or restore a backup"
+            ) from None

@@ -5,7 +5,8 @@ import pwd
 import subprocess
 import sys
 import tempfile
-from typing import Any
+from contextlib import suppress
+from typing import Any, BinaryIO
 
 from ..backends import make_backend
 from ..backends.account import own_name
@@ -13,7 +14,8 @@ from ..backends.sudo import launcher_program, launcher_rules
 from ..control.audit import audit
 from ..errors import GatewayError, SpecError
 from ..spec.site import SiteConfig
-from .state import StateDir
+from . import backup
+from .state import InUse, StateDir
 from .tokens import TokenRequest, issue
 
 
@@ -27,6 +29,32 @@ def write_token(site: SiteConfig, asked: dict[str, Any]) -> str:
 def rotate_key(site: SiteConfig) -> None:
     StateDir(site.state_dir).rotate("issuer")
     audit(site.state_dir, "rotate-key", _admin())
+
+
+def metrics_key(site: SiteConfig) -> str:
+    return StateDir(site.state_dir).secret("metrics")
+
+
+def back_up(site: SiteConfig, archive: BinaryIO) -> None:
+    backup.write(StateDir(site.state_dir), archive)
+    # Afterwards, and if it can be: a full state disk is when a backup is wanted most.
+    with suppress(GatewayError):
+        audit(site.state_dir, "backup", _admin())
+
+
+def restore(site: SiteConfig, archive: BinaryIO) -> tuple[str, bool]:
+    """When the backup was made, and whether it is in place. If not, the next start does that."""
+    state = StateDir(site.state_dir)
+    made = backup.stage_restore(state, archive)
+    try:
+        with state.locked():
+            backup.finish_restore(state)
+    except InUse:
+        done = False
+    else:
+        done = True
+    audit(site.state_dir, "restore", _admin(), backup=made)
+    return made, done
 
 
 def launcher(site: SiteConfig) -> str:

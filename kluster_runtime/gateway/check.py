@@ -8,11 +8,13 @@ import ssl
 from ..backends import make_backend
 from ..backends.base import Backend, BackendError
 from ..control.accounts import Accounts
+from ..control.store import require_known_format
 from ..errors import GatewayError, SpecError
 from ..protocol import is_loopback
 from ..spec.cluster import ClusterSpec, Group
 from ..spec.effective import effective_spec
 from ..spec.site import SiteConfig, Sudo
+from .state import StateDir
 from .tokens import Verifier
 
 
@@ -38,6 +40,7 @@ def check_config(site: SiteConfig) -> None:
         nearest = folder and next(it for it in (folder, *folder.parents) if os.path.lexists(it))
         if nearest and not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
             raise SpecError(f"{key}: cannot write in {nearest}; choose a folder of this account's")
+    require_known_format(StateDir(site.state_dir).store)
     if site.tls:
         try:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

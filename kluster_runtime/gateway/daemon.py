@@ -9,7 +9,8 @@ import ssl
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -19,7 +20,7 @@ from ..control.loop import Controller
 from ..control.store import Store
 from ..errors import GatewayError
 from ..spec.site import SiteConfig
-from . import app
+from . import app, backup, logs
 from .check import check_config
 from .proxy import ProxyProcess, end_process
 from .state import StateDir
@@ -27,19 +28,20 @@ from .state import StateDir
 log = logging.getLogger("kluster")
 
 _START_SECONDS = 60
+_STEADY_SECONDS = 5
 _STOP_SECONDS = 120
 
 
 def serve(site: SiteConfig) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    logs.set_up()
     if os.geteuid() == 0 and site.sudo:
         raise GatewayError("run_as: sudo is refused as root; use an unprivileged account")
     become_owner(site)
     check_config(site)
     if os.geteuid() == 0:
         log.warning("running as root, and so will every job; use an unprivileged account")
-    with StateDir(site.state_dir).locked():
+    with (state := StateDir(site.state_dir)).locked():
+        backup.finish_restore(state)
         asyncio.run(app.serve(site))
 
 
@@ -54,6 +56,24 @@ def become_owner(site: SiteConfig) -> None:
         os.environ.update(HOME=owner.pw_dir, USER=owner.pw_name, LOGNAME=owner.pw_name)
 
 
+@contextmanager
+def as_owner(site: SiteConfig) -> Iterator[None]:
+    """`become_owner` for a while, for work on files that starts no program."""
+    if not (os.geteuid() == 0 and site.state_dir.exists()):
+        yield
+        return
+    owner, groups, gid = site.state_dir.stat(), os.getgroups(), os.getegid()
+    os.setgroups([])
+    os.setegid(owner.st_gid)
+    os.seteuid(owner.st_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(gid)
+        os.setgroups(groups)
+
+
 def is_up(site: SiteConfig, *, wait: bool) -> bool:
     deadline = time.monotonic() + _START_SECONDS * wait
     # Our own processes first: another gateway on the port would answer too.
@@ -62,6 +82,13 @@ def is_up(site: SiteConfig, *, wait: bool) -> bool:
             return False
         time.sleep(0.1)
     return True
+
+
+def stays_up(site: SiteConfig) -> bool:
+    """One that systemd starts again after each crash answers too, but as another process."""
+    before = StateDir(site.state_dir).holder()
+    time.sleep(_STEADY_SECONDS)
+    return StateDir(site.state_dir).holder() == before and is_up(site, wait=False)
 
 
 def serve_detached(site: SiteConfig, config: Path) -> bool:
@@ -87,6 +114,8 @@ def serve_detached(site: SiteConfig, config: Path) -> bool:
             cause = "".join(state.log.read_text(errors="replace").splitlines()[-1:])
             raise GatewayError(f"the gateway did not start: {cause.removeprefix('Error: ')}")
         if time.monotonic() > deadline:
+            if process:
+                process.kill()
             raise GatewayError(f"the gateway does not answer at {site.url}; see {state.log}")
         time.sleep(0.1)
     return process is not None

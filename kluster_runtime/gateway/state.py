@@ -11,10 +11,16 @@ from ..errors import GatewayError
 from ..private_files import write_private
 
 
+class InUse(GatewayError):
+    pass
+
+
 class StateDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.store = path / "store.sqlite"
+        self.restore = path / "restore"
+        self.audit_log = path / "audit.log"
         self.log = path / "gateway.log"
         self.proxy_log = path / "proxy.log"
         self.proxy_record = path / "proxy.json"
@@ -46,7 +52,7 @@ class StateDir:
             try:
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except (BlockingIOError, PermissionError):
-                raise GatewayError(
+                raise InUse(
                     f"another gateway (process {self.holder()}) is using {self.path}; "
                     "end it with `kluster gateway stop`"
                 ) from None

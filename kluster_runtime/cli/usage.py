@@ -1,0 +1,64 @@
+"""`kluster usage`."""
+
+import csv
+import sys
+import time
+from urllib.parse import urlencode
+
+import click
+
+from ..client.api import Api
+from ..client.site import Site
+from . import output
+from .options import gateway_option, json_option
+
+
+@click.command()
+@click.option(
+    "--since", metavar="WHEN", help="A date in UTC, as 2026-03-15, or a time ago, as 30d."
+)
+@click.option("--until", metavar="WHEN", help="The first moment that is left out.")
+@click.option("--by", multiple=True, metavar="KEYS", help="Some of user,app,group; all by default.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print it for a spreadsheet.")
+@gateway_option
+@json_option
+def usage(
+    since: str | None,
+    until: str | None,
+    by: tuple[str, ...],
+    as_csv: bool,
+    gateway: str | None,
+    as_json: bool,
+) -> None:
+    """Core-hours and GPU-hours, held and busy: yours, or for an admin everyone's."""
+    from ..spec.usage import HOURS, Totals, UsageQuery
+
+    if as_csv and as_json:
+        raise click.UsageError("give --csv or --json, not both")
+    given = {"since": since, "until": until, "by": ",".join(by) or None}
+    asked = {key: value for key, value in given.items() if value is not None}
+    query, api = UsageQuery.parse(asked), Api(gateway)
+    if isinstance(api.way, Site):
+        rows = api.way.call("GET", f"/usage?{urlencode(asked)}")
+    else:
+        totals = Totals(query, time.time())
+        for cluster in api.clusters(ended=True):
+            totals.add(cluster)
+        rows = totals.rows()
+
+    columns = (*query.by, "clusters", *HOURS)
+    if as_json:
+        output.print_json(rows)
+    elif as_csv:
+        writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([columns, *([_cell(row[key]) for key in columns] for row in rows)])
+    else:
+        output.print_table(
+            [key.upper().replace("_", "-", 1).replace("_", " ") for key in columns],
+            [[f"{row[key]:.3f}" if key in HOURS else row[key] for key in columns] for row in rows],
+        )
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet runs `=...` and makes 123 of `0123`, even in quotes, but not after a `'`."""
+    return f"'{value}" if isinstance(value, str) and not value[:1].isalpha() else value

@@ -1,0 +1,46 @@
+"""GPU-seconds since this gateway started. Neither figure ever falls."""
+
+from weakref import WeakKeyDictionary
+
+from .cluster import Cluster
+from .description import seconds_used
+from .loop import Controller
+
+
+class GpuMeter:
+    def __init__(self, controller: Controller, now: float) -> None:
+        self.controller = controller
+        self._held = self._busy = 0.0
+        self._held_before = self._held_ever(now)
+        # None where an earlier gateway has counted part of it. The first report then says how much.
+        self._counted: WeakKeyDictionary[Cluster, float | None] = WeakKeyDictionary(
+            dict.fromkeys(controller.clusters.values())
+        )
+
+    def held(self, now: float) -> float:
+        # A job's start is put right when its worker joins, and a clock can be set back.
+        self._held = max(self._held, self._held_ever(now) - self._held_before)
+        return self._held
+
+    def busy(self, now: float) -> float:
+        for cluster in self.controller.clusters.values():
+            if cluster.linked:
+                self.count(cluster, now)
+        return self._busy
+
+    def count(self, cluster: Cluster, now: float) -> None:
+        """Also to be called as a cluster ends."""
+        groups = [name for name, it in cluster.record.spec.groups.items() if it.gpus]
+        busy = sum(seconds_used(cluster, name, now)["gpu"][1] for name in groups)
+        counted = self._counted.get(cluster, 0)
+        if counted is None or busy > counted:
+            self._busy += 0 if counted is None else busy - counted
+            self._counted[cluster] = busy
+
+    def _held_ever(self, now: float) -> float:
+        return self.controller.vitals.gpu_seconds_ended + sum(
+            (now - job.started_at) * cluster.shape(job.group).job_gpus
+            for cluster in self.controller.clusters.values()
+            for job in cluster.record.jobs.values()
+            if job.started_at
+        )

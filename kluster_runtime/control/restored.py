@@ -1,0 +1,43 @@
+"""A running cluster whose record came from a backup, and so knows nothing of its later jobs."""
+
+from ..backends.base import State
+from .cluster import Cluster
+from .records import ClusterRecord, Job, Status
+from .reports import Report
+
+# Jobs are named for their step, and Dask refuses a second worker of one name.
+_SKIPPED_STEPS = 100_000
+_MOST_UNKNOWN = 1000
+
+
+def mark(record: ClusterRecord, now: float) -> None:
+    record.restored = True
+    for name in record.spec.groups:
+        record.groups[name].steps += _SKIPPED_STEPS
+    Cluster(record, now).tell("the gateway was restored from a backup", now)
+
+
+def retire_unknown_jobs(cluster: Cluster, report: Report, now: float) -> None:
+    """No backend can be asked about them, so they are drained, and then end by themselves."""
+    record = cluster.record
+    if not (record.restored and record.status is Status.RUNNING):
+        return
+    room = _MOST_UNKNOWN - sum(job.visitor for job in record.jobs.values())
+    for worker in report.workers:
+        name = worker.rpartition(".")[0]
+        # A group's name may hold dots.
+        groups = [it for it in record.spec.groups if name.startswith(f"{it}.")]
+        if room > 0 and groups and name not in record.jobs and len(name) < 100:
+            room -= 1
+            record.jobs[name] = Job(
+                name=name,
+                group=max(groups, key=len),
+                tag="",
+                index=0,
+                id="unknown",
+                state=State.RUNNING,
+                since=now,
+                submitted_at=now,
+                visitor=True,
+                departing=True,
+            )

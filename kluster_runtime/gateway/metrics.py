@@ -1,0 +1,111 @@
+"""The text of `/metrics`. No label's value comes from a user, so the series are always the same."""
+
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from ..backends.base import State
+from ..control.description import workers
+from ..control.gpu_meter import GpuMeter
+from ..control.loop import Controller
+from ..control.records import ACTIVE, Intent, Status
+from ..control.vitals import WAIT_BOUNDS, Failure
+
+_KINDS = ("cpu", "gpu")
+
+
+def exposition(controller: Controller, meter: GpuMeter, ready: dict[str, bool]) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Figures(controller, meter, ready))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+class _Figures(Collector):
+    def __init__(self, controller: Controller, meter: GpuMeter, ready: dict[str, bool]) -> None:
+        self.controller = controller
+        self.meter = meter
+        self.ready = ready
+
+    def collect(self) -> Iterator[Metric]:
+        now = time.time()
+        yield from self._of_clusters(now)
+        yield from self._totals(now)
+        yield from self._of_gateway()
+
+    def _of_clusters(self, now: float) -> Iterator[Metric]:
+        statuses = Counter({(it.value,): 0 for it in (*ACTIVE, Status.STOPPING)})
+        counts = Counter({(kind, state): 0 for kind in _KINDS for state in ("running", "pending")})
+        demand = Counter({(kind,): 0 for kind in _KINDS})
+        silent = failing = gpus = 0
+        queued_at = now
+        for cluster in self.controller.clusters.values():
+            record = cluster.record
+            statuses[record.status.value,] += 1
+            silent += record.status is Status.RUNNING and not cluster.linked
+            failing += record.status in ACTIVE and sum(it.failing for it in record.groups.values())
+            for name, group in record.spec.groups.items():
+                for state, count in workers(cluster, name).items():
+                    counts[_KINDS[bool(group.gpus)], state] += count
+            for wanted in cluster.report.demand if cluster.linked else ():
+                demand[_KINDS[bool(wanted.needs.get("GPU"))],] += wanted.tasks
+            for job in record.jobs.values():
+                if job.state is State.RUNNING:
+                    gpus += cluster.shape(job.group).job_gpus
+                elif job.state is State.PENDING and job.intent is Intent.KEEP:
+                    queued_at = min(queued_at, job.since)
+        yield _gauges("clusters", "Clusters that have not ended.", statuses, "status")
+        yield _gauge("silent_clusters", "Running clusters whose scheduler is not linked.", silent)
+        yield _gauges(
+            "workers", "Workers of groups with and without GPUs.", counts, "kind", "state"
+        )
+        yield _gauge("failing_groups", "Groups that back off after a failure.", failing)
+        yield _gauges("demand_tasks", "Ready and running tasks, by what they need.", demand, "kind")
+        yield _gauge("gpus", "GPUs in running jobs.", gpus)
+        yield _gauge("longest_pending_seconds", "The wait of the oldest job.", now - queued_at)
+
+    def _totals(self, now: float) -> Iterator[Metric]:
+        vitals = self.controller.vitals
+        jobs = accumulate(vitals.waits[bound] for bound in WAIT_BOUNDS)
+        yield HistogramMetricFamily(
+            "kluster_queue_wait_seconds",
+            "From a job's submit until Dask runs in it.",
+            buckets=list(zip(map(floatToGoString, WAIT_BOUNDS), jobs, strict=True)),
+            sum_value=vitals.waited_seconds,
+        )
+        failures = CounterMetricFamily("kluster_failures", "By what failed.", labels=["kind"])
+        for kind in Failure:
+            failures.add_metric([kind.value], vitals.failures[kind])
+        yield failures
+        held, busy = self.meter.held(now), self.meter.busy(now)
+        yield CounterMetricFamily("kluster_gpu_held_seconds", "GPU-seconds in jobs.", held)
+        yield CounterMetricFamily("kluster_gpu_busy_seconds", "GPU-seconds in ended tasks.", busy)
+
+    def _of_gateway(self) -> Iterator[Metric]:
+        delay = self.controller.vitals.loop_delay
+        yield _gauge("loop_delay_seconds", "How late the latest pass over clusters ended.", delay)
+        ready = {(part,): int(works) for part, works in self.ready.items()}
+        yield _gauges("ready", "1 if the part works.", ready, "part")
+        with suppress(OSError):
+            free = shutil.disk_usage(self.controller.site.state_dir).free
+            yield _gauge("state_free_bytes", "Free space where the store is.", free)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"kluster_{name}", meaning, value)
+
+
+def _gauges(name: str, meaning: str, values: Mapping[Any, int], *labels: str) -> Metric:
+    family = GaugeMetricFamily(f"kluster_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
