@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ..errors import KlusterError
-from . import clusters, completion, gateway, login, personal
+from . import clusters, completion, gateway, login, personal, usage
 
 
 class _Kluster(click.Group):
@@ -26,4 +26,5 @@ def main() -> None:
 
 for _command in (*clusters.COMMANDS, *login.COMMANDS, *personal.COMMANDS, gateway.gateway):
     main.add_command(_command)
+main.add_command(usage.usage)
 completion.attach(main)

@@ -56,6 +56,7 @@ class Personal:
                 effective = validate_personal(asked)
         except (BackendError, OSError) as error:
             raise ClusterFailed(f"{effective.backend} cannot be used here: {error}") from None
+        self._records.prune()
         cluster_id = secrets.token_hex(16)
         folder = self._records.new_folder(cluster_id)
         record = Record(

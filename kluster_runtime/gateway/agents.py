@@ -8,6 +8,7 @@ from contextlib import suppress
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic import ValidationError
 
+from ..control import restored
 from ..control.cluster import Cluster
 from ..control.loop import Controller
 from ..control.records import Status
@@ -100,6 +101,7 @@ class Agents:
                 case Goodbye():
                     cluster.stop("its scheduler was shut down")
                 case Report() if cluster.record.status is not Status.PENDING:
+                    restored.retire_unknown_jobs(cluster, message, time.time())
                     if cluster.hear(message, time.time()):
                         self.controller.expect_news(cluster)
         if isinstance(message, Hello):

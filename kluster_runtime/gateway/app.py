@@ -23,7 +23,7 @@ from ..control.service import Service
 from ..control.store import Store
 from ..errors import KlusterError
 from ..spec.site import SiteConfig
-from . import api, console, dashboards, graphql_route, sign_in
+from . import api, console, dashboards, graphql_route, operations, sign_in
 from .agents import Agents
 from .proxy import KlusterProxy, ProxyProcess
 from .state import StateDir
@@ -110,6 +110,7 @@ async def _start(
     app.add_routes([*api.routes, *sign_in.routes, *graphql_route.routes])
     dashboards.attach(app)
     console.attach(app)
+    operations.attach(app)
     Agents(controller, proxy).attach(app)
     await gateway.backend.setup(app)
     await proxy.setup(app)
