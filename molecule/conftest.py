@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -32,3 +33,19 @@ def playbook():
         return " ".join(done.stdout.split())
 
     return run
+
+
+@pytest.fixture
+def release_with(tmp_path, monkeypatch):
+    """From here on, the roles install this tree with more code at the end of one module."""
+
+    def make(module, code):
+        for folder in ("kluster_runtime", "roles"):
+            shutil.copytree(ROOT / folder, tmp_path / folder)
+        for file in ("pyproject.toml", "README.md", "LICENSE"):
+            shutil.copy(ROOT / file, tmp_path)
+        with (tmp_path / "kluster_runtime" / module).open("a") as source:
+            print(code, file=source)
+        monkeypatch.setenv("ANSIBLE_ROLES_PATH", str(tmp_path / "roles"))
+
+    return make

@@ -7,6 +7,10 @@
   hosts: kluster_gateway:kluster_environment
   gather_facts: false
   force_handlers: true
+  # Login nodes do not get a release that the gateway could not run.
+  any_errors_fatal: true
+  vars:
+    kluster_runtime_keep_previous: "{{ 'kluster_gateway' in group_names }}"
   roles:
     - role: kluster_slurm
       when: "'kluster_slurm' in group_names"
@@ -43,6 +47,8 @@
 - name: Roll out the gateway on Kubernetes
   hosts: kluster_kubernetes
   gather_facts: false
+  vars:
+    kluster_runtime_keep_previous: "{{ 'kluster_gateway' in group_names }}"
   roles:
     - role: kluster_kubernetes
       tags: [kluster_kubernetes]
@@ -56,8 +62,32 @@
   hosts: kluster_client
   gather_facts: false
   vars:
+    kluster_runtime_keep_previous: "{{ 'kluster_gateway' in group_names }}"
     kluster_client_gateway_host: >-
       {{ (groups.kluster_gateway | default([]) + groups.kluster_kubernetes | default([])) | first | default('') }}
   roles:
     - role: kluster_client
       tags: [kluster_client]
+
+- name: Learn how to scrape the gateway
+  hosts: kluster_gateway
+  gather_facts: false
+  tags: [kluster_monitoring]
+  tasks:
+    - name: Ask the gateway
+      ansible.builtin.import_role:
+        name: kluster_gateway
+        tasks_from: scrape
+      vars:
+        kluster_gateway_state: unchanged
+      when: groups.kluster_monitoring | default([]) | length > 0
+
+- name: Have Prometheus watch the gateway
+  hosts: kluster_monitoring
+  gather_facts: false
+  vars:
+    kluster_monitoring_gateway_host: >-
+      {{ (groups.kluster_gateway | default([]) + groups.kluster_kubernetes | default([])) | first | default('') }}
+  roles:
+    - role: kluster_monitoring
+      tags: [kluster_monitoring]

@@ -1,5 +1,12 @@
 ---
 # Stops every cluster. The gateway's state stays, unless -e kluster_gateway_purge=true is given.
+- name: Stop watching the gateway, before its end sets off an alert
+  hosts: kluster_monitoring
+  gather_facts: false
+  roles:
+    - role: kluster_monitoring
+      kluster_monitoring_state: absent
+
 - name: Remove Kluster
   hosts: kluster_gateway:kluster_client:kluster_environment:kluster_kubernetes
   gather_facts: false

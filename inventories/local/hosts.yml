@@ -11,6 +11,7 @@ kluster_slurm:
 kluster_environment:
 kluster_image:
 kluster_kubernetes:
+kluster_monitoring:
 
 all:
   vars:

@@ -12,6 +12,7 @@ kluster_environment:
     kluster_gateway:
 kluster_image: # Empty here. A host with podman would build containers: see docs/images.md.
 kluster_kubernetes: # Empty here.
+kluster_monitoring: # Empty here. A host with Prometheus would watch the gateway: see docs/operations.md.
 kluster_client:
   hosts:
     login[1:2].example.org:
@@ -29,5 +30,6 @@ all:
         queues: [cpu, gpu]
       limits:
         per_user: {clusters: 3, cores: 64, memory: 256GiB, gpus: 4}
+      retention: {logs: 30d, records: 400d, audit: 400d}
       auth:
         admins: [root]

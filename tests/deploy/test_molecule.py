@@ -11,12 +11,13 @@ from ..harness import ROOT, run
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 
 HOST_TOOLS = ("ip", "mmdebstrap", "podman", "runc", "ssh")
+MORE_TOOLS = {"images": ("apptainer", "docker-registry"), "upgrade": ("git", "prometheus")}
 
 
-@pytest.mark.parametrize("scenario", ["default", "slurm", "batch", "images"])
+@pytest.mark.parametrize("scenario", ["default", "slurm", "batch", "images", "upgrade"])
 def test_the_scenario_passes(scenario, env):
     if scenario != "default":
-        tools = HOST_TOOLS + (("apptainer", "docker-registry") if scenario == "images" else ())
+        tools = HOST_TOOLS + MORE_TOOLS.get(scenario, ())
         need(os.geteuid() == 0 and all(map(shutil.which, tools)), f"root, and {', '.join(tools)}")
     command = [sys.executable, "-m", "molecule", "test", "--scenario-name", scenario]
     done = run(*command, cwd=ROOT, env=env | {"NO_COLOR": "1"}, stdin=subprocess.DEVNULL)

@@ -85,6 +85,40 @@ def test_a_config_change_keeps_the_proxy_and_the_clusters(playbook, host, kluste
     assert with_client("print(client.get_dataset('total').result())") == "42"
 
 
+@pytest.mark.parametrize(
+    ("file", "fault", "words"),
+    [
+        ("cli/__init__.py", "import a_missing_library", "so the old one is restored"),
+        (
+            "gateway/app.py",
+            "notify_ready = lambda: signal.alarm(4)",
+            "the old release is restored with its config and store, and serves again",
+        ),
+    ],
+    ids=["does not import", "ends within seconds"],
+)
+def test_a_broken_release_is_undone(playbook, kluster, site, release_with, file, fault, words):
+    def standing():
+        files = "runtime/venv/release", "config/gateway.yml"
+        return pids(site)["proxy"], [(site / it).read_text() for it in files]
+
+    before = standing()
+    release_with(file, fault)
+    assert words in playbook(CONVERGE, fails=True)
+    assert standing() == before
+    assert kluster("show", "kept")["status"] == "RUNNING"
+
+
+def test_a_new_host_starts_from_a_backup(playbook, as_user, kluster, site, tmp_path):
+    gateway = "env", f"KLUSTER_CONFIG={site}/config/gateway.yml", site / "kluster", "gateway"
+    as_user(*gateway, "backup", tmp_path / "backup")
+    as_user(*gateway, "stop")
+    for name in ("store.sqlite", "keys/issuer.key", "keys/proxy.key"):
+        (site / "state" / name).unlink()
+    playbook(CONVERGE, kluster_gateway_restore_file=str(tmp_path / "backup"))
+    assert kluster("show", "kept")["status"] == "RUNNING"
+
+
 def test_the_client_role_needs_only_a_url(playbook, as_user, site, tmp_path):
     url = as_user(site / "kluster", "login", "--status").split()[3]
     alone = tmp_path / "client.yml"

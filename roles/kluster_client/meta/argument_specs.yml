@@ -21,6 +21,9 @@ argument_specs:
       kluster_client_proxy_address:
         description: HOST:PORT for Dask's own traffic, where the URL leads to an ingress that carries only HTTP.
         type: str
+      kluster_client_retention:
+        description: How long the records and logs of ended personal clusters are kept, such as C(90d). Empty for ever.
+        type: str
       kluster_client_token:
         description: A token to save as the login of the account that Ansible runs as, unless it has one that works.
         type: str

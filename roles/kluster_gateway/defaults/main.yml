@@ -27,3 +27,6 @@ kluster_gateway_login_user: ""
 kluster_gateway_verify_user: "{{ '' if kluster_gateway_user_group else 'verify' }}"
 kluster_gateway_verify_spec: {}
 kluster_gateway_verify_timeout: 10m
+
+kluster_gateway_backup_dir: "{{ lookup('ansible.builtin.env', 'HOME') }}/kluster-backups"
+kluster_gateway_restore_file: ""

@@ -5,6 +5,9 @@ argument_specs:
     description:
       - Renders the site config, has the gateway check it, and keeps the gateway and its proxy running.
       - Sets C(kluster_gateway_url), C(kluster_gateway_certificate) and C(kluster_gateway_login_token) for C(kluster_client).
+      - After an upgrade that does not come up, it restores the old release and fails.
+      - With C(tasks_from), C(backup) and C(restore) do what their playbooks do, and C(scrape) sets
+        C(kluster_gateway_metrics_key) for C(kluster_monitoring).
     options:
       kluster_gateway_state:
         description: C(absent) stops every cluster and removes the service.
@@ -78,4 +81,10 @@ argument_specs:
         type: dict
       kluster_gateway_verify_timeout:
         description: How long it may take, time in the queue included.
+        type: str
+      kluster_gateway_backup_dir:
+        description: The folder on Ansible's own machine that C(backup.yml) writes to.
+        type: path
+      kluster_gateway_restore_file:
+        description: The backup on Ansible's own machine that C(restore.yml) restores. The role itself does so only where there is no store.
         type: str

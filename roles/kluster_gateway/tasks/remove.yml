@@ -38,7 +38,7 @@
     path: "{{ item }}"
     state: absent
   loop: >-
-    {{ [__kluster_gateway_config_file]
+    {{ [__kluster_gateway_config_file, __kluster_gateway_kept_files, __kluster_gateway_kept_store]
        + ([__kluster_gateway_sudoers, kluster_gateway_launcher] if __kluster_gateway_systemd else []) }}
 
 - name: Delete what is kept otherwise

@@ -21,19 +21,8 @@
   register: __kluster_gateway_proxy_unit
   notify: Restart the proxy
 
-- name: Restart what has changed
-  ansible.builtin.meta: flush_handlers
+- name: Hand over from an old release
+  ansible.builtin.import_tasks: upgrade_hand_over.yml
 
-- name: Keep the units running, from boot on
-  ansible.builtin.systemd_service:
-    name: "{{ item }}"
-    state: started
-    enabled: true
-  loop: "{{ __kluster_gateway_units }}"
-  when: not (ansible_check_mode and __kluster_gateway_proxy_unit is changed)
-
-- name: Wait for the gateway to answer through the proxy
-  ansible.builtin.command:
-    argv: "{{ __kluster_gateway_cli + ['status', '--wait'] }}"
-  environment: "{{ __kluster_gateway_env }}"
-  changed_when: false
+- name: Start the gateway
+  ansible.builtin.import_tasks: start_systemd.yml

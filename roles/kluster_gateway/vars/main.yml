@@ -34,6 +34,19 @@ __kluster_gateway_site: >-
        __kluster_gateway_with_sudo if kluster_gateway_user_group else {},
        kluster_gateway_layers, kluster_gateway_config, recursive=true) }}
 
+__kluster_gateway_logs: "{{ 'journalctl -u kluster-gateway' if __kluster_gateway_systemd else kluster_gateway_state_dir ~ '/gateway.log' }}"
+
+__kluster_gateway_upgrading: >-
+  {{ not ansible_check_mode and __kluster_gateway_found.results | default([]) | map(attribute='stat.exists') | list == [true, true] }}
+__kluster_gateway_release_files: >-
+  {{ [__kluster_gateway_config_file]
+     + ([__kluster_gateway_sudoers, kluster_gateway_launcher] + __kluster_gateway_units | map('regex_replace', '^', '/etc/systemd/system/') | list
+        if __kluster_gateway_systemd else []) }}
+__kluster_gateway_kept_files: "{{ kluster_gateway_config_dir }}/previous"
+__kluster_gateway_kept_store: "{{ kluster_gateway_state_dir }}/store.previous"
+__kluster_gateway_way_back: ["{{ kluster_runtime_python }}", -I, "-"]
+__kluster_gateway_way_back_program: "{{ lookup('ansible.builtin.file', 'way_back.py') }}"
+
 # Followed by a subcommand, such as [check].
 __kluster_gateway_cli: ["{{ kluster_runtime_command }}", gateway]
 __kluster_gateway_env:

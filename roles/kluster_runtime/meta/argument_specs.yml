@@ -28,6 +28,14 @@ argument_specs:
       kluster_runtime_wheelhouse:
         description: A folder of wheels on the host, from C(make wheelhouse). With it, pip asks no index.
         type: str
+      kluster_runtime_keep_previous:
+        description:
+          - Whether a release that is replaced stays as C(venv.previous), for C(kluster_gateway) to go back to.
+          - That role deletes it once the new one serves. C(site.yml) keeps none on other hosts.
+        type: bool
+  put_back:
+    short_description: Go back to the release in C(venv.previous)
+    options: {}
   source:
     short_description: Send Kluster's source to the host, and install nothing
     description:

@@ -22,8 +22,16 @@
     checksum_algorithm: sha1
   register: __kluster_runtime_installed
 
+# A virtual environment works only under the path that it was made at, so it is changed in place.
+- name: Copy the release that is about to be replaced
+  ansible.builtin.shell:
+    cmd: rm -rf venv.part && cp -a venv venv.part && mv venv.part venv.before
+    chdir: "{{ kluster_runtime_dir }}"
+    creates: "{{ kluster_runtime_dir }}/venv.before"
+  when: __kluster_runtime_installed.stat.exists and __kluster_runtime_is_new
+
 - name: Install this release
-  when: __kluster_runtime_installed.stat.checksum | default('') != kluster_runtime_release | hash('sha1')
+  when: __kluster_runtime_is_new
   block:
     - name: Create the virtual environment
       ansible.builtin.shell:
@@ -40,12 +48,38 @@
              + kluster_runtime_dask_pins + kluster_runtime_packages }}
       changed_when: true
 
+    - name: See that the command starts
+      ansible.builtin.command:
+        argv: ["{{ kluster_runtime_command }}", --version]
+      changed_when: false
+
     - name: Record that it is complete
       ansible.builtin.copy:
         content: "{{ kluster_runtime_release }}"
         dest: "{{ kluster_runtime_dir }}/venv/release"
         mode: "0644"
       register: __kluster_runtime_recorded
+  rescue:
+    - name: Put the old release back
+      ansible.builtin.import_tasks: put_back.yml
+      vars:
+        __kluster_runtime_copy: venv.before
+
+    - name: Say that the release could not be installed
+      ansible.builtin.fail:
+        msg: >-
+          This release could not be installed{{ ', so the old one is restored' if __kluster_runtime_installed.stat.exists else '' }}.
+          {{ ansible_failed_result.stderr | default(ansible_failed_result.msg, true) }}
+
+# One that is there already is the last that a gateway has served from.
+- name: Keep the old release for the gateway's role, or delete it
+  ansible.builtin.shell:
+    cmd: >-
+      if {{ kluster_runtime_keep_previous | bool | lower }} && [ ! -e venv.previous ];
+      then mv venv.before venv.previous; else rm -rf venv.before; fi
+    chdir: "{{ kluster_runtime_dir }}"
+    removes: "{{ kluster_runtime_dir }}/venv.before"
+  when: __kluster_runtime_installed.stat.exists
 
 - name: Say whether the command can be run, which it may not in check mode
   ansible.builtin.set_fact:

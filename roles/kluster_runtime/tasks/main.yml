@@ -16,5 +16,5 @@
   ansible.builtin.file:
     path: "{{ kluster_runtime_dir }}/{{ item }}"
     state: absent
-  loop: [venv, source.tar]
+  loop: [venv, venv.part, venv.before, venv.previous, source.tar]
   when: kluster_runtime_state == 'absent'

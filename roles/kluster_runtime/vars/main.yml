@@ -1,6 +1,7 @@
 ---
 # What other roles may use.
 kluster_runtime_command: "{{ kluster_runtime_dir }}/venv/bin/kluster"
+kluster_runtime_previous: "{{ kluster_runtime_dir }}/venv.previous"
 kluster_runtime_pip_options: >-
   {{ ['--disable-pip-version-check']
      + (['--no-index', '--find-links', kluster_runtime_wheelhouse] if kluster_runtime_wheelhouse else []) }}
@@ -35,6 +36,7 @@ kluster_runtime_entry_mistyped: >-
         | rejectattr('value', 'string'))
      | map(attribute='key') }}
 
+__kluster_runtime_is_new: "{{ __kluster_runtime_installed.stat.checksum | default('') != kluster_runtime_release | hash('sha1') }}"
 __kluster_runtime_systems:
   Debian: {python: /usr/bin/python3, packages: [python3, python3-venv]}
   RedHat: {python: /usr/bin/python3.12, packages: [python3.12, python3.12-pip]}

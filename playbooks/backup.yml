@@ -1,0 +1,12 @@
+---
+# Writes the store, the keys and the audit log to kluster_gateway_backup_dir. The gateway goes on.
+- name: Back the gateway up
+  hosts: kluster_gateway
+  gather_facts: false
+  tasks:
+    - name: Back the gateway up
+      ansible.builtin.import_role:
+        name: kluster_gateway
+        tasks_from: backup
+      vars:
+        kluster_gateway_state: unchanged

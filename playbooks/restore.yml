@@ -1,0 +1,12 @@
+---
+# Needs -e kluster_gateway_restore_file=FILE. The gateway restarts, and its proxy goes on.
+- name: Restore the gateway
+  hosts: kluster_gateway
+  gather_facts: false
+  tasks:
+    - name: Restore the gateway
+      ansible.builtin.import_role:
+        name: kluster_gateway
+        tasks_from: restore
+      vars:
+        kluster_gateway_state: unchanged
