@@ -5,15 +5,15 @@ from .cluster import Cluster
 from .records import ClusterRecord, Job, Status
 from .reports import Report
 
-# Jobs are named for their step, and Dask refuses a second worker of one name.
-_SKIPPED_STEPS = 100_000
+_MOST_STEPS_A_SECOND = 10
 _MOST_UNKNOWN = 1000
 
 
 def mark(record: ClusterRecord, now: float) -> None:
     record.restored = True
+    # Jobs are named for their step, and Dask refuses a second worker of one name.
     for name in record.spec.groups:
-        record.groups[name].steps += _SKIPPED_STEPS
+        record.groups[name].steps += int(abs(now - record.start_time) * _MOST_STEPS_A_SECOND)
     Cluster(record, now).tell("the gateway was restored from a backup", now)
 
 

@@ -45,11 +45,17 @@ def require_known_format(path: Path) -> None:
     how = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
     # One that is missing or damaged is left to whoever opens it.
     with suppress(sqlite3.Error), closing(_connect(path, how)) as db:
-        if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-            raise NewerStore(
-                f"{path} has format {found}, and this release reads up to {FORMAT}; "
-                "install the release that wrote it"
-            )
+        _known_format(db, path)
+
+
+def _known_format(db: sqlite3.Connection, path: Path) -> int:
+    found: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if found > FORMAT:
+        raise NewerStore(
+            f"{path} has format {found}, and this release reads up to {FORMAT}; "
+            "install the release that wrote it"
+        )
+    return found
 
 
 def copy_store(path: Path, copy: Path) -> None:
@@ -72,7 +78,7 @@ class Store:
         path.touch(mode=0o600)
         with self._explained():
             self._db = sqlite3.connect(path, isolation_level=None)
-            (found,) = self._db.execute("PRAGMA user_version").fetchone()
+            found = _known_format(self._db, path)
             self._db.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"
             )
