@@ -42,7 +42,7 @@ class NewerStore(GatewayError):
 
 def require_known_format(path: Path) -> None:
     """Changes no byte: closing a connection that may write moves the log into the file."""
-    how = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    how = "mode=ro" if Path(f"{path}-wal").exists() else "mode=ro&immutable=1"
     # One that is missing or damaged is left to whoever opens it.
     with suppress(sqlite3.Error), closing(_connect(path, how)) as db:
         _known_format(db, path)

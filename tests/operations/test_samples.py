@@ -127,6 +127,13 @@ def test_a_site_config_means_what_it_did(path):
     assert lost(json.loads(path.with_suffix(".json").read_text()), load_site(path).given()) == []
 
 
+def test_asking_for_the_format_makes_no_store_and_a_new_one_is_private(tmp_path):
+    stores.require_known_format(path := tmp_path / "store.sqlite")
+    assert not path.exists()
+    Store(path).close()
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
 @pytest.mark.parametrize("leave", ["db.close()", "os._exit(0)"], ids=["closed", "killed"])
 def test_a_newer_store_is_refused_untouched(tmp_path, leave):
     def files():
