@@ -131,7 +131,9 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
     users = [f"user{n // CLUSTERS_A_USER}" for n in range(clusters)]
     for user in users:
         await gateway.create(user)
+    print(f"made {clusters} clusters", time.strftime("%T"), file=sys.stderr)
     await until(lambda: gateway.controls(clusters), 1)
+    print("their workers run", time.strftime("%T"), file=sys.stderr)
     await asyncio.sleep(10)  # For the polls that the last submits have set off.
     found = {"steady": await watch(gateway, site, seconds, resizing=False)}
 

@@ -78,6 +78,7 @@ class Site:
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         name, *arguments = (await reader.readline()).decode().split()
+        name = "other" if arguments == ["--version"] else name
         self.calls[name] += 1
         if name == "sbatch":
             writer.write(f"Submitted batch job {self._submit(Path(arguments[0]))}\n".encode())
