@@ -1,10 +1,15 @@
 """JupyterHub's tokens. They say nothing themselves, so the hub is asked about each."""
 
 import asyncio
+import hashlib
 import re
 import ssl
+from contextlib import nullcontext
+
+from aiohttp import web
 
 from ..control.identity import User
+from ..control.shares import Turns
 from ..errors import AuthError, GatewayError, SpecError
 from ..spec.site import JupyterHub
 from .issuer_keys import NO_ANSWER, ask
@@ -12,13 +17,20 @@ from .issuer_keys import NO_ANSWER, ask
 HUB_APP = "jupyterhub"
 _OWN_SCOPE = "users:activity"
 _TOKEN = re.compile(r"[\w+/=~-]{8,256}", re.ASCII)
+_MOST_KNOWN = 20_000
 
 
 class Hub:
+    """Anyone can send a token, and the hub answers everybody in one thread, so tokens take turns.
+
+    One that the hub took last time waits only for its own user's. The others wait by address.
+    """
+
     def __init__(self, entry: JupyterHub) -> None:
         self._entry = entry
-        # Anyone can send a token, and the hub answers everybody in one thread.
-        self._turns = asyncio.Semaphore(8)
+        self._known: dict[bytes, User] = {}
+        self._per_token, self._per_sender = Turns(1), Turns(2)
+        self._strangers = asyncio.Semaphore(8)
         try:
             self._tls = ssl.create_default_context(cafile=entry.ca_file)
         except OSError as error:
@@ -27,16 +39,40 @@ class Hub:
                 "give a PEM certificate"
             ) from None
 
-    async def owner_of(self, token: str) -> tuple[User, frozenset[str]]:
+    async def owner_of(self, token: str, sent: web.Request | None) -> tuple[User, frozenset[str]]:
         """The user, and their groups on the hub."""
         if not _TOKEN.fullmatch(token):
             raise AuthError("format: the token is malformed, neither a JWT nor one of JupyterHub's")
+        digest = hashlib.sha256(token.encode()).digest()
+        async with self._per_token.of(digest):
+            known = self._known.get(digest)
+            async with (
+                self._per_sender.of(known or _address(sent)),
+                nullcontext() if known else self._strangers,
+            ):
+                # aiohttp goes on with such a request, so a queue could grow at no cost to anyone.
+                if sent is not None and sent.transport is None:
+                    raise AuthError("jupyterhub: the token's sender has hung up")
+                try:
+                    user, groups = await self._ask(token)
+                except AuthError:
+                    self._known.pop(digest, None)
+                    raise
+            self._remember(digest, user)
+        return user, groups
+
+    def _remember(self, digest: bytes, user: User) -> None:
+        self._known.pop(digest, None)
+        self._known[digest] = user
+        if len(self._known) > _MOST_KNOWN:
+            del self._known[next(iter(self._known))]
+
+    async def _ask(self, token: str) -> tuple[User, frozenset[str]]:
         entry, headers = self._entry, {"Authorization": f"Bearer {token}"}
         try:
-            async with self._turns:
-                status, owner = await ask(
-                    "GET", f"{entry.api_url}/user", headers=headers, ssl=self._tls
-                )
+            status, owner = await ask(
+                "GET", f"{entry.api_url}/user", headers=headers, ssl=self._tls
+            )
         except NO_ANSWER as error:
             cause = str(error) or "it gave no answer"
             raise GatewayError(f"the hub at {entry.api_url} cannot be asked: {cause}") from None
@@ -60,3 +96,9 @@ class Hub:
         account = name if entry.accounts == "same" else entry.accounts.get(name)
         user = User(account) if account else User(name, entry.api_url)
         return user, frozenset(owner.get("groups", ()))
+
+
+def _address(sent: web.Request | None) -> str:
+    """The last is the one that the gateway's own proxy saw."""
+    forwarded = "" if sent is None else sent.headers.get("X-Forwarded-For", "")
+    return forwarded.rpartition(",")[2].strip()

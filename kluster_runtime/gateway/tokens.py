@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jwt
+from aiohttp import web
 
 from ..control.identity import Caller, User
 from ..errors import AuthError, Forbidden
@@ -61,10 +62,10 @@ class Verifier:
         }
         self._hub = Hub(site.auth.jupyterhub) if site.auth.jupyterhub else None
 
-    async def verify(self, token: str) -> Caller:
+    async def verify(self, token: str, sent: web.Request | None = None) -> Caller:
         # A JWT has dots, so no other issuer's token is ever shown to the hub.
         if self._hub and "." not in token:
-            user, groups = await self._hub.owner_of(token)
+            user, groups = await self._hub.owner_of(token, sent)
             return self.caller(user, HUB_APP, frozenset(), groups)
         header, issuer = _peek(token)
         if str(header.get("alg")).lower() == "none":
