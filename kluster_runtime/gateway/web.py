@@ -47,7 +47,7 @@ def token_of(request: web.Request) -> str:
 
 
 async def caller_of(request: web.Request) -> Caller:
-    caller = await request.app[VERIFIER].verify(token_of(request))
+    caller = await request.app[VERIFIER].verify(token_of(request), request)
     request.app[SERVICE].rates.count(caller.user)
     return caller
 
