@@ -18,6 +18,7 @@ from kluster_runtime.client.api import Api
 from kluster_runtime.gateway.check import check_config
 from kluster_runtime.spec.site import load_site
 
+from ..console_session import ConsoleSession
 from ..harness import Site, eventually, fetch, free_port
 from ..npm import from_npm
 
@@ -125,6 +126,15 @@ def test_a_hubs_token_names_its_user_until_it_is_revoked(site, hub):
     hub.call("DELETE", f"/hub/api/users/ada/tokens/{made['id']}")
     with pytest.raises(AuthError, match="hub does not know this token"):
         Api(site.url, made["token"]).whoami()
+
+
+def test_a_console_session_ends_when_the_hub_revokes_its_token(site, hub):
+    made = hub.token("ada")
+    session = ConsoleSession(Api(site.url, made["token"]).console_link())
+    assert session.call("GET", "home")[1]["who"]["only_app"] == "jupyterhub"
+    hub.call("DELETE", f"/hub/api/users/ada/tokens/{made['id']}")
+    status, answer = session.call("GET", "home")
+    assert (status, "hub does not know this token" in answer["error"]) == (401, True)
 
 
 def test_a_token_that_only_names_a_visitor_or_a_service_is_refused(site, hub):

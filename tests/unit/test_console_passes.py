@@ -3,11 +3,14 @@ import time
 import pytest
 
 from kluster_runtime.control.identity import Caller, User
-from kluster_runtime.gateway.console.passes import Passes
+from kluster_runtime.gateway.console.passes import Holder, Passes
 from kluster_runtime.gateway.state import StateDir
 from kluster_runtime.spec.site import SiteConfig
 
-ALICE = Caller(User("alice", "https://id.example.org"), "cli", frozenset("s"), frozenset("g"))
+ALICE = Holder(
+    Caller(User("alice", "https://id.example.org"), "cli", frozenset("s"), frozenset("g")),
+    "her token",
+)
 
 
 @pytest.fixture
@@ -25,7 +28,8 @@ def test_a_pass_needs_both_its_halves_and_is_in_no_file(passes, tmp_path):
     for wrong in ((secret, ""), (secret, "é"), (secret[:-1], "the key"), ("../keys", ""), ("", "")):
         assert passes().find(*wrong) is None
     stored = [f"{it} {it.read_text()}" for it in tmp_path.rglob("*") if it.is_file()]
-    assert not [it for it in stored if secret.partition(".")[2] in it or "the key" in it]
+    for hidden in (secret.partition(".")[2], "the key", "her token"):
+        assert hidden not in "".join(stored)
 
 
 def test_a_pass_ends_with_its_time_a_change_of_trust_or_a_new_key(passes, tmp_path, monkeypatch):
@@ -41,7 +45,7 @@ def test_a_pass_ends_with_its_time_a_change_of_trust_or_a_new_key(passes, tmp_pa
 
 def test_one_user_holds_only_so_many_and_crowds_out_nobody_else(passes):
     kept = passes()
-    bobs = kept.add(Caller(User("bob"), "cli"))
+    bobs = kept.add(Holder(Caller(User("bob"), "cli")))
     secrets = [kept.add(ALICE) for _ in range(25)]
     assert sum(bool(kept.find(it)) for it in secrets) == 20
     assert kept.find(secrets[-1]) and kept.find(bobs)

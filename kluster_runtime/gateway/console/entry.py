@@ -2,9 +2,12 @@
 
 A session takes a cookie and a key. Browsers send a cookie to every port of a host, where other
 users may listen, so it is not enough. The key is in the page's storage, which is its origin's.
+
+A link's session has the token that asked for the link, and that is checked on every request.
 """
 
 import secrets
+from dataclasses import replace
 from typing import Annotated
 
 from aiohttp import web
@@ -17,9 +20,9 @@ from ...errors import AuthError, Forbidden
 from ...protocol import API, TICKET_SECONDS, USER_SCOPE
 from ...spec.model import Model
 from .. import api
-from ..web import SERVICE, VERIFIER, Handler, body_of, caller_of
+from ..web import SERVICE, VERIFIER, Handler, body_of, caller_of, token_of
 from .code_flow import CodeFlow
-from .passes import Passes
+from .passes import Holder, Passes
 
 ROOT = "/console/api"
 _KEY = "Kluster-Console-Key"
@@ -58,22 +61,23 @@ def in_session(handler: Handler) -> Handler:
         if not (held := sessions.find(*halves)):
             raise AuthError("Your session has ended. Sign in again.")
         try:
-            request[api.IN_CONSOLE] = _as_of_now(request, held)
-        except Forbidden as error:
+            request[api.IN_CONSOLE] = await _as_of_now(request, held)
+        except (AuthError, Forbidden) as error:
             sessions.take(*halves)
-            raise AuthError(str(error)) from None
-        request.app[SERVICE].rates.count(held.user)
+            raise AuthError(f"Your session has ended ({error}). Sign in again.") from None
+        request.app[SERVICE].rates.count(held.caller.user)
         return await handler(request)
 
     return checked
 
 
 async def _ticket(request: web.Request) -> web.Response:
-    """For `kluster console`. The session may do what this token may, and no more."""
+    """For `kluster console`. The session may do what this token may, and for no longer."""
     caller, about = await caller_of(request), {}
     if name := request.match_info.get("cluster"):
         about["cluster"] = request.app[SERVICE].find(caller, name, Verb.SEE).record.id
-    return web.json_response({"ticket": request.app[_TICKETS].add(caller), **about})
+    ticket = request.app[_TICKETS].add(Holder(caller, token_of(request)))
+    return web.json_response({"ticket": ticket, **about})
 
 
 async def _ways(request: web.Request) -> web.Response:
@@ -93,24 +97,17 @@ async def _sign_in(request: web.Request) -> web.Response:
     site, proof = request.app[SERVICE].site, _Proof.parse(await body_of(request))
     if proof.ticket is None:
         token = await CodeFlow(site, proof.issuer).finish(proof.code, proof.verifier)
-        caller = await request.app[VERIFIER].verify(token)
-    elif held := request.app[_TICKETS].find(proof.ticket):
-        # Any page can open a link, and must not swap the session for one of its own user's.
-        current = request.app[_SESSIONS].find(*_halves(request))
-        if current and current.user != held.user:
-            raise Forbidden(f"This link is for {held.user}. Sign out, then open it again.")
-        request.app[_TICKETS].take(proof.ticket)
-        caller = _as_of_now(request, held)
+        held, method = Holder(await request.app[VERIFIER].verify(token)), "oidc"
     else:
-        raise AuthError("This link is spent, old or incomplete. `kluster console` gives a new one.")
-    method = "oidc" if proof.ticket is None else "link"
+        held, method = _spend(request, proof.ticket), "link"
+    caller = await _as_of_now(request, held)
     audit(site.state_dir, "sign-in", caller.user, app=caller.app, method=f"console {method}")
     request.app[_SESSIONS].take(*_halves(request))
     key = secrets.token_urlsafe(24)
     response = web.json_response({"key": key})
     response.set_cookie(
         _cookie_name(request),
-        request.app[_SESSIONS].add(caller, key),
+        request.app[_SESSIONS].add(held, key),
         max_age=_SESSION_SECONDS,
         path="",  # The browser then takes this route's folder, under whatever prefix it sees.
         httponly=True,
@@ -118,6 +115,17 @@ async def _sign_in(request: web.Request) -> web.Response:
         secure=site.url.startswith("https:"),
     )
     return response
+
+
+def _spend(request: web.Request, ticket: str) -> Holder:
+    if not (held := request.app[_TICKETS].find(ticket)):
+        raise AuthError("This link is spent, old or incomplete. `kluster console` gives a new one.")
+    # Any page can open a link, and must not swap the session for one of its own user's.
+    current = request.app[_SESSIONS].find(*_halves(request))
+    if current and current.caller.user != held.caller.user:
+        raise Forbidden(f"This link is for {held.caller.user}. Sign out, then open it again.")
+    request.app[_TICKETS].take(ticket)
+    return held
 
 
 async def _sign_out(request: web.Request) -> web.Response:
@@ -128,9 +136,13 @@ async def _sign_out(request: web.Request) -> web.Response:
     return response
 
 
-def _as_of_now(request: web.Request, held: Caller) -> Caller:
-    app = "console" if USER_SCOPE in held.scopes else held.app
-    return request.app[VERIFIER].caller(held.user, app, held.scopes, held.groups)
+async def _as_of_now(request: web.Request, held: Holder) -> Caller:
+    verifier, then = request.app[VERIFIER], held.caller
+    if held.token:
+        caller = await verifier.verify(held.token, request)
+    else:
+        caller = verifier.caller(then.user, then.app, then.scopes, then.groups)
+    return replace(caller, app="console") if USER_SCOPE in caller.scopes else caller
 
 
 def _cookie_name(request: web.Request) -> str:
