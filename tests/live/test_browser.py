@@ -4,6 +4,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from ..browsing import chromium
+from ..harness import eventually
+
+PATIENCE = 180
 
 # What a dashboard's page might try, as whoever is looking at it.
 MISCHIEF = """async (url) => {
@@ -17,9 +20,10 @@ MISCHIEF = """async (url) => {
 }"""
 
 
-def browse(link, screenshot):
+def browse(link, settle):
     with chromium() as browser:
         page, frames, errors = browser.new_page(), [], []
+        page.set_default_timeout(PATIENCE * 1000)
         page.on(
             "websocket", lambda socket: socket.on("framereceived", lambda it: frames.append(it))
         )
@@ -27,24 +31,33 @@ def browse(link, screenshot):
         page.goto(link)
         dashboard = page.frame_locator("iframe")
         dashboard.locator("canvas").first.wait_for()
-        page.wait_for_timeout(1500)
-        page.screenshot(path=screenshot)
+
+        def updated():
+            page.wait_for_timeout(100)  # Playwright delivers events only while it is called.
+            return any("PATCH-DOC" in str(frame) for frame in frames)
+
+        eventually(updated, PATIENCE)
+        # Each task that ends has the plots redrawn, which can take more than the machine has.
+        settle()
         mischief = page.frames[1].evaluate(MISCHIEF, page.url)
         dashboard.get_by_role("link", name="Workers").click()
         dashboard.get_by_text("default.1.0.0").first.wait_for()
 
+        address, inner = page.url, page.frames[1].url
+        page.close()
         stranger = browser.new_context().new_page()
-        refusals = [stranger.goto(url).status for url in (link, page.url, page.frames[1].url)]
-        return page.url, frames, errors, mischief, refusals
+        stranger.set_default_timeout(PATIENCE * 1000)
+        refusals = [stranger.goto(url).status for url in (link, address, inner)]
+        return address, frames, errors, mischief, refusals
 
 
-def test_the_owner_sees_a_live_dashboard_and_nobody_else_does(site, tmp_path):
+def test_the_owner_sees_a_live_dashboard_and_nobody_else_does(site):
     with site.cluster(minimum=1, maximum=1, nanny=False) as cluster, ThreadPoolExecutor() as aside:
         cluster.wait_for_workers(1)
-        futures = cluster.get_client().map(lambda _: time.sleep(0.1), range(500))
+        client = cluster.get_client()
+        futures = client.map(lambda _: time.sleep(2), range(PATIENCE))
         # In a thread: Playwright runs an event loop of its own.
-        seen = aside.submit(browse, cluster.dashboard_link, tmp_path / "dashboard.png").result()
-        del futures
+        seen = aside.submit(browse, cluster.dashboard_link, lambda: client.cancel(futures)).result()
     address, frames, errors, mischief, refusals = seen
     assert address == f"{site.url}/clusters/{cluster.id}/status"
     assert any("PATCH-DOC" in str(frame) for frame in frames)
