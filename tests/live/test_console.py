@@ -141,6 +141,9 @@ def test_a_cluster_is_created_resized_paused_and_stopped_by_keyboard_alone(site,
     expect(page.get_by_role("dialog").get_by_role("checkbox")).to_have_count(3)
     keys.type("no good\n")
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("is not a name")
+    keys.press("Escape")
+    press(page, button(page, "New cluster"))
+    assert page.get_by_role("alert").count() == 0
     keys.press("Control+a")
     keys.type("typed")
     for profile in ("small", "wide"):
@@ -159,6 +162,9 @@ def test_a_cluster_is_created_resized_paused_and_stopped_by_keyboard_alone(site,
     keys.press("Enter")
     expect(card).to_contain_text("1 running")
     assert bounds() == (1, 1)
+    press(page, button(page, "Adapt wide"))
+    eventually(lambda: bounds() == (0, 2))
+    expect(card.locator("[aria-busy]")).to_have_count(0)
 
     press(page, page.get_by_label("Minimum of wide"), "0")
     press(page, page.get_by_label("Maximum of wide"), "4")
@@ -227,6 +233,14 @@ def test_a_group_shows_its_workers_against_its_demand_and_why_it_waits(site, clu
     button(page, "Scale cpu").click()
     expect(page.get_by_role("alert")).to_contain_text("'small' allows 5 workers")
     cluster.scale(1, "cpu")
+
+
+def test_the_list_marks_a_reason_that_goes_on(site, page):
+    api = site.api(user="erin", scope=[USER_SCOPE])
+    api.create({"name": "broken", "scheduler": {"setup": "echo no module; exit 3"}}, leased=False)
+    page.goto(api.console_link())
+    page.get_by_label("Show ended clusters").check()
+    expect(page.get_by_role("table", name="Ended clusters")).to_contain_text("its log: …")
 
 
 def history(page, cluster):

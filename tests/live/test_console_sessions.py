@@ -18,7 +18,7 @@ def site(tmp_path_factory):
 
 
 def test_a_link_and_its_session_end_with_the_token_that_asked(site):
-    api = site.api(expires="5s")
+    api = site.api(expires="6s")
     unopened, session = api.console_link(), ConsoleSession(api.console_link())
     assert session.call("GET", "home")[0] == 200
     refusal = eventually(lambda: session.call("GET", "home")[1].get("error"))

@@ -1,10 +1,16 @@
 // The form for a new cluster. Each profile that is ticked becomes a group.
 
 import { h } from "./dom.js";
-import { dialog } from "./parts.js";
+import { dialog, openDialog } from "./parts.js";
 import { call } from "./session.js";
 import { app } from "./state.js";
 import { size } from "./words.js";
+
+export function openCreate() {
+  app.local.refusal = null;
+  app.draw();
+  openDialog("create")();
+}
 
 export function createDialog(data, local) {
   const offers = data.profiles.map((it) => ({ ...it, label: it.name, keys: { profile: it.name } }));

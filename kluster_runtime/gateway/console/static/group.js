@@ -21,7 +21,8 @@ export function groupCard(cluster, name, now, local) {
 
 function controls(path, name, group) {
   async function resize(form, minimum, maximum, done) {
-    const bounds = { group: name, minimum: Number(minimum), maximum: Number(maximum) };
+    const bound = (value) => (value === "" ? null : Number(value));
+    const bounds = { group: name, minimum: bound(minimum), maximum: bound(maximum) };
     // Once reset, the fields follow the cluster again.
     if (await change("PUT", `${path}/bounds`, bounds, done)) form.reset();
   }
@@ -30,21 +31,23 @@ function controls(path, name, group) {
     return resize(form, n, n, `Keeping ${count(n, "worker")} in ${name}.`);
   }
   function adapt(fields, form) {
-    const done = `The size of ${name} follows its tasks.`;
+    const done = `The size of ${name} follows its tasks, within its bounds.`;
     return resize(form, fields.get("minimum"), fields.get("maximum"), done);
   }
+  // A bound that is left empty goes back to the spec's, so Adapt alone undoes Scale.
+  const fixed = group.minimum === group.maximum;
   const field = (key, label, value) => h("input", {
-    type: "number", name: key, min: 0, required: true, value, placeholder: "n",
+    type: "number", name: key, min: 0, required: key === "n", value, placeholder: key.slice(0, 3),
     "aria-label": `${label} of ${name}`,
   });
   return h("div.controls", {},
     h("form.joined", { onsubmit: submitted(adapt) },
-      field("minimum", "Minimum", group.minimum),
+      field("minimum", "Minimum", !fixed && group.minimum),
       h("span.quiet", {}, "to"),
-      field("maximum", "Maximum", group.maximum),
+      field("maximum", "Maximum", !fixed && group.maximum),
       h("button", { "aria-label": `Adapt ${name}` }, "Adapt")),
     h("form.joined", { onsubmit: submitted(scale) },
-      field("n", "Workers", group.minimum === group.maximum ? group.minimum : null),
+      field("n", "Workers", fixed && group.minimum),
       h("button", { "aria-label": `Scale ${name}` }, "Scale")),
     pauseForm(name, group.paused, `${path}/pause`, { group: name }));
 }

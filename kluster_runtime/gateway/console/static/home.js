@@ -1,8 +1,8 @@
 // A user's clusters, and their usage.
 
-import { createDialog } from "./create.js";
+import { createDialog, openCreate } from "./create.js";
 import { h } from "./dom.js";
-import { openDialog, title } from "./parts.js";
+import { title } from "./parts.js";
 import { call } from "./session.js";
 import { choose } from "./state.js";
 import { clusterTable } from "./tables.js";
@@ -28,7 +28,7 @@ export const home = {
     return [
       h("div.heading", {},
         title("Clusters"),
-        !personal && h("button.primary", { onclick: openDialog("create") }, "New cluster")),
+        !personal && h("button.primary", { onclick: openCreate }, "New cluster")),
       who.only_app && h("p.note", {},
         `Your link came from the app ${who.only_app}, so only its clusters are shown.`),
       tiles("Usage against your limits", data.usage),

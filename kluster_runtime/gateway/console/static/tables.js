@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { mood, status } from "./parts.js";
 import { count, duration, number } from "./words.js";
 
-const firstLine = (text) => text.split("\n")[0];
+const firstLine = (text) => text.replace(/\n.*/s, " …");
 
 /** A row is its key, then its cells. */
 export function table(label, headings, rows) {
