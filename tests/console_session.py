@@ -9,15 +9,15 @@ from .harness import fetch
 class ConsoleSession:
     def __init__(self, link):
         self._page, _, fragment = link.partition("#")
-        self._headers = {"Kluster-Console-Key": "none"}
+        self.headers = {"Kluster-Console-Key": "none"}
         proof = {"ticket": parse_qs(fragment)["ticket"][0]}
-        status, text, headers = fetch(f"{self._page}api/session", "POST", proof, self._headers)
+        status, text, headers = fetch(f"{self._page}api/session", "POST", proof, self.headers)
         self.opened = status == 200
         if self.opened:
             cookie = headers["Set-Cookie"].partition(";")[0]
-            self._headers = {"Kluster-Console-Key": json.loads(text)["key"], "Cookie": cookie}
+            self.headers = {"Kluster-Console-Key": json.loads(text)["key"], "Cookie": cookie}
 
     def call(self, method, path, body=None):
         """The status and the answer."""
-        status, text, _ = fetch(f"{self._page}api/{path}", method, body, self._headers)
+        status, text, _ = fetch(f"{self._page}api/{path}", method, body, self.headers)
         return status, json.loads(text)

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from ..control.identity import User
 from ..control.shares import Turns
-from ..errors import AuthError, GatewayError, SpecError
+from ..errors import AuthError, GatewayError, SpecError, TooManyRequests
 from ..spec.site import JupyterHub
 from .issuer_keys import NO_ANSWER, ask
 
@@ -52,7 +52,7 @@ class Hub:
             ):
                 # aiohttp goes on with such a request, so a queue could grow at no cost to anyone.
                 if sent is not None and sent.transport is None:
-                    raise AuthError("jupyterhub: the token's sender has hung up")
+                    raise TooManyRequests("jupyterhub: the sender hung up before its turn")
                 try:
                     user, groups = await self._ask(token)
                 except AuthError:

@@ -11,8 +11,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from kluster_runtime.client.api import Api
 from kluster_runtime.protocol import API
 
+from ..console_session import ConsoleSession
 from ..harness import Site, eventually
 
 STREAM = 100
@@ -24,7 +26,7 @@ class SlowHub(BaseHTTPRequestHandler):
         token = self.headers["Authorization"].split()[1]
         if not (real := token.startswith("real-")):
             refused.append(token)
-            time.sleep(0.5)
+        time.sleep(0 if real and "slow" not in token else 0.5)
         self.send_response(200 if real else 403)
         self.end_headers()
         owner = {"kind": "user", "name": "ada", "scopes": ["users:activity!user=ada"]}
@@ -80,6 +82,16 @@ def test_a_token_in_use_and_a_new_one_from_elsewhere_pass_a_stream_of_bad_ones(s
 def test_a_new_token_passes_a_stale_one_that_is_sent_again_and_again(site):
     with stream(site, ["stale-token"] * STREAM):
         assert gets_in(site, "real-beside")
+
+
+def test_a_page_that_is_reloaded_while_it_waits_keeps_its_session(site):
+    session = ConsoleSession(Api(site.url, "real-slow").console_link())
+    with send(site, "real-slow"), closing(HTTPConnection(urlsplit(site.url).netloc)) as page:
+        time.sleep(0.1)
+        page.request("GET", "/console/api/home", headers=session.headers)
+        time.sleep(0.1)
+    assert gets_in(site, "real-slow")
+    assert session.call("GET", "home")[0] == 200
 
 
 def test_the_hub_is_not_asked_for_senders_that_have_hung_up(site):
