@@ -129,8 +129,8 @@ async def watch(gateway: Gateway, site: Site, seconds: float, *, resizing: bool)
 
 async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -> dict[str, Any]:
     users = [f"user{n // CLUSTERS_A_USER}" for n in range(clusters)]
-    for user in users:
-        await gateway.create(user)
+    for start in range(0, clusters, CLUSTERS_A_USER):
+        await asyncio.gather(*map(gateway.create, users[start : start + CLUSTERS_A_USER]))
     print(f"made {clusters} clusters", time.strftime("%T"), file=sys.stderr)
     await until(lambda: gateway.controls(clusters), 1)
     print("their workers run", time.strftime("%T"), file=sys.stderr)

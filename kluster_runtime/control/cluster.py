@@ -177,7 +177,7 @@ class Cluster:
                 self.joined(job, next(iter(workers[job.name].values())).started, now)
             elif job.name in before and job.name not in workers:
                 job.since, ending = now, True
-            if _results(workers.get(job.name, {})) < _results(before.get(job.name, {})):
+            if job.stays_until and _results(workers, job) < _results(before, job):
                 job.stays_because, job.stays_until = "", min(job.stays_until, now + 1)
             drain = report.drains.get(job.name)
             ended = drain and drain.state == "done" and job.joined_at and job.name not in workers
@@ -211,5 +211,5 @@ class Cluster:
         return {"drain": drains, "refuse": [vars(refusal) for refusal in self.refusals]}
 
 
-def _results(workers: dict[str, WorkerReport]) -> int:
-    return sum(worker.results for worker in workers.values())
+def _results(workers: dict[str, dict[str, WorkerReport]], job: Job) -> int:
+    return sum(worker.results for worker in workers.get(job.name, {}).values())

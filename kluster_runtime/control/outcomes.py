@@ -20,6 +20,9 @@ def observe(job: Job, seen: Seen, asked_at: float, now: float) -> bool:
     if seen.state is State.ENDED:
         never_was = job.id is None and seen.id is None
         return not never_was or (job.doubt is not None and asked_at >= job.doubt.settles_at)
+    as_before = (job.id, job.state, job.reason) == (seen.id, seen.state, seen.reason)
+    if as_before and job.seen_running and job.started_at and seen.state is State.RUNNING:
+        return False  # Most are, and a record's fields are slow to set.
     job.id, job.doubt = seen.id, None
     job.seen_running = seen.state is not State.PENDING
     # A worker that joined after the poll began is newer evidence.
@@ -114,7 +117,7 @@ def lost(cluster: Cluster, job: Job, how: str, log: str, timers: Timers, now: fl
     elif job.joined_at and now > job.joined_at + _PROVEN:
         group.failures = 0
         cluster.tell(f"group {job.group}: {account}", now)
-    elif not (group.failing and now < group.submit_after):  # One step's jobs fail as one.
+    elif job.submitted_at >= group.failed_at:  # Jobs from before the last failure are part of it.
         _fail(cluster, job.group, account, timers, now)
 
 
@@ -122,6 +125,7 @@ def _fail(cluster: Cluster, name: str, trouble: str, timers: Timers, now: float)
     group = cluster.record.groups[name]
     # Until a worker joins, one job at a time finds out whether the fault is still there.
     group.trouble, group.failing, group.largest_step = trouble, True, 1
+    group.failed_at = now
     _back_off(group, timers, now, timers.longest_retry)
     cluster.tell(f"{'the' if name == SCHEDULER else 'group'} {name}: {trouble}", now)
 

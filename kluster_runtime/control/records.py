@@ -81,6 +81,7 @@ class GroupState(BaseModel):
     submit_after: float = 0
     largest_step: int | None = None
     failures: int = 0
+    failed_at: float = 0
     trouble: str = ""
     failing: bool = False
     """Whether `trouble` is a fault, and not just a reason to wait."""

@@ -9,7 +9,7 @@ from .cluster import Cluster
 from .vitals import Vitals
 
 _TICK = 1.0
-_LOOKS_A_SECOND = 300
+_LOOKS_A_SECOND = 200
 
 
 def pace(clusters: int) -> float:

@@ -72,9 +72,17 @@ def _paused(words: str, until: float, now: float) -> str:
 def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
     workers = cluster.workers.get(job.name, {})
     must_stay = (job.stays_because or "a drain was put off") if now < job.stays_until else ""
-    if any(worker.actors for worker in workers.values()):
+    results = result_bytes = 0
+    needed = actors = shuffling = False
+    for worker in workers.values():
+        results += worker.results
+        result_bytes += worker.bytes
+        needed |= worker.needed
+        actors |= worker.actors
+        shuffling |= worker.shuffling
+    if actors:
         must_stay = "holding an actor"
-    elif any(worker.shuffling for worker in workers.values()):
+    elif shuffling:
         must_stay = "holding part of a running shuffle"
     elif job.visitor and not (job.departing or paused):
         must_stay = "keeping workers that were joined to it"
@@ -86,9 +94,9 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         queued=_is_queued(cluster, job),
         waits_for=job.doubt.message if job.doubt else job.reason,
         idle_since=cluster.job_idle_since.get(job.name),
-        results=sum(worker.results for worker in workers.values()),
-        result_bytes=sum(worker.bytes for worker in workers.values()),
-        needed=any(worker.needed for worker in workers.values()),
+        results=results,
+        result_bytes=result_bytes,
+        needed=needed,
         must_stay=must_stay,
         results_stay_in_group=bool(job.stays_because) and now < job.stays_until + _TRY_OTHERS_AGAIN,
         ends_at=(started or math.inf) + cluster.shape(job.group).walltime,

@@ -26,7 +26,7 @@ _REPORT_BYTES, _BYTES_A_WORKER = 2**20, 1024
 _BETWEEN_REPORTS = 0.02
 # A connection sets off a poll, so it is charged more processor time than it takes.
 _A_CONNECTION = 0.025
-_PACE_AGAIN = 30
+_PACE_AGAIN = 5
 
 
 class Agents:
@@ -89,7 +89,7 @@ class Agents:
     async def _take(self, cluster: Cluster, text: str) -> bool:
         """False for what no agent sends."""
         with cluster.hearing:
-            if len(text) > (most := _largest_report(cluster)):
+            if len(text) > _REPORT_BYTES and len(text) > (most := _largest_report(cluster)):
                 cluster.tell(f"the scheduler sent a report of over {most} bytes", time.time())
                 return False
             try:
@@ -136,15 +136,18 @@ class Agents:
     async def _send_orders(self, cluster: Cluster, socket: web.WebSocketResponse) -> None:
         sent = None
 
+        def between() -> float:
+            return round(4 * pace(len(self.controller.clusters))) / 4
+
         def orders() -> dict[str, object]:
-            return cluster.orders() | {"pace": round(pace(len(self.controller.clusters)))}
+            return cluster.orders() | {"pace": between()}
 
         def outdated() -> bool:
             return orders() != sent
 
         with suppress(ConnectionError):
             while True:
-                await cluster.until(outdated, _PACE_AGAIN)
+                await cluster.until(outdated, _PACE_AGAIN + 2 * between())
                 if outdated():
                     sent = orders()
                     # The agent's clock may differ from ours, and deadlines are by ours.

@@ -1,6 +1,7 @@
 """dask-gateway-server's application, with Kluster's authenticator, backend and routes."""
 
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -59,6 +60,9 @@ class _Failures(AbstractAccessLogger):
 async def serve(site: SiteConfig) -> None:
     """Run until SIGTERM or SIGINT. The caller holds the state's lock."""
     _allow_open_files()
+    # Each look at a cluster makes objects that last a few seconds. By Python's default, they would
+    # set off collections of every cluster's records, and no request is answered during one.
+    gc.set_threshold(100_000)
     process, inherited = ProxyProcess(site), inherited_socket()
     if site.proxy_key_file and not inherited:
         inherited = socket.create_server((site.host, site.port), backlog=1024)

@@ -42,8 +42,10 @@ class Demand:
     needs: Mapping[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class JobView:
+    """Not frozen, which would triple the cost of making one for every job at every look."""
+
     name: str
     workers: tuple[str, ...] = ()
     """Those that have joined the scheduler."""

@@ -36,3 +36,13 @@ def test_the_copy_of_a_clusters_keys_is_removed_after_an_outage(cluster, monkeyp
     courier.release.side_effect = [BackendError("down"), BackendError("down"), None]
     asyncio.run(workspace.remove_secrets(cluster, AsyncMock(), courier))
     assert courier.release.await_count == 3
+
+
+def test_each_step_that_fails_doubles_the_wait_however_soon_it_fails(cluster):
+    (job,), group, waits = cluster.record.jobs.values(), cluster.record.groups["default"], []
+    for now in (100, 200, 300):
+        job.submitted_at, group.submit_after = now - 0.1, now + 0.9
+        for _ in ("one job", "another of its step"):
+            outcomes.lost(cluster, job, "ended", "", Timers(), now)
+        waits.append(group.submit_after - now)
+    assert waits == [2, 4, 8]
