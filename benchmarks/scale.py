@@ -30,6 +30,7 @@ CLIENTS, LISTS_A_SECOND = 50, 5
 CLUSTERS_A_USER = 5
 # Each cluster changes its size about once in this many seconds.
 RESIZE_EVERY = 600
+SCRAPE_EVERY = 4
 SPEC = {"maximum": WORKERS, "walltime": "24h", "idle_timeout": "24h"}
 
 
@@ -110,14 +111,15 @@ async def watch(gateway: Gateway, site: Site, seconds: float, *, resizing: bool)
     agents, chance, process = list(site.agents.values()), random.Random(1), gateway.process
     polls, reports, passes = site.calls["squeue"], site.reports, []
     process.cpu_percent()
-    for _ in range(int(seconds)):
+    for second in range(int(seconds)):
         await asyncio.sleep(1)
-        passes.append((await gateway.metrics())["loop_delay_seconds"])
+        if second % SCRAPE_EVERY == 0:
+            passes.append((await gateway.metrics())["loop_delay_seconds"])
         for agent in agents:
             if resizing and chance.random() < 1 / RESIZE_EVERY:
-                agent.tasks = WORKERS - 5 * (agent.tasks == WORKERS)
+                agent.slack = not agent.slack
     for agent in agents:
-        agent.tasks = WORKERS
+        agent.slack = False
     return {
         "pass_median_s": statistics.median(passes),
         "pass_longest_s": max(passes),

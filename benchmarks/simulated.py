@@ -34,7 +34,8 @@ class Agent:
     """Its workers are always busy, so every report differs from the last."""
 
     folder: Path
-    tasks: int = WORKERS
+    slack: bool = False
+    """Whether it has tasks for only some of its workers."""
     jobs: dict[str, str] = field(default_factory=dict)
     """The ids of its running workers' jobs, by name."""
     drained: list[str] = field(default_factory=list)
@@ -43,10 +44,11 @@ class Agent:
     def report(self) -> str:
         worker = {"busy": True, "needed": False, "started": None, "actors": False}
         worker |= {"shuffling": False, "results": 0, "bytes": random.randrange(2**30)}
+        tasks = WORKERS - 5 if self.slack else random.randrange(WORKERS, 10_000)
         return json.dumps(
             {
                 "op": "report",
-                "demand": [{"needs": {}, "tasks": self.tasks}],
+                "demand": [{"needs": {}, "tasks": tasks}],
                 "workers": {f"{name}.0": worker for name in self.jobs},
                 "drains": {name: {"state": "done", "reason": ""} for name in self.drained},
             }
@@ -136,7 +138,7 @@ class Site:
                 while True:
                     await socket.send_str(agent.report())
                     self.reports += 1
-                    await asyncio.sleep(max(_BETWEEN_REPORTS, agent.pace))
+                    await asyncio.sleep(max(_BETWEEN_REPORTS, agent.pace * random.uniform(1, 1.25)))
 
         reporting = asyncio.create_task(report())
         try:

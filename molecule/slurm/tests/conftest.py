@@ -6,7 +6,7 @@ import pytest
 import testinfra
 
 # The later files change the site, and the last removes it.
-ORDER = ["users", "launcher", "personal", "preflight", "changes", "uninstall"]
+ORDER = ["users", "launcher", "hanging_home", "personal", "preflight", "changes", "uninstall"]
 
 
 def pytest_collection_modifyitems(items):
