@@ -30,7 +30,7 @@ CLIENTS, LISTS_A_SECOND = 50, 5
 CLUSTERS_A_USER = 5
 # Each cluster changes its size about once in this many seconds.
 RESIZE_EVERY = 600
-SCRAPE_EVERY = 4
+SCRAPE_EVERY = 5
 SPEC = {"maximum": WORKERS, "walltime": "24h", "idle_timeout": "24h"}
 
 
@@ -107,16 +107,18 @@ def time_lists(url: str, users: list[dict[str, str]], seconds: float) -> list[fl
     return times
 
 
-async def watch(gateway: Gateway, site: Site, seconds: float, *, resizing: bool) -> dict[str, Any]:
+async def watch(gateway: Gateway, site: Site, seconds: float, *, busy: bool) -> dict[str, Any]:
     agents, chance, process = list(site.agents.values()), random.Random(1), gateway.process
     polls, reports, passes = site.calls["squeue"], site.reports, []
+    for agent in agents:
+        agent.stirring = busy
     process.cpu_percent()
     for second in range(int(seconds)):
         await asyncio.sleep(1)
         if second % SCRAPE_EVERY == 0:
             passes.append((await gateway.metrics())["loop_delay_seconds"])
         for agent in agents:
-            if resizing and chance.random() < 1 / RESIZE_EVERY:
+            if busy and chance.random() < 1 / RESIZE_EVERY:
                 agent.slack = not agent.slack
     for agent in agents:
         agent.slack = False
@@ -136,15 +138,15 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
     print(f"made {clusters} clusters", time.strftime("%T"), file=sys.stderr)
     await until(lambda: gateway.controls(clusters), 1)
     print("their workers run", time.strftime("%T"), file=sys.stderr)
-    await asyncio.sleep(10)  # For the polls that the last submits have set off.
-    found = {"steady": await watch(gateway, site, seconds, resizing=False)}
+    await asyncio.sleep(15)  # For the polls that the last submits have set off.
+    found = {"quiet": await watch(gateway, site, seconds, busy=False)}
 
     # Alone, 50 clients would pass one user's limit on requests.
     if clusters >= CLIENTS:
         tokens = list(map(gateway.headers, dict.fromkeys(users)))
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             listing = asyncio.wrap_future(pool.submit(time_lists, gateway.url, tokens, seconds))
-            found["busy"] = await watch(gateway, site, seconds, resizing=True)
+            found["busy"] = await watch(gateway, site, seconds, busy=True)
             cuts = statistics.quantiles(await listing, n=100)
         found["busy"] |= {"list_median_ms": 1000 * cuts[49], "list_p99_ms": 1000 * cuts[98]}
         await until(lambda: gateway.controls(clusters), 1)

@@ -31,9 +31,9 @@ _BETWEEN_REPORTS = 0.25
 
 @dataclass
 class Agent:
-    """Its workers are always busy, so every report differs from the last."""
-
     folder: Path
+    stirring: bool = False
+    """Whether tasks come and go, so that every report differs. Its workers are always busy."""
     slack: bool = False
     """Whether it has tasks for only some of its workers."""
     jobs: dict[str, str] = field(default_factory=dict)
@@ -43,8 +43,12 @@ class Agent:
 
     def report(self) -> str:
         worker = {"busy": True, "needed": False, "started": None, "actors": False}
-        worker |= {"shuffling": False, "results": 0, "bytes": random.randrange(2**30)}
-        tasks = WORKERS - 5 if self.slack else random.randrange(WORKERS, 10_000)
+        worker |= {
+            "shuffling": False,
+            "results": 0,
+            "bytes": self.stirring * random.randrange(2**30),
+        }
+        tasks = WORKERS - 5 if self.slack else WORKERS + self.stirring * random.randrange(10_000)
         return json.dumps(
             {
                 "op": "report",
@@ -134,10 +138,12 @@ class Site:
 
     async def _talk(self, agent: Agent, socket: Any) -> None:
         async def report() -> None:
+            last = None
             with suppress(OSError):
                 while True:
-                    await socket.send_str(agent.report())
-                    self.reports += 1
+                    if (text := agent.report()) != last:
+                        await socket.send_str(last := text)
+                        self.reports += 1
                     await asyncio.sleep(max(_BETWEEN_REPORTS, agent.pace * random.uniform(1, 1.25)))
 
         reporting = asyncio.create_task(report())

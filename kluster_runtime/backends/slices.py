@@ -7,7 +7,7 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_SLICE = 0.003
+_SLICE = 0.002
 
 
 async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:

@@ -1,6 +1,7 @@
 """What Slurm's commands print."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .account import Reply
@@ -97,16 +98,15 @@ def submitted(reply: Reply) -> tuple[str, str]:
     return number, cluster
 
 
-def queue(reply: Reply) -> list[Row]:
-    rows = [
-        Row(match[1], match[2], int(match[3]), match[6], match[4], match[5])
-        for line in reply.out.split("\n")
-        if (match := _ROW.fullmatch(line))
-    ]
+def queue(reply: Reply) -> Iterator[Row]:
+    """A line is read when its row is asked for, since there may be very many."""
+    lines = reply.out.split("\n")
     # squeue can fail and still exit 0.
-    if reply.code != 0 or (not rows and _ERROR.search(f"{reply.err}\n{reply.out}")):
+    has_rows = any(map(_ROW.fullmatch, lines))
+    if reply.code != 0 or (not has_rows and _ERROR.search(f"{reply.err}\n{reply.out}")):
         raise BackendError(reply.message)
-    return rows
+    matches = filter(None, map(_ROW.fullmatch, lines))
+    return (Row(it[1], it[2], int(it[3]), it[6], it[4], it[5]) for it in matches)
 
 
 def shown_jobs(reply: Reply) -> list[Row] | None:

@@ -45,6 +45,7 @@ class Cluster:
         """The tags of jobs that only their owner can see."""
         # These start afresh, so that time without a gateway does not count against the user.
         self.renewed_at = self.used_at = self.watched_since = now
+        self.woken_at = 0.0
         self.planning = Effort()
         self.hearing = Effort()
         self.version = time.time_ns() // 1000

@@ -1,4 +1,4 @@
-"""When each cluster is looked at: as soon as it is woken, and in a regular pass."""
+"""When each cluster is looked at: as soon as it is woken, and else in a regular pass."""
 
 import asyncio
 import time
@@ -31,6 +31,7 @@ class Rota:
         self._woken = asyncio.Event()
 
     def wake(self, cluster: Cluster) -> None:
+        cluster.woken_at = time.monotonic()
         self._due.add(cluster)
         self._woken.set()
 
@@ -44,7 +45,8 @@ class Rota:
     async def pass_over_all(self) -> None:
         due_at = time.monotonic()
         while True:
-            await self._visit(list(self._clusters.values()))
+            lately = time.monotonic() - pace(len(self._clusters))
+            await self._visit([it for it in self._clusters.values() if it.woken_at < lately])
             now = time.monotonic()
             self._vitals.loop_delay = now - due_at
             due_at = max(now, due_at + max(_TICK, pace(len(self._clusters))))
