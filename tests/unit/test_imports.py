@@ -59,6 +59,7 @@ def test_the_agent_needs_only_what_comes_with_distributed():
         "distributed",
         "psutil",
         "tornado",
+        "yaml",
     }
 
 
