@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.abc import AbstractAccessLogger
 from dask_gateway_server.app import DaskGateway
-from dask_gateway_server.tls import new_keypair
 
 from ..backends import make_backend
 from ..backends.base import Backend
@@ -26,6 +25,7 @@ from ..errors import KlusterError
 from ..spec.site import SiteConfig
 from . import api, console, dashboards, graphql_route, operations, sign_in
 from .agents import Agents
+from .certificate import new_keypair
 from .proxy import KlusterProxy, ProxyProcess
 from .state import StateDir
 from .stock import KlusterBackend, TokenAuthenticator

@@ -1,4 +1,4 @@
-"""The gateway's own certificate, for a site that brings none."""
+"""Self-signed certificates: each cluster's, and the gateway's for a site that brings none."""
 
 import ipaddress
 import ssl
@@ -30,23 +30,33 @@ def ensure_certificate(cert_file: Path, key_file: Path, *hosts: str) -> bool:
         if set(wanted) <= set(names) and found.not_valid_after_utc > now + _RENEW_BEFORE:
             return False
 
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Kluster gateway")])
+    cert, key = _self_signed("Kluster gateway", wanted)
+    write_private(key_file, key.decode())
+    write_private(cert_file, cert.decode())
+    cert_file.chmod(0o644)
+    return True
+
+
+def new_keypair(cluster_id: str) -> tuple[bytes, bytes]:
+    """A cluster's. Dask Gateway's own is RSA, which takes a tenth of a second or more to make."""
+    return _self_signed("dask-internal", [_name(cluster_id), _name("dask-internal")])
+
+
+def _self_signed(owner: str, names: list[x509.GeneralName]) -> tuple[bytes, bytes]:
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, owner)])
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + _LIFETIME)
-        .add_extension(x509.SubjectAlternativeName(wanted), critical=False)
+        .add_extension(x509.SubjectAlternativeName(names), critical=False)
         # Not an authority: trusting it lets nobody vouch for another host.
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
     plain = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    write_private(key_file, plain.decode())
-    write_private(cert_file, certificate.public_bytes(pem).decode())
-    cert_file.chmod(0o644)
-    return True
+    return certificate.public_bytes(pem), plain
 
 
 def _name(host: str) -> x509.GeneralName:
