@@ -35,6 +35,8 @@ class Link:
         self.drains = Drains(scheduler, self.tally, settings["drain"])
         self._socket: Any = None
         self._trusted = settings.get("trusted")
+        self._asks_system = False
+        """Loading the system's authorities is slow, so the gateway's own is tried first."""
         self._refusals: list[dict[str, Any]] = []
 
     async def run(self) -> None:
@@ -47,6 +49,7 @@ class Link:
             except (OSError, HTTPClientError, WebSocketError) as error:
                 if getattr(error, "code", None) == 410:
                     return
+                self._asks_system = True
                 # While the gateway is away, work that is under way goes on.
                 working = self.settings["gateway_returns"] and not self.scheduler.idle_since
                 if time.monotonic() > give_up_at and not working:
@@ -76,8 +79,10 @@ class Link:
             self._socket.close()
 
     def _request(self) -> HTTPRequest:
-        context = ssl.create_default_context()
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         if self.settings["gateway"].startswith("https:"):
+            if self._asks_system:
+                context.load_default_certs()
             # Read each time: the gateway rewrites it when its certificate changes.
             with suppress(OSError):
                 self._trusted = Path(self.settings["folder"], "gateway.crt").read_text()

@@ -1,7 +1,6 @@
 """The start of every job: `python agent.zip SETTINGS.json JOB`."""
 
 import asyncio
-import importlib
 import json
 import logging
 import os
@@ -10,8 +9,9 @@ import signal
 import sys
 from pathlib import Path
 
-from .builder import build
+from .loading import load
 from .node import Fatal, Settings, outlast_signals, private_folder
+from .prespawn import forks
 from .workdir import enter_workdir
 
 
@@ -27,7 +27,12 @@ def main() -> None:
         scratch = private_folder(settings["local_directory"])
         os.environ["DASK_TEMPORARY_DIRECTORY"] = scratch
         enter_workdir()
-        run = importlib.import_module(f".{settings['role']}", __package__).run
+        run = load(f".{settings['role']}").run
+        import dask.config
+
+        dask.config.set(temporary_directory=scratch)  # A standby has read the variables already.
+        if forks(settings):
+            load(".spares").fork(settings["processes"])
         asyncio.new_event_loop().run_until_complete(run(settings, job))
         status = 0
     except Fatal as error:
@@ -55,6 +60,8 @@ def _enter_build(settings: Settings) -> None:
     """Returns only in the Python that was asked for."""
     if os.environ.pop("KLUSTER_BUILT", None):
         return
+    from .builder import build
+
     # A job that is cancelled takes its draft away.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     python = build(settings["build"])

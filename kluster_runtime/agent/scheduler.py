@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from distributed.protocol.pickle import dumps
 
-from . import versions
+from . import dashboard, versions
 from .imports import ImportFrom, stand_in_for_kluster
 from .link import Link
 from .node import Settings, dask_security, first_of, job_start, key_pair, own_address, terminated
@@ -28,7 +28,8 @@ class GuardedScheduler(_Base):
         self._guard.load_cert_chain(cert, key)
         self._guard.load_verify_locations(cert)
         self._guard.verify_mode = ssl.CERT_REQUIRED
-        super().__init__(**kwargs)
+        with dashboard.deferred(self):
+            super().__init__(dashboard=False, **kwargs)
         self.handlers["kluster_import_from"] = self._import_from
 
     async def add_client(self, comm: Any, client: str, versions: dict[str, Any]) -> None:
@@ -69,7 +70,6 @@ async def run(settings: Settings, job: str) -> None:
         port=0,
         protocol="tls",
         security=dask_security(settings),
-        dashboard=True,
         dashboard_address=f"{host}:0",
     )
     await scheduler

@@ -5,13 +5,14 @@ import os
 import time
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import dask
 from distributed import Client, Nanny, Worker
 from distributed.comm import get_address_host
 from distributed.core import Status
 
-from . import devices, gpu_check, versions
+from . import devices, gpu_check, spares, versions
 from .imports import routing_client, stand_in_for_kluster
 from .node import (
     Fatal,
@@ -23,9 +24,12 @@ from .node import (
     own_address,
     terminated,
 )
+from .prespawn import has_nannies
 
 # More than the four workers that Dask lets one task kill.
 _MOST_CRASHES_A_MINUTE = 5
+_MOST_REFUSALS = 3
+_SCHEDULER_GONE = ("scheduler-close", "worker-handle-scheduler-connection-broken")
 
 
 class GroupWorker(Worker):
@@ -34,6 +38,7 @@ class GroupWorker(Worker):
             stand_in_for_kluster()
         if about["by_hand"]:
             outlast_signals()
+        dask.config.set({"distributed.worker.http.routes": []})
         super().__init__(*args, **kwargs)
         self._seals = about["seal"]
         self.handlers["kluster_hold"] = self._hold
@@ -41,6 +46,12 @@ class GroupWorker(Worker):
 
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
         """It would give logs and metrics to anyone on the node."""
+
+    async def close(self, *args: Any, **kwargs: Any) -> Any:
+        """Dask waits half a minute for running tasks, even if nobody can take their results."""
+        if kwargs.get("reason") in _SCHEDULER_GONE:
+            kwargs["timeout"] = 1
+        return await super().close(*args, **kwargs)
 
     def _hold(self) -> list[object]:
         """Start no more tasks, and name those that have not started."""
@@ -71,6 +82,10 @@ class ImpatientNanny(Nanny):
 
     crashes: tuple[float, ...] = ()
     gave_up = False
+
+    async def instantiate(self) -> Any:
+        spares.dismiss_unless_fit_for(self)
+        return await super().instantiate()
 
     def close_gracefully(self, *args: Any, **kwargs: Any) -> None:
         """The worker says that it is closing. Left alone, it lingers and logs a false alarm."""
@@ -122,7 +137,8 @@ async def run(settings: Settings, job: str) -> None:
     ]
     try:
         joined = about["by_hand"]
-        await first_of(_serve(workers, joined), *([] if joined else [terminated()]))
+        ends = [_serve(workers, joined), _refused(settings["scheduler"], workers)]
+        await first_of(*ends, *([] if joined else [terminated()]))
     finally:
         with suppress(Exception):
             await asyncio.wait_for(
@@ -134,8 +150,7 @@ def _worker(settings: Settings, mask: dict[str, str], options: dict[str, Any]) -
     if settings["gpus"] and settings["gpus"]["dask_cuda"] is not None:
         return _cuda_worker(settings, mask, options)
     options["resources"] = settings["resources"]
-    # Without nannies, a job's workers would be threads of one process.
-    if settings["nanny"] or settings["processes"] > 1:
+    if has_nannies(settings):
         return ImpatientNanny(settings["scheduler"], worker_class=GroupWorker, env=mask, **options)
     os.environ.update(mask)
     return GroupWorker(settings["scheduler"], **options)
@@ -172,6 +187,27 @@ async def _serve(workers: list[Any], check: bool) -> None:
             raise Fatal("the worker keeps dying; if it ran out of memory, raise memory")
 
     await asyncio.gather(*map(serve, workers))
+
+
+async def _refused(scheduler: str, workers: list[Any]) -> None:
+    """Raises if the scheduler ended while this job waited. Dask would try until `death_timeout`.
+
+    It listened before the job was submitted. Only a refusal shows that it has stopped, and not a
+    single one: a new pod's network rules can lag.
+    """
+    where, refusals = urlsplit(scheduler), 0
+    context = workers[0].connection_args["ssl_context"] if where.scheme == "tls" else None
+    while refusals < _MOST_REFUSALS:
+        await asyncio.sleep(1)
+        if any(worker.status is Status.running for worker in workers):
+            await asyncio.Event().wait()
+        try:
+            connecting = asyncio.open_connection(where.hostname, where.port, ssl=context)
+            (await asyncio.wait_for(connecting, 10))[1].close()
+            refusals = 0
+        except (OSError, asyncio.TimeoutError) as error:
+            refusals = refusals + 1 if isinstance(error, ConnectionRefusedError) else 0
+    raise Fatal(f"{scheduler} refuses connections: the scheduler has ended, or a firewall is shut")
 
 
 async def _check_reachable(worker: Any) -> None:

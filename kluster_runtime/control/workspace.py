@@ -3,12 +3,14 @@
 import asyncio
 import io
 import json
+import marshal
 import sys
 import zipfile
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib.resources import files
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,15 @@ from .records import ClusterRecord
 _RELEASE_PAUSES = (1, 4, 15, 40)
 _COMMON = ("agent.zip", "cluster.crt", "cluster.key")
 _COPIES = {"ca_file": "adopted-ca.crt", "cert_file": "adopted.crt", "key_file": "adopted.key"}
-_MAIN = 'from kluster_agent.main import main\n\nif __name__ == "__main__":\n    main()\n'
+_MAIN = b"""\
+if __name__ == "__main__":
+    from kluster_agent.prespawn import start_with_guess
+
+    start_with_guess()
+    from kluster_agent.main import main
+
+    main()
+"""
 
 
 async def prepare(
@@ -116,8 +126,16 @@ def agent_archive() -> bytes:
         archive.writestr("__main__.py", _MAIN)
         for source in (files("kluster_runtime") / "agent").iterdir():
             if source.name.endswith(".py"):
-                archive.writestr(f"kluster_agent/{source.name}", source.read_bytes())
+                name, text = f"kluster_agent/{source.name}", source.read_bytes()
+                archive.writestr(name, text)
+                archive.writestr(f"{name}c", _bytecode(name, text))
     return buffer.getvalue()
+
+
+def _bytecode(name: str, source: bytes) -> bytes:
+    """Python caches none for a zip. One of another version passes this over, for the source."""
+    unchecked = (1).to_bytes(4, "little") + bytes(8)  # PEP 552
+    return MAGIC_NUMBER + unchecked + marshal.dumps(compile(source, name, "exec", optimize=0))
 
 
 def _environment(choice: Environment | None, site: SiteConfig) -> SiteEnvironment:

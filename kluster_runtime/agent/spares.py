@@ -1,0 +1,145 @@
+"""Forks a job's workers after one import of Dask, before any thread, loop or GPU library starts.
+
+A spare waits for what `multiprocessing` would send to a process that it had spawned, so the nanny
+is Dask's own. Only a worker's first start gets one: after a restart, modules are loaded afresh.
+"""
+
+import atexit
+import logging
+import multiprocessing
+import os
+import pickle
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from io import BytesIO
+from multiprocessing import context, popen_fork, reduction
+from typing import Any, NoReturn, cast
+
+import dask
+import psutil
+from distributed.versions import get_versions
+from tornado import netutil
+
+from . import versions
+from .imports import stand_in_for_kluster
+from .prespawn import withdraw_guess
+
+_MOST_DESCRIPTORS = 64
+
+_spares: list[tuple[int, socket.socket]] = []
+_started_with: dict[str, str] = {}
+_guessed: set[str] = set()
+_descriptors: list[int] = []
+"""In a spare, those that its nanny has sent."""
+
+
+def fork(count: int) -> None:
+    _started_with.update(os.environ)
+    _guessed.update(withdraw_guess())
+    spawns = dask.config.get("distributed.worker.multiprocessing-method") == "spawn"
+    # A library that has started threads may not survive a fork.
+    if not spawns or psutil.Process().num_threads() > 1:
+        return
+    _do_once_for_all()
+    for _ in range(count):
+        ours, theirs = socket.socketpair()
+        if not (pid := os.fork()):
+            for link in (ours, *(link for _, link in _spares)):
+                link.close()
+            _be_spare(theirs)
+        theirs.close()
+        _spares.append((pid, ours))
+    spawning: Any = multiprocessing.get_context("spawn")
+    spawning.Process = _Process
+
+
+def _do_once_for_all() -> None:
+    get_versions()
+    if versions.has_all_features():
+        stand_in_for_kluster()
+    if "numpy" in sys.modules:  # Dask seeds it anew in each worker.
+        import_module("numpy.random")
+    # From Tornado 6.6, a process's first TLS connection loads all the system's authorities.
+    if callable(load_authorities := getattr(netutil, "_client_ssl_defaults", None)):
+        load_authorities()
+
+
+def dismiss_unless_fit_for(nanny: Any) -> None:
+    """Plugins and preloads may have installed packages, or changed how a process starts."""
+    wanted = nanny.pre_spawn_env
+    alike = all(_started_with.get(name) == wanted.get(name) for name in {*wanted, *_guessed})
+    if alike and not (nanny.plugins or nanny.preloads):
+        return
+    while spare := _take():
+        spare[1].close()
+        os.waitpid(spare[0], 0)
+
+
+def _take() -> tuple[int, socket.socket] | None:
+    """Each nanny starts its process from a thread of its own."""
+    with suppress(IndexError):
+        return _spares.pop()
+    return None
+
+
+def _be_spare(link: socket.socket) -> NoReturn:
+    status = 1
+    try:
+        called, descriptors, _, _ = socket.recv_fds(link, 1, _MOST_DESCRIPTORS)
+        if called:
+            _descriptors.extend(descriptors)
+            with link.makefile("rb") as stream:
+                environ, process = pickle.load(stream)
+            os.environ.clear()
+            os.environ.update(environ)
+            status = process._bootstrap(link.fileno())
+            atexit._run_exitfuncs()
+    except Exception:
+        logging.exception("kluster: a forked worker failed")
+    finally:
+        os._exit(status)
+
+
+@dataclass
+class _Descriptor:
+    place: int
+
+    def detach(self) -> int:
+        return _descriptors[self.place]
+
+
+class _Handover(popen_fork.Popen):
+    DupFd = _Descriptor
+
+    def __init__(self, process: Any, pid: int, link: socket.socket) -> None:
+        self.pid, self.sentinel = pid, link.fileno()
+        self._link = link
+        self._passed: list[int] = []
+        super().__init__(process)
+
+    def duplicate_for_child(self, fd: int) -> int:
+        self._passed.append(fd)
+        return len(self._passed) - 1
+
+    def _launch(self, process: Any) -> None:
+        orders = BytesIO()
+        context.set_spawning_popen(cast(Any, self))
+        try:
+            reduction.dump((dict(os.environ), process), orders)
+        finally:
+            context.set_spawning_popen(None)
+        socket.send_fds(self._link, [b"!"], self._passed)
+        self._link.sendall(orders.getvalue())
+
+    def close(self) -> None:
+        self._link.close()
+
+
+class _Process(context.SpawnProcess):
+    @staticmethod
+    def _Popen(process: Any) -> Any:
+        spare = _take()
+        return _Handover(process, *spare) if spare else context.SpawnProcess._Popen(process)
