@@ -10,12 +10,14 @@ from ..spec.policy import Policy
 from .account import Account, OwnAccount
 from .base import Backend, JobRef, Seen, Step
 from .local import Local
+from .standby import Standby
 
 _PROCESS = "process "
 
 
 class SchedulerBeside(Backend):
-    def __init__(self, batch: Backend, *, in_job: bool) -> None:
+    def __init__(self, batch: Backend, *, in_job: bool, standby: Standby | None = None) -> None:
+        self.standby = standby
         self.in_job = in_job
         self.batch = batch
         self.local = Local()
@@ -35,6 +37,11 @@ class SchedulerBeside(Backend):
             # It shares the head's job, with that job's variables and its setup already run.
             shape = step.shape.model_copy(update={"setup": []})
             step = replace(step, shape=shape, account=OwnAccount(os.environ, step.account.timeout))
+        if self.standby and self.standby.fits(step):
+            self.local = self.standby
+        elif self.standby:
+            self.standby.dismiss()
+            self.local = Local()
         self._local_tags.add(step.tag)
         return [_PROCESS + pid for pid in await self.local.submit(step)]
 

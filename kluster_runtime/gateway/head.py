@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from subprocess import Popen
 from typing import Any
 
 from ..backends import make_backend, variables
@@ -16,6 +17,7 @@ from ..backends.account import OwnAccount, own_name
 from ..backends.addresses import reachable_address
 from ..backends.base import Backend, BackendError
 from ..backends.beside import SchedulerBeside
+from ..backends.standby import Standby
 from ..control.description import describe
 from ..control.identity import Caller, User
 from ..control.records import ENDED
@@ -35,7 +37,9 @@ from .tokens import TokenRequest, issue
 _PULSE = 30
 
 
-def run_head(folder: Path, brought: Path | None = None) -> None:
+def run_head(
+    folder: Path, brought: Path | None = None, standby: "Popen[bytes] | None" = None
+) -> None:
     """Returns when the cluster has ended."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kluster").setLevel(logging.INFO)
@@ -46,12 +50,14 @@ def run_head(folder: Path, brought: Path | None = None) -> None:
         raise GatewayError(f"{socket.gethostname()} finds no orders in {folder}")
     Orders.remove(folder)
     try:
-        asyncio.run(_run(orders, folder, is_far=bool(brought)))
+        asyncio.run(
+            _run(orders, folder, Standby(standby) if standby else None, is_far=bool(brought))
+        )
     except BackendError as error:
         raise GatewayError(str(error)) from None
 
 
-async def _run(orders: Orders, folder: Path, *, is_far: bool) -> None:
+async def _run(orders: Orders, folder: Path, standby: Standby | None, *, is_far: bool) -> None:
     spec, far = ClusterSpec.parse(orders.spec), None
     backend = make_backend(spec.backend or "local")
     if backend.courier:
@@ -71,6 +77,10 @@ async def _run(orders: Orders, folder: Path, *, is_far: bool) -> None:
             # It named one of this host's interfaces, and the scheduler's job has its own.
             scheduler = spec.scheduler.model_copy(update={"interface": None})
             spec = spec.model_copy(update={"scheduler": scheduler})
+        if orders.place == "job":
+            await _check_can_submit(backend, site, folder)
+        if orders.place == "job" or orders.adopted:
+            backend = SchedulerBeside(backend, in_job=orders.place == "job", standby=standby)
         failed = await _serve(site, backend, orders, spec, folder, far)
     if far and not failed:  # A failure stays, for its owner to read.
         await far.leave()
@@ -113,10 +123,6 @@ async def _serve(
     far: FarFiles | None,
 ) -> bool:
     """True if the cluster failed."""
-    if orders.place == "job":
-        await _check_can_submit(backend, site, folder)
-    if orders.place == "job" or orders.adopted:
-        backend = SchedulerBeside(backend, in_job=orders.place == "job")
     caller = Caller(User(own_name()), "personal", frozenset({USER_SCOPE}))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with running(site, backend, listener) as (service, proxy):

@@ -1,0 +1,28 @@
+"""Imports Dask while a personal head starts, and then becomes that head's scheduler job.
+
+It reads the job as JSON from its input. If that is empty, the head has no use for it.
+"""
+
+import json
+import os
+import runpy
+import sys
+
+from .loading import load
+
+
+def main() -> None:
+    load("distributed")
+    if not (text := sys.stdin.read()):
+        return
+    job = json.loads(text)
+    log = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(log, stream.fileno())
+    os.environ.update(job["env"])
+    sys.argv = job["argv"]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""The first moments of a personal head, before its libraries are loaded."""
+
+import gc
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+# Read as libraries load. A head trusts no public authority, and has no use for plugins.
+_UNNEEDED = {"SSL_CERT_FILE": os.devnull, "PYDANTIC_DISABLE_PLUGINS": "1"}
+
+
+def start_head(folder: Path, brought: Path | None = None) -> None:
+    """Returns when the cluster has ended."""
+    standby = None if brought or not _shares_its_job(folder) else _start_standby(folder)
+    with _loading_quickly():
+        from .head import run_head
+
+    run_head(folder, brought, standby)
+
+
+def _shares_its_job(folder: Path) -> bool:
+    """With the scheduler. Without orders, `run_head` says what is wrong."""
+    with suppress(OSError, ValueError, KeyError):
+        return bool(json.loads((folder / "head" / "orders.json").read_text())["place"] == "job")
+    return False
+
+
+def _start_standby(folder: Path) -> "subprocess.Popen[bytes]":
+    """The folder is there for `ps` to show."""
+    command = [sys.executable, "-P", "-m", "kluster_runtime.agent.standby", str(folder)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0)
+
+
+@contextmanager
+def _loading_quickly() -> Iterator[None]:
+    unset = {name: value for name, value in _UNNEEDED.items() if name not in os.environ}
+    os.environ.update(unset)
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+    for name in unset:
+        del os.environ[name]
