@@ -250,6 +250,6 @@ def check_pair() -> None:
 @click.option("--orders", type=click.Path(path_type=Path), help="As a courier has brought them.")
 def head(folder: Path, job: str, orders: Path | None) -> None:
     """What a personal cluster's first job runs."""
-    from ..gateway.head import run_head
+    from ..gateway.head_start import start_head
 
-    run_head(folder, orders)
+    start_head(folder, orders)
