@@ -10,7 +10,7 @@ IN_VENV := {kluster_gateway_config: {defaults: {environment: {python: "{{ ansibl
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 export LC_ALL := C.UTF-8
 
-.PHONY: up down test test-full test-gpu test-contract lint wheelhouse
+.PHONY: up down test test-full test-gpu test-contract bench lint wheelhouse
 
 up: .venv/deploy.done
 	@$(PLAYBOOK) playbooks/site.yml --skip-tags verify -e '$(IN_VENV)' $(if $(PORT),-e kluster_gateway_port=$(PORT)) </dev/null \
@@ -34,6 +34,10 @@ test-contract: export KLUSTER_CONTRACT = $(or $(BACKEND),$(error name one, as in
 test-contract: export KLUSTER_CONTRACT_BED = $(BED)
 test-contract: .venv/dev.done
 	$(BIN)/pytest tests/contract
+
+# Starts a test Slurm, so it needs root. See docs/measurements.md.
+bench: .venv/bench.done
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 lint: .venv/dev.done
 	$(BIN)/ruff check .

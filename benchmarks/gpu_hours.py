@@ -3,14 +3,11 @@
     SLURM_CONF=... python benchmarks/gpu_hours.py
 
 It needs the test Slurm (tests/testbed/slurm.sh), with nothing else of this user's in its queue,
-and dask-jobqueue. The GPUs are declared and the tasks sleep, so only scaling is measured. Slurm is
-asked four times a second how many GPU jobs are running.
+and the `bench` extra. The GPUs are declared and the tasks sleep, so only scaling is measured.
+Slurm is asked four times a second how many GPU jobs are running.
 """
 
 import argparse
-import socket
-import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -19,10 +16,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from dask_jobqueue import SLURMCluster
 from distributed import Client, wait
+from systems import jobqueue, kluster_site, queue
 
-from kluster_runtime import Cluster, on
+from kluster_runtime import on
 
 WORKERS = 4
 TASK_SECONDS = 2
@@ -39,10 +36,6 @@ def step(index: int, stage: str) -> int:
     return index
 
 
-def output_of(*argv: object) -> str:
-    return subprocess.run(list(map(str, argv)), capture_output=True, text=True, check=True).stdout
-
-
 @contextmanager
 def metered(run: Run) -> Iterator[None]:
     done = threading.Event()
@@ -50,8 +43,8 @@ def metered(run: Run) -> Iterator[None]:
     def sample() -> None:
         last = time.monotonic()
         while not done.wait(0.25):
-            jobs = output_of("squeue", "--me", "-h", "-r", "-p", "gpu", "-t", "R,CG", "-o", "%i")
-            run.gpu_seconds += len(jobs.split()) * (time.monotonic() - last)
+            jobs = queue("-p", "gpu", "-t", "R,CG")
+            run.gpu_seconds += len(jobs) * (time.monotonic() - last)
             last = time.monotonic()
 
     sampler = threading.Thread(target=sample)
@@ -76,38 +69,23 @@ def pipeline(client: Client, gpu_step: Callable[..., int], rounds: int) -> float
 
 
 def with_kluster(folder: Path, rounds: int, gpu_idle_timeout: str | None) -> Run:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        listen = f"127.0.0.1:{probe.getsockname()[1]}"
-    config = folder / "site.yml"
-    config.write_text(f"listen: {listen}\nstate_dir: state\nbackend: slurm\nrun_as: self\n")
-
-    def gateway(*args: str) -> str:
-        return output_of(
-            sys.executable, "-m", "kluster_runtime", "gateway", *args, "--config", config
-        )
-
     gpu = {"gpus": 1, "queue": "gpu", "gpu_check": False, "maximum": WORKERS}
     if gpu_idle_timeout:
         gpu["idle_timeout"] = gpu_idle_timeout
     groups, run = {"cpu": {"maximum": WORKERS}, "gpu": gpu}, Run()
-    gateway("serve", "--detach")
-    try:
-        where = {"gateway": f"http://{listen}", "token": gateway("token", "--user", "benchmark")}
-        with metered(run), Cluster(groups=groups, **where) as cluster:
-            run.seconds = pipeline(cluster.get_client(), on("gpu")(step), rounds)
-    finally:
-        gateway("stop", "--clusters")
+    with kluster_site(folder) as make, metered(run), make(groups=groups) as cluster:
+        run.seconds = pipeline(cluster.get_client(), on("gpu")(step), rounds)
     return run
 
 
 def with_jobqueue(folder: Path, rounds: int) -> Run:
-    shape = {"cores": 1, "memory": "2GiB", "queue": "gpu", "job_extra_directives": ["--gres=gpu:1"]}
-    local = {
-        "log_directory": str(folder),
-        "scheduler_options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
-    }
-    run = Run()
-    with metered(run), SLURMCluster(**shape, **local) as cluster, Client(cluster) as client:
+    shape, run = {"queue": "gpu", "job_extra_directives": ["--gres=gpu:1"]}, Run()
+    with (
+        jobqueue(folder) as make,
+        metered(run),
+        make(**shape) as cluster,
+        Client(cluster) as client,
+    ):
         cluster.adapt(minimum=0, maximum=WORKERS)
         run.seconds = pipeline(client, step, rounds)
     return run
