@@ -117,8 +117,8 @@ def dask_gateway(folder: Path) -> Iterator[Maker]:
     with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as server:
         try:
             until(listens, 30)
-            with Gateway(f"http://127.0.0.1:{port}", auth=BasicAuth()) as gateway:
-                yield gateway.new_cluster
+            # Not closed: its own `__del__` does that, and fails if it has been done.
+            yield Gateway(f"http://127.0.0.1:{port}", auth=BasicAuth()).new_cluster
         finally:
             server.terminate()
 

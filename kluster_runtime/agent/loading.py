@@ -20,3 +20,11 @@ def load(module: str) -> ModuleType:
     gc.freeze()
     gc.enable()
     return loaded
+
+
+def load_authorities() -> None:
+    """From Tornado 6.6, a process's first TLS connection loads all of the system's."""
+    from tornado import netutil
+
+    if callable(defaults := getattr(netutil, "_client_ssl_defaults", None)):
+        defaults()

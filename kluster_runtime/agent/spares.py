@@ -21,10 +21,10 @@ from typing import Any, NoReturn, cast
 import dask
 import psutil
 from distributed.versions import get_versions
-from tornado import netutil
 
 from . import versions
 from .imports import stand_in_for_kluster
+from .loading import load_authorities
 from .prespawn import withdraw_guess
 
 _MOST_DESCRIPTORS = 64
@@ -43,7 +43,9 @@ def fork(count: int) -> None:
     # A library that has started threads may not survive a fork.
     if not spawns or psutil.Process().num_threads() > 1:
         return
-    _do_once_for_all()
+    load_authorities()
+    if count > 1:  # A lone spare does it while its nanny starts.
+        _get_ready()
     for _ in range(count):
         ours, theirs = socket.socketpair()
         if not (pid := os.fork()):
@@ -56,15 +58,13 @@ def fork(count: int) -> None:
     spawning.Process = _Process
 
 
-def _do_once_for_all() -> None:
+def _get_ready() -> None:
+    """What each worker would do as it starts."""
     get_versions()
     if versions.has_all_features():
         stand_in_for_kluster()
     if "numpy" in sys.modules:  # Dask seeds it anew in each worker.
         import_module("numpy.random")
-    # From Tornado 6.6, a process's first TLS connection loads all the system's authorities.
-    if callable(load_authorities := getattr(netutil, "_client_ssl_defaults", None)):
-        load_authorities()
 
 
 def dismiss_unless_fit_for(nanny: Any) -> None:
@@ -88,6 +88,7 @@ def _take() -> tuple[int, socket.socket] | None:
 def _be_spare(link: socket.socket) -> NoReturn:
     status = 1
     try:
+        _get_ready()
         called, descriptors, _, _ = socket.recv_fds(link, 1, _MOST_DESCRIPTORS)
         if called:
             _descriptors.extend(descriptors)

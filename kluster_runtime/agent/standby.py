@@ -8,11 +8,12 @@ import os
 import runpy
 import sys
 
-from .loading import load
+from .loading import load, load_authorities
 
 
 def main() -> None:
-    load("distributed")
+    load("distributed.versions").get_versions()
+    load_authorities()
     if not (text := sys.stdin.read()):
         return
     job = json.loads(text)

@@ -21,6 +21,7 @@ from ..backends.standby import Standby
 from ..control.description import describe
 from ..control.identity import Caller, User
 from ..control.records import ENDED
+from ..control.workspace import agent_archive
 from ..errors import GatewayError
 from ..private_files import write_private
 from ..protocol import USER_SCOPE, is_loopback
@@ -127,6 +128,7 @@ async def _serve(
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with running(site, backend, listener) as (service, proxy):
             proxy.start_proxy_process()  # It ends with this process.
+            agent_archive()  # Compiled while the proxy starts.
             await _proxy_has_routes(proxy)
             cluster = await service.create(
                 caller, spec, leased=orders.leased, cluster_id=folder.name, adopted=orders.adopted
