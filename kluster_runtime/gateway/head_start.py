@@ -37,11 +37,12 @@ def _start_standby(folder: Path) -> "subprocess.Popen[bytes]":
 
 @contextmanager
 def _loading_quickly() -> Iterator[None]:
-    unset = {name: value for name, value in _UNNEEDED.items() if name not in os.environ}
-    os.environ.update(unset)
+    theirs = {name: os.environ.pop(name) for name in _UNNEEDED if name in os.environ}
+    os.environ.update(_UNNEEDED)
     gc.disable()
     yield
     gc.freeze()
     gc.enable()
-    for name in unset:
+    for name in _UNNEEDED:
         del os.environ[name]
+    os.environ.update(theirs)
