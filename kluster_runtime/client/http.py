@@ -3,6 +3,7 @@
 import json
 import ssl
 import time
+from functools import lru_cache
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,9 @@ def site_ca() -> str | None:
         raise SpecError(f"kluster.ca-file: cannot read {path}: {error}") from None
 
 
+@lru_cache(maxsize=32)
 def _trusting(ca: str | None) -> ssl.SSLContext:
+    """Kept, since loading the system's authorities takes longer than a request."""
     context = ssl.create_default_context()
     if ca:
         try:
