@@ -98,6 +98,11 @@ def kluster_personal(folder: Path) -> Iterator[Maker]:
     yield lambda: Cluster(gateway="personal", backend="slurm", scheduler={"interface": "lo"})
 
 
+class _Gateway(Gateway):
+    def __del__(self) -> None:
+        """Its own fails once the loop has stopped."""
+
+
 @contextmanager
 def dask_gateway(folder: Path) -> Iterator[Maker]:
     folder.mkdir()
@@ -117,8 +122,8 @@ def dask_gateway(folder: Path) -> Iterator[Maker]:
     with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as server:
         try:
             until(listens, 30)
-            # Not closed: its own `__del__` does that, and fails if it has been done.
-            yield Gateway(f"http://127.0.0.1:{port}", auth=BasicAuth()).new_cluster
+            with _Gateway(f"http://127.0.0.1:{port}", auth=BasicAuth()) as gateway:
+                yield gateway.new_cluster
         finally:
             server.terminate()
 
