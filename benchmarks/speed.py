@@ -106,7 +106,7 @@ def main() -> None:
             systems.slurm(Path(name, "slurm"), args.slurm_conf),
         ):
             runs = measure([MEASURES[it] for it in args.only], args.runs, Path(name))
-        measured = {"setting": _setting(args.runs, load), "runs": runs}
+            measured = {"setting": _setting(args.runs, load), "runs": runs}
         args.json.write_text(json.dumps(measured, indent=1) + "\n")
     results.show(args.json)
 
