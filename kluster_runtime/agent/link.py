@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import random
 import socket
 import ssl
 import time
@@ -24,6 +25,8 @@ logger = logging.getLogger("distributed.kluster")
 
 _GATHER_CHANGES = 0.02
 _BETWEEN_REPORTS = 0.25
+# From the proxy, which shows that the way to the gateway is open.
+_GATEWAY_AWAY = 502
 
 
 class Link:
@@ -37,12 +40,14 @@ class Link:
         self._trusted = settings.get("trusted")
         self._asks_system = False
         """Loading the system's authorities is slow, so the gateway's own is tried first."""
+        self._pace = 0.0
+        """A gateway with many clusters asks for more time between reports."""
         self._refusals: list[dict[str, Any]] = []
 
     async def run(self) -> None:
         """Returns when the gateway has ended the cluster."""
         give_up_at = time.monotonic() + self.settings["reach_gateway"]
-        delay = 0.1
+        delay, reached = 0.1, False
         while True:
             try:
                 self._socket = await websocket_connect(self._request(), ping_interval=20)
@@ -50,6 +55,8 @@ class Link:
                 if getattr(error, "code", None) == 410:
                     return
                 self._asks_system = True
+                if getattr(error, "code", None) == _GATEWAY_AWAY and not reached:
+                    reached, give_up_at = True, time.monotonic() + self.settings["without_gateway"]
                 # While the gateway is away, work that is under way goes on.
                 working = self.settings["gateway_returns"] and not self.scheduler.idle_since
                 if time.monotonic() > give_up_at and not working:
@@ -65,6 +72,7 @@ class Link:
                         return
                 self._socket.close()
                 logger.warning("Lost the gateway; trying again")
+                reached = True
                 give_up_at, delay = time.monotonic() + self.settings["without_gateway"], 0.1
             await asyncio.sleep(delay)
 
@@ -103,6 +111,7 @@ class Link:
             orders = json.loads(text)
             if orders.get("stop"):
                 return
+            self._pace = orders.get("pace", 0)
             self.drains.follow(orders["drain"], orders["time"])
             # An adopted scheduler's tasks may be waiting for someone else's workers.
             refuses = has_all_features() and not self.settings["adopted"]
@@ -123,7 +132,8 @@ class Link:
             if report != last:
                 await self._send(last := report)
                 if report["workers"] or report["demand"]:
-                    await asyncio.sleep(_BETWEEN_REPORTS)
+                    # Schedulers that connected together must not go on reporting together.
+                    await asyncio.sleep(max(_BETWEEN_REPORTS, self._pace * random.uniform(1, 1.25)))
                     continue
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self.tally.changed.wait(), 1)

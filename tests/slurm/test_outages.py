@@ -40,6 +40,18 @@ def test_a_gateway_killed_at_a_submit_makes_each_job_once(site, working, moment)
     assert len(site.commands.calls("sbatch")) == 3 + (moment == faults.BEFORE_THE_SUBMIT)
 
 
+def test_a_scheduler_that_starts_while_the_gateway_is_away_waits_for_it(slurm, tmp_path):
+    with own_site(tmp_path, timers={"reach_gateway": "0.5s"}) as site:
+        site.commands.fault("sbatch", faults.AFTER_THE_SUBMIT)
+        cluster_id = site.api().create({}, leased=False)["id"]
+        log = site.folder_of(cluster_id) / "scheduler.0.log"
+        eventually(lambda: log.exists() and "Scheduler at" in log.read_text())
+        time.sleep(3)
+        site.start()
+        assert site.api().wait_for_start(cluster_id, print)["status"] == "RUNNING"
+        assert len(site.commands.calls("sbatch")) == 1
+
+
 @pytest.mark.parametrize("how", ["killed", "frozen"])
 def test_leases_and_idle_timers_do_not_run_while_the_gateway_is_away(site, working, how):
     _, computation = working

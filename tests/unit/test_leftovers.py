@@ -7,7 +7,7 @@ import pytest
 
 from kluster_runtime.backends.base import BackendError, Seen, State
 from kluster_runtime.control import outcomes, workspace
-from kluster_runtime.control.records import Doubt, Intent, Job
+from kluster_runtime.control.records import Doubt, Intent, Job, Status
 from kluster_runtime.spec.site import Timers
 
 from .records import running_cluster
@@ -46,3 +46,13 @@ def test_each_step_that_fails_doubles_the_wait_however_soon_it_fails(cluster):
             outcomes.lost(cluster, job, "ended", "", Timers(), now)
         waits.append(group.submit_after - now)
     assert waits == [2, 4, 8]
+
+
+def test_a_scheduler_that_stays_silent_does_not_keep_its_jobs_for_ever(cluster):
+    cluster.check_timers(7000, silence=7200)
+    assert cluster.record.status is Status.RUNNING
+    cluster.check_timers(7201, silence=7200)
+    assert (cluster.record.failed, cluster.record.reason) == (
+        True,
+        "its scheduler has not reported for 2h",
+    )
