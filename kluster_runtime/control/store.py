@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ..errors import GatewayError
 from .identity import User
 from .records import ENDED, ClusterRecord
+from .stored_text import read_record
 
 # Entry N takes a store from format N to N + 1. Released entries never change.
 MIGRATIONS = [
@@ -135,7 +136,7 @@ class Store:
     def is_whole(self) -> bool:
         with suppress(sqlite3.DatabaseError, ValidationError):
             for (text,) in self._db.execute("SELECT record FROM clusters"):
-                ClusterRecord.model_validate_json(text)
+                read_record(text)
             return bool(self._db.execute("PRAGMA quick_check").fetchall() == [("ok",)])
         return False
 
@@ -152,7 +153,7 @@ class Store:
         with suppress(sqlite3.DatabaseError):
             for row in self._db.execute(f"SELECT * FROM {table} ORDER BY rowid"):
                 with suppress(ValidationError):
-                    if table != "clusters" or ClusterRecord.model_validate_json(row[-1]):
+                    if table != "clusters" or read_record(row[-1]):
                         yield row
 
     def paused_profiles(self) -> dict[str, float]:
@@ -173,7 +174,7 @@ class Store:
     def _select(self, condition: str, *values: object) -> list[ClusterRecord]:
         with self._explained():
             rows = self._db.execute(f"SELECT record FROM clusters WHERE {condition}", values)
-            return [ClusterRecord.model_validate_json(text) for (text,) in rows]
+            return [read_record(text) for (text,) in rows]
 
     async def _walk(
         self, user: User | None, condition: str, *values: object

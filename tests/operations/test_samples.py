@@ -79,6 +79,44 @@ def test_a_gateway_serves_a_store_and_finds_its_jobs_gone(path, tmp_path):
         assert api.describe("ended")["groups"]["default"]["usage"]["gpu_hours"]["busy"] > 0
 
 
+def rewritten(path, name, change):
+    with closing(sqlite3.connect(path)) as db, db:
+        (text,) = db.execute("SELECT record FROM clusters WHERE name = ?", (name,)).fetchone()
+        change((record := json.loads(text))["spec"])
+        db.execute("UPDATE clusters SET record = ? WHERE name = ?", (json.dumps(record), name))
+
+
+def test_specs_that_were_stored_past_their_bounds_hold_nobody_up(tmp_path):
+    def past_bounds(spec):
+        spec["lease"] = spec["scheduler"]["walltime"] = "0s"
+        for group in spec["groups"].values():
+            group.update(job_cpu=200_000, job_mem=f"{2**61}B", death_timeout="0s", queue="a@b:1")
+
+    site = Site(tmp_path)
+    site.state.mkdir()
+    shutil.copy(SAMPLES / "1/store.sqlite", store := site.state / "store.sqlite")
+    for name in ("analysis", "ended"):
+        rewritten(store, name, past_bounds)
+    site.gateway("backup", file := tmp_path / "backup.tar.gz")
+    site.gateway("restore", file)
+    assert not (site.state / "store.damaged").exists()
+    with site:
+        api = site.api(app="cli")
+        assert {it["name"] for it in api.clusters(ended=True)} == {"analysis", "ended", "failed"}
+        assert api.way.call("GET", "/usage?by=user")[0]["clusters"] == 3
+    with closing(Store(store)) as opened:
+        spec = opened.ended(User("alice"), "ended")[0].spec
+        assert (spec.lease, spec.groups["default"].job_cpu) == (0.001, 100_000)
+
+
+@pytest.mark.parametrize("keys", [{"lease": "3 moons"}, {"lease": "0s", "novelty": 1}])
+def test_any_other_unreadable_spec_is_not_guessed_at(tmp_path, keys):
+    path = shutil.copy(SAMPLES / "1/store.sqlite", tmp_path / "store.sqlite")
+    rewritten(path, "analysis", lambda spec: spec.update(keys))
+    with closing(Store(path)) as store, pytest.raises(GatewayError, match="cannot read, at spec"):
+        store.not_ended()
+
+
 @each("backup.tar.gz")
 def test_a_backup_is_restored(path, tmp_path):
     state = StateDir(tmp_path)
