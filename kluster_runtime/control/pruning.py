@@ -86,6 +86,10 @@ class Pruner:
             self.store.save(record.model_copy(update={"pruned": True}))
 
 
+def piece_of(path: Path, cut_at: float) -> Path:
+    return path.with_stem(f"{path.stem}-{datetime.fromtimestamp(cut_at, UTC):%Y%m%dT%H%M%SZ}")
+
+
 def rotate(path: Path, keep: float, *, held_open: bool) -> None:
     """Once a day, `NAME.log` becomes `NAME-TIME.log`. Those go when their last line is old."""
     if keep == NEVER:
@@ -96,7 +100,7 @@ def rotate(path: Path, keep: float, *, held_open: bool) -> None:
         if cut < now - keep:
             piece.unlink()
     if path.exists() and path.stat().st_size and cut_at < now - max(1, min(_DAY, keep)):
-        piece = path.with_stem(f"{path.stem}-{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}")
+        piece = piece_of(path, now)
         if not held_open:
             path.rename(piece)
             return

@@ -98,7 +98,16 @@ class Store:
                 (record.id, user.name, user.issuer, record.name, ended, record.model_dump_json()),
             )
             if ended:  # Its keys and variables are still in the write-ahead log.
-                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._empty_log()
+
+    def _empty_log(self) -> None:
+        """Unless a backup is reading it: waiting would halt the gateway. The next end does it."""
+        (patience,) = self._db.execute("PRAGMA busy_timeout").fetchone()
+        self._db.execute("PRAGMA busy_timeout = 0")
+        try:
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {patience}")
 
     def get(self, cluster_id: str) -> ClusterRecord | None:
         return next(iter(self._select("id = ?", cluster_id)), None)

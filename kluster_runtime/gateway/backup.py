@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..control import restored
+from ..control.pruning import piece_of
 from ..control.store import NewerStore, Store, copy_store, require_known_format
 from ..errors import GatewayError
 from ..private_files import write_private
@@ -64,9 +65,10 @@ def stage_restore(state: StateDir, archive: BinaryIO) -> str:
             for record in store.not_ended():
                 restored.mark(record, time.time())
                 store.save(record)
+        _place_audit_log(folder / state.audit_log.name, state, made)
         shutil.rmtree(state.restore, ignore_errors=True)
         folder.rename(state.restore)
-    return made
+    return made.isoformat()
 
 
 def finish_restore(state: StateDir) -> None:
@@ -93,6 +95,20 @@ def finish_restore(state: StateDir) -> None:
     log.info("restored a backup")
 
 
+def _place_audit_log(staged: Path, state: StateDir, made: datetime) -> None:
+    """A log that began anew since the backup lacks its lines, so they become a piece beside it."""
+    if not staged.exists():
+        return
+    lines = staged.read_bytes()
+    for present in state.path.glob("audit*.log"):
+        with present.open("rb") as file:
+            if file.read(len(lines)) == lines:
+                return staged.unlink()
+    if state.audit_log.exists():
+        # A second on, since the backup may hold a piece that was cut in its own second.
+        staged.rename(piece_of(staged, made.timestamp() + 1))
+
+
 def _keep_what_is_newer(present: Path, staged: Path) -> bool:
     """Going back would orphan jobs and revive ended clusters. False if `present` is damaged."""
     if not present.exists():
@@ -113,7 +129,7 @@ def _others(folder: Path) -> list[str]:
     return sorted(name for name in names if re.fullmatch(_OTHERS, name))
 
 
-def _unpack(archive: BinaryIO, folder: Path) -> str:
+def _unpack(archive: BinaryIO, folder: Path) -> datetime:
     (folder / "keys").mkdir(mode=0o700, parents=True)
     try:
         with gzip.open(archive) as plain, tarfile.open(fileobj=plain, mode="r|") as tar:
@@ -133,7 +149,7 @@ def _unpack(archive: BinaryIO, folder: Path) -> str:
             )
         if not (folder / _STORE).stat().st_size:
             raise ValueError
-        return str(manifest["time"])
+        return datetime.fromisoformat(manifest["time"])
     except (
         *(tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError),
         *(FileNotFoundError, ValueError, LookupError, TypeError),

@@ -10,6 +10,8 @@ from contextlib import closing
 import pytest
 
 from kluster_runtime import ClusterNotFound, GatewayError
+from kluster_runtime.control.audit import audit
+from kluster_runtime.control.pruning import rotate
 from kluster_runtime.control.records import Status
 from kluster_runtime.control.store import FORMAT, Store
 from kluster_runtime.gateway import backup
@@ -114,6 +116,35 @@ def test_a_restore_keeps_what_the_store_has_learned_since(state, sample):
         assert not store.spend("ticket", 2, 1)
     assert (state.secret("issuer"), state.secret("proxy")) == (issuer, proxy)
     assert {it.stat().st_mode & 0o077 for it in state.path.rglob("*")} == {0}
+
+
+@pytest.mark.parametrize("since", ["went on", "was cut", "was lost", "began anew"])
+def test_a_restore_leaves_each_line_of_the_audit_log_there_once(state, since):
+    audit(state.path, "before", "alice")
+    content = backed_up(state)
+    if since == "was cut":
+        rotate(state.audit_log, 3600, held_open=False)
+    elif since != "went on":
+        state.audit_log.unlink()
+    later = ["later"] * (since in ("went on", "began anew"))
+    for action in later:
+        audit(state.path, action, "alice")
+    for _ in range(2):
+        restore(state, content)
+        lines = "".join(it.read_text() for it in sorted(state.path.glob("audit*"))).splitlines()
+        assert [json.loads(it)["action"] for it in lines] == ["before", *later]
+
+
+def test_a_cluster_ends_without_waiting_for_a_backup_that_reads(state, sample):
+    with closing(Store(state.store)) as store, closing(sqlite3.connect(state.store)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM clusters")
+        began = time.monotonic()
+        store.save(sample("ended", id="first"))
+        assert time.monotonic() - began < 4  # SQLite would wait for 5.
+        reader.rollback()
+        store.save(sample("ended", id="second"))
+        assert state.path.joinpath("store.sqlite-wal").stat().st_size == 0
 
 
 def test_a_damaged_store_is_set_aside(state):
