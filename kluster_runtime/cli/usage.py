@@ -1,6 +1,7 @@
 """`kluster usage`."""
 
 import csv
+import re
 import sys
 import time
 from urllib.parse import urlencode
@@ -60,5 +61,8 @@ def usage(
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet runs `=...` and makes 123 of `0123`, even in quotes, but not after a `'`."""
-    return f"'{value}" if isinstance(value, str) and not value[:1].isalpha() else value
+    """A spreadsheet runs `=...` and makes 123 of `0123`, even in quotes, but not after a `'`.
+
+    One that is set to split lines at `;` starts a cell there, inside our quotes.
+    """
+    return re.sub(r"(?<![^;])(?![^\W\d_])", "'", value) if isinstance(value, str) else value

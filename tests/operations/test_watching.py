@@ -30,7 +30,7 @@ from ..conftest import need
 from ..harness import ROOT, Site, eventually, fetch, free_port, group_of, kluster, run
 from .conftest import SAMPLES
 
-APP = '=HYPERLINK("x", "a,b")'
+APP = '=HYPERLINK("x", "a,b");=1+1;ok'
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,8 @@ def test_usage_as_a_table_json_and_csv(site, story):
     held = story.after["gpu_held_seconds_total"]
     assert row["gpu_hours_held"] * 3600 == pytest.approx(held, abs=0.05)
     rows = csv.DictReader(io.StringIO(usage("root", "--csv")))
-    assert {(it["user"], it["app"]) for it in rows} == {("alice", f"'{APP}"), ("bob", "default")}
+    as_text = """'=HYPERLINK("x", "a,b");'=1+1;ok"""
+    assert {(it["user"], it["app"]) for it in rows} == {("alice", as_text), ("bob", "default")}
     table = usage("bob", "--by", "group").splitlines()
     assert [line.split()[0] for line in table] == ["GROUP", "default", "scheduler"]
 
