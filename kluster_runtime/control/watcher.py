@@ -99,6 +99,8 @@ class _Watcher:
                 if self.viewer is self.shared.own:
                     vitals.backend_trouble, vitals.polled_at = trouble, time.time()
                 await asyncio.sleep(gap)
+            elif self.viewer is self.shared.own:
+                self.shared.vitals.backend_trouble = ""
             pause = self.timers.poll_quiet
             if any([_awaits(*entry) async for entry in in_slices(watched.items())]):
                 pause = min(self.timers.poll_waiting, (time.monotonic() - self._news_at) / 4)
