@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel, Field
 
@@ -70,6 +71,22 @@ class Job(BaseModel):
     visitor: bool = False
     """Came by `kluster join`. No backend knows it, and no limit counts it."""
     departing: bool = False
+
+    @classmethod
+    def visiting(cls, name: str, group: str, now: float, *, unknown: bool = False) -> Self:
+        """One that is `unknown` was submitted after the backup that its record came from."""
+        return cls(
+            name=name,
+            group=group,
+            tag="",
+            index=0,
+            id="unknown" if unknown else "joined",
+            state=State.RUNNING,
+            since=now,
+            submitted_at=now,
+            visitor=True,
+            departing=unknown,
+        )
 
 
 class GroupState(BaseModel):

@@ -1,6 +1,5 @@
 """A running cluster whose record came from a backup, and so knows nothing of its later jobs."""
 
-from ..backends.base import State
 from .cluster import Cluster
 from .records import ClusterRecord, Job, Status
 from .reports import Report
@@ -29,15 +28,4 @@ def retire_unknown_jobs(cluster: Cluster, report: Report, now: float) -> None:
         groups = [it for it in record.spec.groups if name.startswith(f"{it}.")]
         if room > 0 and groups and name not in record.jobs and len(name) < 100:
             room -= 1
-            record.jobs[name] = Job(
-                name=name,
-                group=max(groups, key=len),
-                tag="",
-                index=0,
-                id="unknown",
-                state=State.RUNNING,
-                since=now,
-                submitted_at=now,
-                visitor=True,
-                departing=True,
-            )
+            record.jobs[name] = Job.visiting(name, max(groups, key=len), now, unknown=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ..backends.base import BackendError, State
+from ..backends.base import BackendError
 from ..backends.logs import read_logs
 from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, LimitError, SpecError
 from ..spec.cluster import SCHEDULER, ClusterSpec
@@ -200,17 +200,7 @@ class Service:
                 f"cluster {record.name} has not started, or has too many joined jobs"
             )
         audit(self.site.state_dir, "join", record.user, cluster=record.id, group=name)
-        job = Job(
-            name=f"{name}.joined-{secrets.token_hex(4)}",
-            group=name,
-            tag="",
-            index=0,
-            id="joined",
-            state=State.RUNNING,
-            since=now,
-            submitted_at=now,
-            visitor=True,
-        )
+        job = Job.visiting(f"{name}.joined-{secrets.token_hex(4)}", name, now)
         self._change(cluster, jobs=record.jobs | {job.name: job})
         return {
             "job": job.name,
