@@ -28,7 +28,8 @@ class Readiness:
         if time.monotonic() >= self._store_due:
             self._note("store", self._try_store())
             self._store_due = time.monotonic() + _STORE_EVERY
-        if time.time() < vitals.polled_at + timers.poll_quiet:
+        # A failed poll stands while the next one hangs, though other commands may answer.
+        if vitals.backend_trouble or time.time() < vitals.polled_at + timers.poll_quiet:
             self._note("backend", vitals.backend_trouble)
         elif not self._asking and time.monotonic() >= self._backend_due:
             self._asking = asyncio.create_task(self._ask_backend())

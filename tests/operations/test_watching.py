@@ -1,5 +1,6 @@
 """Metrics, readiness, usage and logs of a running gateway."""
 
+import asyncio
 import csv
 import grp
 import io
@@ -20,11 +21,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kluster_runtime.control.cluster import Cluster
 from kluster_runtime.control.gpu_meter import GpuMeter
+from kluster_runtime.control.readiness import Readiness
 from kluster_runtime.control.reports import Report, UseReport
 from kluster_runtime.control.vitals import Vitals
 from kluster_runtime.gateway.logs import JsonLines
 from kluster_runtime.gateway.state import StateDir
 from kluster_runtime.protocol import API, USER_SCOPE
+from kluster_runtime.spec.site import Timers
 
 from ..conftest import need
 from ..harness import ROOT, Site, eventually, fetch, free_port, group_of, kluster, run
@@ -174,6 +177,24 @@ def test_readiness_follows_the_store_and_the_batch_system(slurm, tmp_path):
         finally:
             gateway.rlimit(psutil.RLIMIT_FSIZE, limits)
         eventually(lambda: ready() == (200, []))
+
+
+def test_a_failed_poll_stands_however_long_the_next_one_hangs(store):
+    async def answers(*args):
+        return "Slurm"
+
+    vitals = Vitals(backend_trouble="squeue gave no answer", polled_at=time.time() - 3600)
+    controller = SimpleNamespace(
+        vitals=vitals,
+        store=store,
+        site=SimpleNamespace(timers=Timers()),
+        backend=SimpleNamespace(check=answers),
+        accounts=SimpleNamespace(own=None),
+    )
+    readiness = Readiness(controller)
+    assert not asyncio.run(readiness.parts())["backend"]
+    vitals.backend_trouble = ""
+    assert asyncio.run(readiness.parts())["backend"]
 
 
 def test_the_role_alone_has_a_real_prometheus_scrape_every_metric_of_its_rules(site, tmp_path):
