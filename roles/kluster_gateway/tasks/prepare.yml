@@ -30,6 +30,8 @@
     state: directory
     owner: "{{ __kluster_gateway_owner }}"
     mode: "0700"
+    # The gateway's account could put a link in the place of its keys, and be given whatever that names.
+    follow: "{{ item == kluster_gateway_state_dir or not __kluster_gateway_systemd }}"
   loop:
     - "{{ kluster_gateway_state_dir }}"
     - "{{ kluster_gateway_state_dir }}/keys"
