@@ -1,4 +1,4 @@
-"""keep-files FOLDER FILE... | put-files FOLDER | keep-store COPY | put-store COPY
+"""keep-files FOLDER FILE... | put-files FOLDER | keep-store COPY | put-store COPY [left]
 
 Keeps what an old release runs with, and puts it back. It uses nothing of Kluster's, since the
 new release may not even import, and the old one may be any.
@@ -61,11 +61,23 @@ def keep_store(kept: Path) -> None:
             draft.replace(kept)
 
 
-def put_store(kept: Path) -> None:
+def put_store(kept: Path, left: object = None) -> None:
+    """A copy that an interrupted run has `left` may be months behind the store."""
+    store = kept.with_name("store.sqlite")
     with without_gateway(kept.parent):
-        for name in ("store.sqlite-wal", "store.sqlite-shm"):
-            kept.with_name(name).unlink(missing_ok=True)
-        kept.replace(kept.with_name("store.sqlite"))
+        try:
+            usable = store.exists() and format_of(store) == format_of(kept)
+        except sqlite3.DatabaseError:
+            usable = False
+        if left and usable:
+            return kept.unlink()
+        for end in ("-wal", "-shm", ""):
+            with suppress(FileNotFoundError):
+                if not usable:
+                    Path(f"{store}{end}").replace(kept.with_name(f"store.undone{end}"))
+                elif end:
+                    Path(f"{store}{end}").unlink()
+        kept.replace(store)
 
 
 def format_of(store: Path) -> int:

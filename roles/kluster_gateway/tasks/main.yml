@@ -56,11 +56,19 @@
       ansible.builtin.fail:
         msg: "{{ __kluster_gateway_failure }}"
 
-- name: Delete the way back
+- name: Delete the old release's store and files
   ansible.builtin.file:
     path: "{{ item }}"
     state: absent
-  loop: "{{ [kluster_runtime_previous, __kluster_gateway_kept_files, __kluster_gateway_kept_store] }}"
+  loop: ["{{ __kluster_gateway_kept_store }}", "{{ __kluster_gateway_kept_files }}"]
+  when: kluster_gateway_state == 'present' and __kluster_gateway_found.results[0].stat.exists
+
+# Last, and at one stroke: while it is there, the next run takes it for a whole release.
+- name: Delete the old release
+  ansible.builtin.shell:
+    cmd: rm -rf venv.part && mv {{ kluster_runtime_previous | quote }} venv.part && rm -rf venv.part
+    chdir: "{{ kluster_runtime_dir }}"
+    removes: "{{ kluster_runtime_previous }}"
   when: kluster_gateway_state == 'present' and __kluster_gateway_found.results[0].stat.exists
 
 - name: Tell the client role where it is

@@ -13,7 +13,9 @@
 
 - name: Put its store back
   ansible.builtin.command:
-    argv: "{{ __kluster_gateway_way_back + ['put-store', __kluster_gateway_kept_store] }}"
+    argv: >-
+      {{ __kluster_gateway_way_back + ['put-store', __kluster_gateway_kept_store]
+         + ([] if __kluster_gateway_handed_over.rc | default(1) == 0 else ['left']) }}
     stdin: "{{ __kluster_gateway_way_back_program }}"
     removes: "{{ __kluster_gateway_kept_store }}"
   notify: Restart the gateway
