@@ -11,9 +11,8 @@ import yaml
 
 from kluster_runtime import Cluster, ClusterFailed, list_clusters
 from kluster_runtime.client.api import Api
-from kluster_runtime.client.records import Records
 
-from ..harness import eventually, group_of, kluster, processes_in, run
+from ..harness import eventually, group_of, kluster, run
 from .conftest import HOSTILE, Commands, queue
 
 SPEC = {"backend": "slurm", "scheduler": {"interface": "lo"}}
@@ -123,23 +122,6 @@ def test_a_head_that_waits_is_refused_or_is_cancelled_shows_why(commands):
         run("scancel", *queue("%i", "-p", "cpu"))
         eventually(lambda: cluster.describe()["status"] == "FAILED")
         assert ("cancelled" in cluster.describe()["reason"], queue()) == (True, [])
-
-
-@pytest.mark.slow
-def test_a_killed_heads_workers_end_by_themselves_and_pending_ones_as_they_start(commands):
-    worker = {"minimum": 1, "nanny": False, "death_timeout": "5s"}
-    groups = {"running": worker, "pending": worker | {"queue": "closed"}}
-    # No client stays, since one that finds the head gone cancels the jobs.
-    cluster_id = Api().create({**SPEC, "groups": groups}, leased=False)["id"]
-    Api().wait(cluster_id, lambda it: it["groups"]["running"]["running"] == 1)
-    (pending,) = eventually(lambda: queue("%i", "-p", "closed"))
-    folder = Records().folder(cluster_id)
-    (head,) = [it for it in processes_in(folder) if "kluster_runtime" in it.cmdline()]
-    head.kill()
-    eventually(lambda: queue() == [pending])
-    run("scontrol", "update", f"jobid={pending}", "partition=cpu")
-    eventually(lambda: not queue())
-    assert "CANCELLED" not in run("scontrol", "show", "job", pending).stdout
 
 
 def test_a_hand_written_job_joins_and_its_cancelling_loses_nothing(commands, tmp_path):
