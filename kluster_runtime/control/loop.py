@@ -65,7 +65,7 @@ class Controller:
             for job in record.jobs.values():
                 if job.id is None and job.doubt is None:
                     # The old gateway's submit may still be running.
-                    settles_at = now + self.site.timers.command + self.site.timers.lost_submit
+                    settles_at = now + self.site.timers.lost_submit
                     job.doubt = Doubt(message="the gateway restarted", settles_at=settles_at)
             self._hold(cluster := Cluster(record, now, self.vitals))
             self.expect_news(cluster)
