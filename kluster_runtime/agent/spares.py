@@ -98,6 +98,8 @@ def _be_spare(link: socket.socket) -> NoReturn:
             os.environ.update(environ)
             status = process._bootstrap(link.fileno())
             atexit._run_exitfuncs()
+            # `os._exit` would drop what tasks have printed from C.
+            import_module("ctypes").CDLL(None).fflush(None)
     except Exception:
         logging.exception("kluster: a forked worker failed")
     finally:

@@ -1,5 +1,6 @@
 """What makes a start quick, and what must stay as if each worker had been spawned."""
 
+import ctypes
 import os
 import sys
 import zipfile
@@ -99,6 +100,14 @@ def test_a_forked_worker_that_dies_is_replaced_by_a_fresh_python(client):
     eventually(lambda: len(client.nthreads().keys() - {address}) == 2)
     assert sorted(on_all(client, is_forked)) == [False, True]
     assert on_all(client, started_with) == [["65536", "3", "1", "6640"]] * 2
+
+
+def test_what_a_forked_worker_prints_from_c_reaches_the_log(site):
+    """C holds its output to a file back until the process exits."""
+    with site.cluster() as cluster:
+        cluster.get_client().submit(lambda: ctypes.CDLL(None).puts(b"said in C")).result()
+        cluster.scale(0)
+        eventually(lambda: any("said in C" in log for log in cluster.get_logs().values()), 20)
 
 
 class AddsVariable(NannyPlugin):
