@@ -29,7 +29,8 @@ class RoutingClient(GraphClient):
         return seal(routed) if self.seals else routed
 
     def _send_to_scheduler(self, msg: dict[str, Any]) -> None:
-        if self.seals and msg["op"] == "update-graph":
+        # One that waited for a reconnection comes by here again.
+        if self.seals and msg["op"] == "update-graph" and not isinstance(msg["annotations"], bytes):
             # Dask would load them as it reads the message, and drop this client if it could not.
             msg["annotations"] = dumps(plain(msg["annotations"].data))
         super()._send_to_scheduler(msg)

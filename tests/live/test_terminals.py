@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pexpect
@@ -28,7 +30,11 @@ def site(tmp_path_factory):
 def on_terminal(site, *argv):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     env = site.user_env() | {"TERM": "xterm", "PATH": path, "PS1": "ready> ", "HISTFILE": ""}
-    return pexpect.spawn(argv[0], list(argv[1:]), env=env, encoding="utf-8", timeout=45)
+    # A shell starts the tests with SIGINT ignored if it puts them in the background.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return pexpect.spawn(
+        argv[0], list(argv[1:]), env=env, encoding="utf-8", timeout=45, preexec_fn=heed
+    )
 
 
 @pytest.fixture(scope="module")

@@ -69,13 +69,19 @@ def test_after_the_proxy_is_killed_a_client_reconnects_and_finds_its_result(site
     cluster, computation = working
     client, jobs = computation.client, queue()
     client.publish_dataset(total=computation.total)
-    link, proxy = client.scheduler_comm, faults.proxy_pid(site)
-    psutil.Process(proxy).kill()
-    eventually(lambda: client.scheduler_comm not in (link, None) and client.status == "running")
+    gateway, proxy = psutil.Process(StateDir(site.state).holder()), faults.proxy_pid(site)
+    gateway.suspend()  # It would bring the proxy back before the client could submit.
+    try:
+        psutil.Process(proxy).kill()
+        eventually(lambda: client.status == "connecting" and not client.futures)
+        meanwhile = client.submit(abs, -5)
+    finally:
+        gateway.resume()
+    eventually(lambda: client.status == "running")
     computation.total = client.get_dataset("total")
     assert (computation.finish(), computation.starts()) == (RIGHT, 8)
     assert (queue(), faults.routes(site)) == (jobs, [cluster.id])
-    assert faults.proxy_pid(site) != proxy
+    assert meanwhile.result(30) == 5 and faults.proxy_pid(site) != proxy
 
 
 def test_a_killed_scheduler_takes_its_jobs_along_and_leaves_its_reason_and_logs(site, working):
