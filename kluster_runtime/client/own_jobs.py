@@ -30,6 +30,7 @@ def submit_kluster(
     tag: str,
     arguments: Sequence[str],
     reads: Sequence[str] = (),
+    module: str = "kluster_runtime",
 ) -> str:
     """One job that runs `kluster ARGUMENTS`, in this Python if it can see that. Returns its id."""
     account = own_account()
@@ -38,6 +39,6 @@ def submit_kluster(
     python, image = sys.executable, None
     if backend.courier and shape.environment:
         python, image = shape.environment.python or "python", shape.environment.image
-    command = [python, "-P", "-m", "kluster_runtime", *arguments]
+    command = [python, "-P", "-m", module, *arguments]
     step = Step(account, folder, name, tag, 1, shape, command, "job.env", "job.setup", False)
     return blocking(backend.submit(replace(step, image=image, files=reads, submits=True)))[0]

@@ -83,14 +83,16 @@ class Personal:
         ).write(folder)
 
         shape = effective.scheduler if as_job else JobShape().model_copy(update={"walltime": NEVER})
-        there = backend.courier.inside(folder) if backend.courier else folder
-        arguments, reads = ["gateway", "head", str(there)], [Orders.file, *[Lease.file] * leased]
-        if backend.courier:
-            arguments += ["--orders", str(folder / "head" / Orders.file)]
+        module, arguments = "kluster_runtime.gateway.head_start", [str(folder)]
+        reads = [Orders.file, *[Lease.file] * leased]
+        if backend.courier:  # An image may hold another release, and every release has the command.
+            there, orders = backend.courier.inside(folder), folder / "head" / Orders.file
+            module = "kluster_runtime"
+            arguments = ["gateway", "head", str(there), "--orders", str(orders)]
             shape = shape.model_copy(update={"env": {"USER": own_name()} | shape.env})
         try:
             record.job_id = submit_kluster(
-                backend, shape, folder / "head", "head", record.tag, arguments, reads
+                backend, shape, folder / "head", "head", record.tag, arguments, reads, module
             )
             record.write(folder)
         except (Refused, OSError) as error:

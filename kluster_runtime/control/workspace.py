@@ -122,7 +122,7 @@ async def remove_secrets(cluster: Cluster, account: Account, courier: Courier | 
 def agent_archive() -> bytes:
     """The agent under a name of its own, so that it shadows no Kluster that the user installed."""
     buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("__main__.py", _MAIN)
         for source in (files("kluster_runtime") / "agent").iterdir():
             if source.name.endswith(".py"):

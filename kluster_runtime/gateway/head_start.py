@@ -1,4 +1,7 @@
-"""The first moments of a personal head, before its libraries are loaded."""
+"""The first moments of a personal head, before its libraries are loaded.
+
+Run as a module, it is `kluster gateway head` without the imports of the other commands.
+"""
 
 import gc
 import json
@@ -8,6 +11,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from ..errors import KlusterError
 
 # Read as libraries load. A head trusts no public authority, and has no use for plugins.
 _UNNEEDED = {"SSL_CERT_FILE": os.devnull, "PYDANTIC_DISABLE_PLUGINS": "1"}
@@ -46,3 +51,10 @@ def _loading_quickly() -> Iterator[None]:
     for name in _UNNEEDED:
         del os.environ[name]
     os.environ.update(theirs)
+
+
+if __name__ == "__main__":
+    try:
+        start_head(Path(sys.argv[1]))
+    except (KlusterError, OSError) as error:
+        sys.exit(f"Error: {error}")
