@@ -7,7 +7,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_SLICE = 0.002
+# A request takes several turns of the event loop, and waits in each for every such loop's slice.
+_SLICE = 0.0005
 
 
 async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:

@@ -42,21 +42,23 @@ def _why_pending(cluster: Cluster) -> str:
 
 
 def workers(cluster: Cluster, name: str) -> dict[str, int]:
-    per_job = cluster.shape(name).per_job
-    jobs = [] if cluster.record.status in ENDED else cluster.jobs_of(name)
-    present = {job.name: min(per_job, len(cluster.workers.get(job.name, ()))) for job in jobs}
-    if not cluster.linked:
-        present = {job.name: per_job * bool(job.joined_at) for job in jobs}
-    expected = [job for job in jobs if job.intent is not Intent.END]
-    return {
-        "running": sum(present.values()),
-        "pending": sum(per_job - present[job.name] for job in expected),
-    }
+    per_job, linked = cluster.shape(name).per_job, cluster.linked
+    running = pending = 0
+    for job in () if cluster.record.status in ENDED else cluster.jobs_of(name):
+        if linked:
+            present = min(per_job, len(cluster.workers.get(job.name, ())))
+        else:
+            present = per_job * bool(job.joined_at)
+        running += present
+        if present < per_job and job.intent is not Intent.END:
+            pending += per_job - present
+    return {"running": running, "pending": pending}
 
 
 def _group(cluster: Cluster, name: str) -> dict[str, Any]:
     record, state = cluster.record, cluster.record.groups[name]
-    reason = cluster.notes[name].reason if name in cluster.notes else "waiting for the scheduler"
+    awaited = "the scheduler's report" if record.status is Status.RUNNING else "the scheduler"
+    reason = cluster.notes[name].reason if name in cluster.notes else f"waiting for {awaited}"
     return {
         **workers(cluster, name),
         "minimum": state.minimum,

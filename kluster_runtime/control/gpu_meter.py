@@ -39,8 +39,10 @@ class GpuMeter:
 
     def _held_ever(self, now: float) -> float:
         return self.controller.vitals.gpu_seconds_ended + sum(
-            (now - job.started_at) * cluster.shape(job.group).job_gpus
+            (now - job.started_at) * gpus
             for cluster in self.controller.clusters.values()
-            for job in cluster.record.jobs.values()
+            for name in cluster.record.groups
+            if (gpus := cluster.shape(name).job_gpus)
+            for job in cluster.jobs_of(name)
             if job.started_at
         )

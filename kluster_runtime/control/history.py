@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ..scaling.model import UNLIMITED
 from ..scaling.sizing import share_demand
 from .cluster import Cluster
-from .description import describe
+from .description import workers
 from .records import Status
 from .snapshot import snapshot
 
@@ -70,7 +70,8 @@ class History:
             return
         self._kept[cluster.record.id], kept.cause = kept, cause
         tasks = _demand_of(cluster, paused_profiles, now)
-        for name, group in describe(cluster, None)["groups"].items():
+        for name in cluster.record.spec.groups:
+            group = workers(cluster, name)
             # The sum, since the peaks of its parts would count a worker twice as it starts.
             values = group["running"], group["running"] + group["pending"], tasks[name]
             if values != kept.latest.get(name):

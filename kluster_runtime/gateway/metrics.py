@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
@@ -14,20 +14,64 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from ..backends.base import State
+from ..backends.slices import in_slices
+from ..control.cluster import Cluster
 from ..control.description import workers
 from ..control.gpu_meter import GpuMeter
 from ..control.loop import Controller
-from ..control.records import ACTIVE, Intent, Status
+from ..control.records import ACTIVE, ENDED, Intent, Status
 from ..control.vitals import WAIT_BOUNDS, Failure
 
 _KINDS = ("cpu", "gpu")
 
 
-def exposition(controller: Controller, meter: GpuMeter, ready: dict[str, bool]) -> bytes:
+async def exposition(controller: Controller, meter: GpuMeter, ready: dict[str, bool]) -> bytes:
+    census = _Census()
+    async for cluster in in_slices(list(controller.clusters.values())):
+        if cluster.record.status not in ENDED:  # It may have ended during the count.
+            census.count(cluster)
     registry = CollectorRegistry()
+    registry.register(census)
     registry.register(_Figures(controller, meter, ready))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
+
+
+class _Census(Collector):
+    def __init__(self) -> None:
+        self.statuses = Counter({(it.value,): 0 for it in (*ACTIVE, Status.STOPPING)})
+        self.workers = Counter(dict.fromkeys(product(_KINDS, ("running", "pending")), 0))
+        self.demand = Counter({(kind,): 0 for kind in _KINDS})
+        self.silent = self.failing = self.gpus = 0
+        self.now = self.queued_at = time.time()
+
+    def count(self, cluster: Cluster) -> None:
+        record = cluster.record
+        self.statuses[record.status.value,] += 1
+        self.silent += record.status is Status.RUNNING and not cluster.linked
+        self.failing += record.status in ACTIVE and sum(it.failing for it in record.groups.values())
+        for name, group in record.spec.groups.items():
+            for state, count in workers(cluster, name).items():
+                self.workers[_KINDS[bool(group.gpus)], state] += count
+        for wanted in cluster.report.demand if cluster.linked else ():
+            self.demand[_KINDS[bool(wanted.needs.get("GPU"))],] += wanted.tasks
+        for job in record.jobs.values():
+            if job.state is State.RUNNING:
+                self.gpus += cluster.shape(job.group).job_gpus
+            elif job.state is State.PENDING and job.intent is Intent.KEEP:
+                self.queued_at = min(self.queued_at, job.since)
+
+    def collect(self) -> Iterator[Metric]:
+        silent, demand, wait = self.silent, self.demand, self.now - self.queued_at
+        yield _gauges("clusters", "Clusters that have not ended.", self.statuses, "status")
+        yield _gauge("silent_clusters", "Running clusters whose scheduler is not linked.", silent)
+        yield _gauges(
+            "workers", "Workers of groups with and without GPUs.", self.workers, "kind", "state"
+        )
+        yield _gauge("failing_groups", "Groups that back off after a failure.", self.failing)
+        yield _gauges("demand_tasks", "Ready and running tasks, by what they need.", demand, "kind")
+        yield _gauge("gpus", "GPUs in running jobs.", self.gpus)
+        yield _gauge("longest_pending_seconds", "The wait of the oldest job.", wait)
 
 
 class _Figures(Collector):
@@ -37,41 +81,8 @@ class _Figures(Collector):
         self.ready = ready
 
     def collect(self) -> Iterator[Metric]:
-        now = time.time()
-        yield from self._of_clusters(now)
-        yield from self._totals(now)
+        yield from self._totals(time.time())
         yield from self._of_gateway()
-
-    def _of_clusters(self, now: float) -> Iterator[Metric]:
-        statuses = Counter({(it.value,): 0 for it in (*ACTIVE, Status.STOPPING)})
-        counts = Counter({(kind, state): 0 for kind in _KINDS for state in ("running", "pending")})
-        demand = Counter({(kind,): 0 for kind in _KINDS})
-        silent = failing = gpus = 0
-        queued_at = now
-        for cluster in self.controller.clusters.values():
-            record = cluster.record
-            statuses[record.status.value,] += 1
-            silent += record.status is Status.RUNNING and not cluster.linked
-            failing += record.status in ACTIVE and sum(it.failing for it in record.groups.values())
-            for name, group in record.spec.groups.items():
-                for state, count in workers(cluster, name).items():
-                    counts[_KINDS[bool(group.gpus)], state] += count
-            for wanted in cluster.report.demand if cluster.linked else ():
-                demand[_KINDS[bool(wanted.needs.get("GPU"))],] += wanted.tasks
-            for job in record.jobs.values():
-                if job.state is State.RUNNING:
-                    gpus += cluster.shape(job.group).job_gpus
-                elif job.state is State.PENDING and job.intent is Intent.KEEP:
-                    queued_at = min(queued_at, job.since)
-        yield _gauges("clusters", "Clusters that have not ended.", statuses, "status")
-        yield _gauge("silent_clusters", "Running clusters whose scheduler is not linked.", silent)
-        yield _gauges(
-            "workers", "Workers of groups with and without GPUs.", counts, "kind", "state"
-        )
-        yield _gauge("failing_groups", "Groups that back off after a failure.", failing)
-        yield _gauges("demand_tasks", "Ready and running tasks, by what they need.", demand, "kind")
-        yield _gauge("gpus", "GPUs in running jobs.", gpus)
-        yield _gauge("longest_pending_seconds", "The wait of the oldest job.", now - queued_at)
 
     def _totals(self, now: float) -> Iterator[Metric]:
         vitals = self.controller.vitals

@@ -68,7 +68,7 @@ class _Operations:
             raise Forbidden("the metrics need an admin's login, or `kluster gateway metrics-key`")
         from .metrics import exposition
 
-        text = exposition(self.controller, self.meter, await self.readiness.parts())
+        text = await exposition(self.controller, self.meter, await self.readiness.parts())
         kind = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=text, headers={"Content-Type": kind})
 
