@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+from functools import partial
 from types import ModuleType
 
 
@@ -17,14 +18,20 @@ def load(module: str) -> ModuleType:
     vars(yaml)["SafeLoader"] = getattr(yaml, "CSafeLoader", slow)
     loaded = importlib.import_module(module, __package__)
     vars(yaml)["SafeLoader"] = slow
+    _accept_without_authorities()
     gc.freeze()
     gc.enable()
     return loaded
 
 
-def load_authorities() -> None:
-    """From Tornado 6.6, a process's first TLS connection loads all of the system's."""
-    from tornado import netutil
+def _accept_without_authorities() -> None:
+    """From Tornado 6.6, the first TLS connection that a process accepts loads the system's.
 
-    if callable(defaults := getattr(netutil, "_client_ssl_defaults", None)):
-        defaults()
+    They go into a client's context, which a stream that its server has wrapped never uses.
+    """
+    import ssl
+
+    from tornado import iostream, tcpserver
+
+    trusts_none = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    vars(tcpserver)["SSLIOStream"] = partial(iostream.SSLIOStream, ssl_options=trusts_none)

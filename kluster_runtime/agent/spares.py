@@ -24,7 +24,6 @@ from distributed.versions import get_versions
 
 from . import versions
 from .imports import stand_in_for_kluster
-from .loading import load_authorities
 from .prespawn import withdraw_guess
 
 _MOST_DESCRIPTORS = 64
@@ -43,7 +42,6 @@ def fork(count: int) -> None:
     # A library that has started threads may not survive a fork.
     if not spawns or psutil.Process().num_threads() > 1:
         return
-    load_authorities()
     if count > 1:  # A lone spare does it while its nanny starts.
         _get_ready()
     for _ in range(count):

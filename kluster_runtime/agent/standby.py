@@ -8,12 +8,11 @@ import os
 import runpy
 import sys
 
-from .loading import load, load_authorities
+from .loading import load
 
 
 def main() -> None:
     load("distributed.versions").get_versions()
-    load_authorities()
     if not (text := sys.stdin.read()):
         return
     job = json.loads(text)

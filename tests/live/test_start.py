@@ -9,6 +9,7 @@ from multiprocessing import get_context
 
 import psutil
 import pytest
+import tornado
 from distributed.diagnostics.plugin import NannyPlugin
 
 from kluster_runtime.control.workspace import agent_archive
@@ -48,6 +49,16 @@ def started_with():
 
 def on_all(client, function):
     return list(client.run(function).values())
+
+
+@pytest.mark.skipif(tornado.version_info < (6, 6), reason="it loads them as it is imported")
+def test_no_process_loads_the_systems_authorities_to_accept_a_connection(client):
+    def loaded():
+        return sys.modules["tornado.netutil"]._client_ssl_defaults.cache_info().currsize
+
+    assert on_all(client, loaded) == [0, 0]
+    assert list(client.run(loaded, nanny=True).values()) == [0, 0]
+    assert client.run_on_scheduler(loaded) == 0
 
 
 def test_bokeh_loads_in_the_scheduler_alone_and_only_for_a_visitor(site, cluster, client):
