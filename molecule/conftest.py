@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import testinfra
 
 ROOT = Path(__file__).parent.parent
 
@@ -12,6 +13,17 @@ ROOT = Path(__file__).parent.parent
 @pytest.fixture(scope="session")
 def scratch():
     return Path(os.environ["MOLECULE_EPHEMERAL_DIRECTORY"])
+
+
+@pytest.fixture(scope="session")
+def host_named(scratch):
+    config = str(scratch / "hosts/ssh_config")
+    return lambda name: testinfra.get_host(f"ssh://{name}", ssh_config=config)
+
+
+@pytest.fixture(scope="session")
+def gateway(host_named):
+    return host_named("gateway")
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 import json
 
 import pytest
-import testinfra
 
 PROGRAM = """
 import json, os
@@ -12,12 +11,8 @@ with Cluster(gateway="http://127.0.0.1:8000") as cluster:
 
 
 @pytest.fixture(scope="session")
-def site(scratch):
-    def host_of(kind):
-        name = {"pbs": "gateway", "flux": "controller"}[kind]
-        return testinfra.get_host(f"ssh://{name}", ssh_config=str(scratch / "hosts/ssh_config"))
-
-    return host_of
+def site(host_named):
+    return lambda kind: host_named({"pbs": "gateway", "flux": "controller"}[kind])
 
 
 @pytest.mark.parametrize(

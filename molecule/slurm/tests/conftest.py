@@ -3,7 +3,6 @@ import json
 import shlex
 
 import pytest
-import testinfra
 
 # The later files change the site, and the last removes it.
 ORDER = ["users", "launcher", "hanging_home", "personal", "preflight", "changes", "uninstall"]
@@ -14,13 +13,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def gateway(scratch):
-    return testinfra.get_host("ssh://gateway", ssh_config=str(scratch / "hosts/ssh_config"))
-
-
-@pytest.fixture(scope="session")
-def compute(scratch):
-    return testinfra.get_host("ssh://compute", ssh_config=str(scratch / "hosts/ssh_config"))
+def compute(host_named):
+    return host_named("compute")
 
 
 class User:

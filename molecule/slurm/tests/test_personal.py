@@ -4,7 +4,6 @@ import json
 import time
 
 import pytest
-import testinfra
 
 PROGRAMS = "/home/alice/venv/bin"
 ENV = ["env", "DASK_KLUSTER__GATEWAY=personal"]
@@ -28,13 +27,12 @@ with Cluster.from_name("overnight") as cluster:
 
 
 @pytest.fixture(scope="module")
-def elsewhere(user, alice, scratch):
+def elsewhere(user, alice, host_named):
     """Alice on a second host, with her own installation in her shared home."""
     alice.output("python3", "-m", "venv", "/home/alice/venv")
     wheels = "--no-index", "--find-links", "/shared/wheelhouse"
     alice.output(f"{PROGRAMS}/pip", "install", *wheels, "/opt/kluster/source.tar")
-    ssh_config = str(scratch / "hosts/ssh_config")
-    return user("alice", testinfra.get_host("ssh://controller", ssh_config=ssh_config))
+    return user("alice", host_named("controller"))
 
 
 def heads_and_workers(gateway):

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 import pytest
-import testinfra
 
 STATE, CONFIG = "/var/lib/kluster", "/etc/prometheus/prometheus.yml"
 # The earlier release refuses this key.
@@ -29,13 +28,8 @@ def eventually(probe, timeout=90):
 
 
 @pytest.fixture(scope="module")
-def gateway(scratch):
-    return testinfra.get_host("ssh://gateway", ssh_config=str(scratch / "hosts/ssh_config"))
-
-
-@pytest.fixture(scope="module")
-def prometheus(scratch):
-    return testinfra.get_host("ssh://controller", ssh_config=str(scratch / "hosts/ssh_config"))
+def prometheus(host_named):
+    return host_named("controller")
 
 
 @pytest.fixture(scope="module")
