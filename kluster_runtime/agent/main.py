@@ -7,17 +7,20 @@ import os
 import shutil
 import signal
 import sys
+import threading
 from pathlib import Path
 
 from .loading import load
 from .node import Fatal, Settings, outlast_signals, private_folder
-from .prespawn import forks
+from .prespawn import forks, has_nannies
 from .workdir import enter_workdir
+
+_SECONDS_TO_EXIT = 1
 
 
 def main() -> None:
     settings_file, job = Path(sys.argv[1]), sys.argv[2]
-    status, scratch = 1, None
+    status, scratch, ran_tasks, job_pid = 1, None, False, os.getpid()
     try:
         settings = json.loads(settings_file.read_text()) | {"folder": str(settings_file.parent)}
         if settings["build"]:
@@ -33,6 +36,7 @@ def main() -> None:
         dask.config.set(temporary_directory=scratch)  # A standby has read the variables already.
         if forks(settings):
             load(".spares").fork(settings["processes"])
+        ran_tasks = settings["role"] == "worker" and not has_nannies(settings)
         asyncio.new_event_loop().run_until_complete(run(settings, job))
         status = 0
     except Fatal as error:
@@ -43,12 +47,17 @@ def main() -> None:
         logging.exception("kluster: the job failed")
         print(f"kluster: its first cause was {_first_cause(error)!r}", file=sys.stderr)
     finally:
-        if scratch:
+        if scratch and os.getpid() == job_pid:  # A forked worker leaves this way too.
             shutil.rmtree(scratch, ignore_errors=True)
     sys.stdout.flush()
     sys.stderr.flush()
-    # A task's thread that is still running must not keep the job alive.
-    os._exit(status)
+    if not ran_tasks:
+        os._exit(status)
+    # The interpreter flushes the files that tasks left open. Their threads must not keep the job.
+    deadline = threading.Timer(_SECONDS_TO_EXIT, os._exit, [status])
+    deadline.daemon = True
+    deadline.start()
+    sys.exit(status)
 
 
 def _first_cause(error: BaseException) -> BaseException:

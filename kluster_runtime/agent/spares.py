@@ -4,7 +4,6 @@ A spare waits for what `multiprocessing` would send to a process that it had spa
 is Dask's own. Only a worker's first start gets one: after a restart, modules are loaded afresh.
 """
 
-import atexit
 import logging
 import multiprocessing
 import os
@@ -36,14 +35,16 @@ _descriptors: list[int] = []
 
 
 def fork(count: int) -> None:
+    """Returns only in the job's own process. A spare raises `SystemExit` when its work is done."""
     _started_with.update(os.environ)
     _guessed.update(withdraw_guess())
-    spawns = dask.config.get("distributed.worker.multiprocessing-method") == "spawn"
-    # A library that has started threads may not survive a fork.
-    if not spawns or psutil.Process().num_threads() > 1:
+    if dask.config.get("distributed.worker.multiprocessing-method") != "spawn":
         return
     if count > 1:  # A lone spare does it while its nanny starts.
         _get_ready()
+    # A library that has started threads may not survive a fork.
+    if psutil.Process().num_threads() > 1:
+        return
     for _ in range(count):
         ours, theirs = socket.socketpair()
         if not (pid := os.fork()):
@@ -84,7 +85,6 @@ def _take() -> tuple[int, socket.socket] | None:
 
 
 def _be_spare(link: socket.socket) -> NoReturn:
-    status = 1
     try:
         _get_ready()
         called, descriptors, _, _ = socket.recv_fds(link, 1, _MOST_DESCRIPTORS)
@@ -94,14 +94,11 @@ def _be_spare(link: socket.socket) -> NoReturn:
                 environ, process = pickle.load(stream)
             os.environ.clear()
             os.environ.update(environ)
-            status = process._bootstrap(link.fileno())
-            atexit._run_exitfuncs()
-            # `os._exit` would drop what tasks have printed from C.
-            import_module("ctypes").CDLL(None).fflush(None)
+            # Through the interpreter, which flushes the files that tasks have left open.
+            sys.exit(process._bootstrap(link.fileno()))
     except Exception:
         logging.exception("kluster: a forked worker failed")
-    finally:
-        os._exit(status)
+    os._exit(1)
 
 
 @dataclass

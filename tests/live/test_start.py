@@ -1,11 +1,14 @@
 """What makes a start quick, and what must stay as if each worker had been spawned."""
 
+import builtins
 import ctypes
+import gzip
 import os
 import sys
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import psutil
 import pytest
@@ -113,12 +116,39 @@ def test_a_forked_worker_that_dies_is_replaced_by_a_fresh_python(client):
     assert on_all(client, started_with) == [["65536", "3", "1", "6640"]] * 2
 
 
-def test_what_a_forked_worker_prints_from_c_reaches_the_log(site):
-    """C holds its output to a file back until the process exits."""
-    with site.cluster() as cluster:
-        cluster.get_client().submit(lambda: ctypes.CDLL(None).puts(b"said in C")).result()
+@pytest.mark.parametrize("nanny", [True, False])
+def test_what_tasks_leave_in_buffers_is_written_when_their_worker_ends(site, tmp_path, nanny):
+    def leave_open():
+        ctypes.CDLL(None).puts(b"said in C")
+        builtins.kept = gzip.open(tmp_path / "kept.gz", "wt")  # noqa: SIM115
+        builtins.kept.write("result")
+
+    with site.cluster(nanny=nanny) as cluster:
+        cluster.get_client().submit(leave_open).result()
         cluster.scale(0)
         eventually(lambda: any("said in C" in log for log in cluster.get_logs().values()), 20)
+    assert gzip.decompress((tmp_path / "kept.gz").read_bytes()) == b"result"
+
+
+def test_a_forked_worker_that_ends_leaves_the_scratch_folder_to_the_others(site):
+    with site.cluster(processes=2, minimum=2) as cluster:
+        cluster.wait_for_workers(2)
+        client = cluster.get_client()
+        folders = client.run(lambda dask_worker: dask_worker.local_directory)
+        client.restart_workers([folders.popitem()[0]])
+        assert Path(*folders.values()).is_dir()
+
+
+def test_no_worker_is_forked_once_getting_ready_has_started_a_thread():
+    """Old releases of Dask import pyarrow, and its allocator's thread, to find their versions."""
+    program = """
+import threading
+from kluster_runtime.agent import spares
+spares.get_versions = threading.Thread(target=threading.Event().wait, daemon=True).start
+spares.fork(2)
+print(spares._spares)
+"""
+    assert run(sys.executable, "-c", program, env={"OPENBLAS_NUM_THREADS": "1"}).stdout == "[]\n"
 
 
 class AddsVariable(NannyPlugin):
