@@ -52,6 +52,7 @@ class Http:
                 time.sleep(pause)
         except OSError as cause:
             if isinstance(cause, ssl.SSLCertVerificationError):
+                _trusting.cache_clear()  # The user may add it to the system's, and try again.
                 fix = "give its authority's certificate as Dask's config key kluster.ca-file"
             else:
                 fix = "check the URL, and that the gateway runs"

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..errors import KlusterError
 
-# Read as libraries load. A head trusts no public authority, and has no use for plugins.
+# Read as libraries load. A head uses neither their default TLS contexts nor plugins.
 _UNNEEDED = {"SSL_CERT_FILE": os.devnull, "PYDANTIC_DISABLE_PLUGINS": "1"}
 
 

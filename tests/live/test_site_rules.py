@@ -15,6 +15,7 @@ import pytest
 import yaml
 
 from kluster_runtime import AuthError, Cluster, Forbidden, GatewayError, LimitError, SpecError
+from kluster_runtime.client.http import _trusting
 from kluster_runtime.gateway.certificate import ensure_certificate
 
 from ..harness import Site, eventually, fetch
@@ -125,6 +126,16 @@ def test_a_barred_user_is_refused_and_their_clusters_stop(site):
         api.clusters()
     admin = site.api(user="operator", **LOGIN)
     eventually(lambda: admin.describe(cluster["id"])["status"] == "STOPPED")
+
+
+def test_an_authority_that_is_added_after_a_refusal_is_trusted_at_once(tmp_path, monkeypatch):
+    ensure_certificate(tmp_path / "crt", tmp_path / "key", "127.0.0.1")
+    with Site(tmp_path, tls={"cert_file": "crt", "key_file": "key"}) as site:
+        with pytest.raises(GatewayError, match="CERTIFICATE_VERIFY_FAILED"):
+            site.api().clusters()
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "crt"))
+        assert site.api().clusters() == []
+    _trusting.cache_clear()
 
 
 def test_tls_a_path_prefix_and_a_new_certificate(tmp_path):

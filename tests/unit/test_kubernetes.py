@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import re
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,8 @@ from kluster_runtime.gateway import apart
 from kluster_runtime.spec.cluster import ClusterSpec, load_spec
 from kluster_runtime.spec.effective import effective_spec
 from kluster_runtime.spec.policy import Policy
+
+from ..harness import run
 
 OTHERS = names.secret_name(Path("/state/clusters/of-another-user"))
 SECRET = {"kind": "Secret", "metadata": {"name": "owner", "uid": "7"}}
@@ -223,6 +226,26 @@ def test_a_kubeconfigs_key_is_used_and_left_in_no_file(tmp_path, monkeypatch):
     found = asyncio.run(credentials.load({"KUBECONFIG": str(tmp_path / "config")}))
     assert (found.server, found.namespace) == ("https://k.invalid", "team")
     assert (found.tls.cert_store_stats()["x509"], list(scratch.iterdir())) == (1, [])
+
+
+def test_a_head_trusts_the_systems_authorities_if_a_kubeconfig_names_none(tmp_path):
+    (tmp_path / "ca").write_bytes(new_keypair("api")[0])
+    config = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+        "clusters": [{"name": "c", "cluster": {"server": "https://k.invalid/"}}],
+        "users": [{"name": "u", "user": {"token": "token"}}],
+    }
+    (tmp_path / "config").write_text(yaml.dump(config))
+    program = """
+import asyncio, os
+from kluster_runtime.gateway import head_start
+with head_start._loading_quickly():
+    from kluster_runtime.backends.kubernetes import credentials
+print(asyncio.run(credentials.load(os.environ)).tls.cert_store_stats()["x509"])
+"""
+    env = {"KUBECONFIG": tmp_path / "config", "SSL_CERT_FILE": tmp_path / "ca"}
+    assert run(sys.executable, "-c", program, env=env).stdout == "1\n"
 
 
 @pytest.mark.parametrize("text", [None, "", "token: [hush", "a: b", "hush"])

@@ -4,6 +4,7 @@ import os
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import yaml
@@ -17,7 +18,7 @@ _MOUNTED = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 class Credentials:
     server: str
     namespace: str
-    tls: ssl.SSLContext | bool
+    tls: ssl.SSLContext
     token: str | None = field(repr=False)
     in_pod: bool = False
     server_name: str | None = None
@@ -62,11 +63,17 @@ async def _of_kubeconfig(path: str) -> Credentials:
     return Credentials(
         server=auth.server.rstrip("/"),
         namespace=auth.namespace,
-        tls=tls,
+        tls=_trusting_the_system() if tls is True else tls,
         token=auth.token,
         server_name=auth.tls_server_name,
         proxy=auth.proxy,
     )
+
+
+@cache
+def _trusting_the_system() -> ssl.SSLContext:
+    """Not aiohttp's default, which a personal head loads with no authorities."""
+    return ssl.create_default_context()
 
 
 def _remove_copies(auth: object) -> None:
