@@ -8,6 +8,7 @@ import random
 import re
 import resource
 import socket
+import ssl
 import statistics
 import sys
 import tempfile
@@ -22,6 +23,7 @@ import aiohttp
 import psutil
 from simulated import WORKERS, Site
 
+from kluster_runtime.gateway.certificate import ensure_certificate
 from kluster_runtime.gateway.state import StateDir
 from kluster_runtime.gateway.tokens import TokenRequest, issue
 from kluster_runtime.protocol import API, USER_SCOPE
@@ -30,6 +32,8 @@ CLIENTS, LISTS_A_SECOND = 50, 5
 CLUSTERS_A_USER = 5
 # Each cluster changes its size about once in this many seconds.
 RESIZE_EVERY = 600
+# Fewer clusters change theirs as often as this many together, so that their polls compare.
+RESIZE_LIKE = 100
 SCRAPE_EVERY = 5
 SPEC = {"maximum": WORKERS, "walltime": "24h", "idle_timeout": "24h"}
 
@@ -38,10 +42,12 @@ class Gateway:
     def __init__(self, folder: Path, session: aiohttp.ClientSession) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             listen = f"127.0.0.1:{probe.getsockname()[1]}"
-        self.url, self.session, self.state = f"http://{listen}", session, StateDir(folder / "state")
-        self.config = folder / "site.yml"
+        self.url, self.session = f"https://{listen}", session
+        self.state, self.config = StateDir(folder / "state"), folder / "site.yml"
+        self.certificate = folder / "tls.crt"
         site = {"listen": listen, "state_dir": "state", "backend": "slurm", "run_as": "self"}
         site |= {
+            "tls": {"cert_file": "tls.crt", "key_file": "tls.key"},
             "command_env": {"PATH": f"{folder / 'bin'}:{os.defpath}"},
             "auth": {"admins": ["admin"]},
             "defaults": {"group": {"idle_timeout": "1s"}},
@@ -58,6 +64,10 @@ class Gateway:
     @property
     def process(self) -> psutil.Process:
         return psutil.Process(self.state.holder())
+
+    @property
+    def proxy(self) -> psutil.Process:
+        return next(it for it in self.process.children() if it.name().endswith("proxy"))
 
     def headers(self, user: str) -> dict[str, str]:
         asked = TokenRequest.parse({"user": user, "scope": [USER_SCOPE], "expires": "1d"})
@@ -80,17 +90,30 @@ class Gateway:
         return running == WORKERS * clusters and seen["silent_clusters"] == 0
 
 
+def peak_mib(process: psutil.Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def trusting(certificate: Path) -> aiohttp.TCPConnector:
+    return aiohttp.TCPConnector(limit=0, ssl=ssl.create_default_context(cafile=certificate))
+
+
 async def until(condition: Callable[[], Awaitable[bool]], pause: float) -> None:
     async with asyncio.timeout(600):
         while not await condition():
             await asyncio.sleep(pause)
 
 
-def time_lists(url: str, users: list[dict[str, str]], seconds: float) -> list[float]:
+def time_lists(
+    url: str, certificate: Path, users: list[dict[str, str]], seconds: float
+) -> list[float]:
     """Each is timed from when it was due, so that a stall counts for every list that it delays."""
 
     async def client(headers: dict[str, str]) -> None:
-        async with aiohttp.ClientSession(headers=headers, raise_for_status=True) as session:
+        async with aiohttp.ClientSession(
+            connector=trusting(certificate), headers=headers, raise_for_status=True
+        ) as session:
             due = time.monotonic() + random.random()
             for _ in range(int(seconds * LISTS_A_SECOND)):
                 await asyncio.sleep(due - time.monotonic())
@@ -118,7 +141,7 @@ async def watch(gateway: Gateway, site: Site, seconds: float, *, busy: bool) -> 
         if second % SCRAPE_EVERY == 0:
             passes.append((await gateway.metrics())["loop_delay_seconds"])
         for agent in agents:
-            if busy and chance.random() < 1 / RESIZE_EVERY:
+            if busy and chance.random() < max(1, RESIZE_LIKE / len(agents)) / RESIZE_EVERY:
                 agent.slack = not agent.slack
     for agent in agents:
         agent.slack = False
@@ -145,20 +168,23 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
     if clusters >= CLIENTS:
         tokens = list(map(gateway.headers, dict.fromkeys(users)))
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            listing = asyncio.wrap_future(pool.submit(time_lists, gateway.url, tokens, seconds))
+            listing = asyncio.wrap_future(
+                pool.submit(time_lists, gateway.url, gateway.certificate, tokens, seconds)
+            )
             found["busy"] = await watch(gateway, site, seconds, busy=True)
             cuts = statistics.quantiles(await listing, n=100)
         found["busy"] |= {"list_median_ms": 1000 * cuts[49], "list_p99_ms": 1000 * cuts[98]}
-        await until(lambda: gateway.controls(clusters), 1)
+    else:
+        found["busy"] = await watch(gateway, site, seconds, busy=True)
+    await until(lambda: gateway.controls(clusters), 1)
 
-    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{gateway.process.pid}/status").read_text())
+    found |= {"peak_mib": peak_mib(gateway.process), "proxy_peak_mib": peak_mib(gateway.proxy)}
     submits, killed = site.calls["sbatch"], time.monotonic()
     gateway.process.kill()
     await until(lambda: asyncio.to_thread(lambda: not gateway.state.holder()), 0.01)
     await gateway.command("serve", "--detach")
     await until(lambda: gateway.controls(clusters), 0.25)
     return found | {
-        "peak_mib": int(peak[1]) / 1024,
         "restart_s": time.monotonic() - killed,
         "submits_after_restart": site.calls["sbatch"] - submits,
     }
@@ -167,7 +193,9 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
 async def main(sizes: list[int], seconds: float) -> None:
     for clusters in sizes:
         with tempfile.TemporaryDirectory() as folder:
-            async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            certificate = Path(folder, "tls.crt")
+            ensure_certificate(certificate, Path(folder, "tls.key"), "127.0.0.1")
+            async with aiohttp.ClientSession(connector=trusting(certificate)) as session:
                 gateway, site = Gateway(Path(folder), session), Site(session)
                 await site.open(Path(folder, "bin"))
                 await gateway.command("serve", "--detach")

@@ -16,7 +16,9 @@ from dask_gateway import BasicAuth, Gateway
 from dask_jobqueue import SLURMCluster
 
 from kluster_runtime import Cluster
+from kluster_runtime.backends.addresses import interfaces
 from kluster_runtime.gateway.certificate import ensure_certificate
+from kluster_runtime.protocol import is_loopback
 
 HERE = Path(__file__).absolute().parent
 
@@ -95,7 +97,11 @@ def kluster_site(folder: Path, **more: object) -> Iterator[Maker]:
 @contextmanager
 def kluster_personal(folder: Path) -> Iterator[Maker]:
     os.environ["XDG_STATE_HOME"] = str(folder)
-    yield lambda: Cluster(gateway="personal", backend="slurm", scheduler={"interface": "lo"})
+    # A head on loopback would make no certificate. The traffic still stays on this host.
+    outward = [name for name, address in interfaces().items() if not is_loopback(address)]
+    if not outward:
+        sys.exit("a personal head has TLS only off loopback, and this host has no other address")
+    yield lambda: Cluster(gateway="personal", backend="slurm", scheduler={"interface": outward[0]})
 
 
 class _Gateway(Gateway):
