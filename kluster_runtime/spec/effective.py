@@ -52,7 +52,8 @@ def effective_spec(
 ) -> ClusterSpec:
     if spec.backend not in (None, policy.backend):
         raise SpecError(
-            f"backend: this gateway runs {policy.backend}, not {spec.backend!r}; remove the key"
+            f"backend: this gateway runs {policy.backend}, not {spec.backend!r}; remove the key, "
+            "or name the gateway `personal`"
         )
     defaults = policy.defaults
     environment = spec.environment or defaults.environment
