@@ -1,0 +1,45 @@
+"""The manual's examples, links and pins hold for today's code."""
+
+import ast
+import re
+
+import yaml
+
+from kluster_runtime.spec.cluster import load_spec
+
+from ..harness import ROOT
+
+PAGES = {page: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+
+
+def test_every_cluster_in_an_example_has_a_valid_spec():
+    calls = [
+        node
+        for text in PAGES.values()
+        for block in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
+        for node in ast.walk(ast.parse(block))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "Cluster"
+    ]
+    assert calls
+    for call in calls:
+        call.keywords = [it for it in call.keywords if it.arg not in ("gateway", "token")]
+        eval(ast.unparse(call), {"Cluster": load_spec, "GATEWAY_IMAGE": "kluster:1"})
+
+
+def anchors(text):
+    headings = re.findall(r"^#+ (.*)", text, re.M)
+    return [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings]
+
+
+def test_every_link_leads_somewhere():
+    for page, text in PAGES.items():
+        for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", text):
+            target = (page.parent / path).resolve() if path else page
+            assert target.exists(), (page, path)
+            assert not anchor or anchor in anchors(target.read_text()), (page, path, anchor)
+
+
+def test_the_readme_pins_the_dask_that_the_roles_install():
+    defaults = yaml.safe_load((ROOT / "roles/kluster_runtime/defaults/main.yml").read_text())
+    version = defaults["kluster_runtime_dask_version"]
+    assert f"dask=={version} distributed=={version}" in PAGES[ROOT / "README.md"]
