@@ -4,6 +4,7 @@ A spare waits for what `multiprocessing` would send to a process that it had spa
 is Dask's own. Only a worker's first start gets one: after a restart, modules are loaded afresh.
 """
 
+import atexit
 import logging
 import multiprocessing
 import os
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from io import BytesIO
 from multiprocessing import context, popen_fork, reduction
+from types import ModuleType
 from typing import Any, NoReturn, cast
 
 import dask
@@ -32,6 +34,8 @@ _started_with: dict[str, str] = {}
 _guessed: set[str] = set()
 _descriptors: list[int] = []
 """In a spare, those that its nanny has sent."""
+_preloaded: dict[str, ModuleType] = {}
+"""In a spare, the modules that it had before it became a worker."""
 
 
 def fork(count: int) -> None:
@@ -87,6 +91,7 @@ def _take() -> tuple[int, socket.socket] | None:
 def _be_spare(link: socket.socket) -> NoReturn:
     try:
         _get_ready()
+        _preloaded.update(sys.modules)
         called, descriptors, _, _ = socket.recv_fds(link, 1, _MOST_DESCRIPTORS)
         if called:
             _descriptors.extend(descriptors)
@@ -94,11 +99,21 @@ def _be_spare(link: socket.socket) -> NoReturn:
                 environ, process = pickle.load(stream)
             os.environ.clear()
             os.environ.update(environ)
-            # Through the interpreter, which flushes the files that tasks have left open.
-            sys.exit(process._bootstrap(link.fileno()))
+            _exit_cleanly(process._bootstrap(link.fileno()))
     except Exception:
         logging.exception("kluster: a forked worker failed")
     os._exit(1)
+
+
+def _exit_cleanly(status: int) -> NoReturn:
+    """Through the interpreter, which closes the files that tasks and plugins have left open.
+
+    It takes apart the modules that it finds. Dask's own would be most of that work.
+    """
+    atexit._run_exitfuncs()
+    for name in _preloaded.keys() - {"__main__"}:
+        sys.modules.pop(name, None)
+    sys.exit(status)
 
 
 @dataclass
