@@ -178,14 +178,21 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
         found["busy"] = await watch(gateway, site, seconds, busy=True)
     await until(lambda: gateway.controls(clusters), 1)
 
-    found |= {"peak_mib": peak_mib(gateway.process), "proxy_peak_mib": peak_mib(gateway.proxy)}
+    proxy = gateway.proxy  # It outlives the gateway.
+    found |= {"peak_mib": peak_mib(gateway.process), "proxy_peak_mib": peak_mib(proxy)}
     submits, killed = site.calls["sbatch"], time.monotonic()
+    played, relayed = time.process_time(), sum(proxy.cpu_times()[:2])
     gateway.process.kill()
     await until(lambda: asyncio.to_thread(lambda: not gateway.state.holder()), 0.01)
     await gateway.command("serve", "--detach")
     await until(lambda: gateway.controls(clusters), 0.25)
     return found | {
         "restart_s": time.monotonic() - killed,
+        "restart_cpu_s": {
+            "gateway": sum(gateway.process.cpu_times()[:2]),
+            "proxy": sum(proxy.cpu_times()[:2]) - relayed,
+            "agents": time.process_time() - played,
+        },
         "submits_after_restart": site.calls["sbatch"] - submits,
     }
 
