@@ -55,8 +55,8 @@ def a_cluster(name="x"):
 
 
 def test_a_quiet_cluster_is_not_looked_into_and_new_demand_is_seen(monkeypatch):
-    kept, cluster, looks, describe = History(), a_cluster(), [], history.describe
-    monkeypatch.setattr(history, "describe", lambda *it: looks.append(it) or describe(*it))
+    kept, cluster, looks, workers = History(), a_cluster(), [], history.workers
+    monkeypatch.setattr(history, "workers", lambda *it: looks.append(it) or workers(*it))
     for now in range(30):
         cluster.hear(Report(demand=[DemandReport(needs={}, tasks=5 if now < 21 else 8)]), now)
         kept.sample(cluster, {}, now)
