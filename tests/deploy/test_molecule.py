@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -20,5 +21,8 @@ def test_the_scenario_passes(scenario, env):
         tools = HOST_TOOLS + MORE_TOOLS.get(scenario, ())
         need(os.geteuid() == 0 and all(map(shutil.which, tools)), f"root, and {', '.join(tools)}")
     command = [sys.executable, "-m", "molecule", "test", "--scenario-name", scenario]
-    done = run(*command, cwd=ROOT, env=env | {"NO_COLOR": "1"}, stdin=subprocess.DEVNULL)
+    # A socket's path holds 107 bytes, which is too few for one in a test's home.
+    with tempfile.TemporaryDirectory() as sockets:
+        env = env | {"NO_COLOR": "1", "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets}
+        done = run(*command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL)
     assert " passed" in done.stdout + done.stderr
