@@ -15,6 +15,7 @@ import pytest
 from kluster_runtime import Cluster, KlusterError, list_clusters
 from kluster_runtime.client.records import Records
 from kluster_runtime.control.store import Store
+from kluster_runtime.gateway import head_start
 from kluster_runtime.gateway.state import StateDir
 from kluster_runtime.protocol import SECRET_FILES
 
@@ -82,7 +83,7 @@ class Mischief:
     def head_killed(self):
         cluster = self._alone.cluster
         running = processes_in(Records().folder(cluster.id)) if cluster else []
-        if not (found := [it for it in running if "head" in it.info["cmdline"]]):
+        if not (found := [it for it in running if head_start.__name__ in it.info["cmdline"]]):
             return False
         self._alone.doomed.add(cluster.id)
         faults.kill(found)
