@@ -95,6 +95,11 @@ def peak_mib(process: psutil.Process) -> float:
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
+def cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
+
+
 def trusting(certificate: Path) -> aiohttp.TCPConnector:
     return aiohttp.TCPConnector(limit=0, ssl=ssl.create_default_context(cafile=certificate))
 
@@ -181,7 +186,7 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
     proxy = gateway.proxy  # It outlives the gateway.
     found |= {"peak_mib": peak_mib(gateway.process), "proxy_peak_mib": peak_mib(proxy)}
     submits, killed = site.calls["sbatch"], time.monotonic()
-    played, relayed = time.process_time(), sum(proxy.cpu_times()[:2])
+    played, relayed = time.process_time(), cpu_seconds(proxy)
     gateway.process.kill()
     await until(lambda: asyncio.to_thread(lambda: not gateway.state.holder()), 0.01)
     await gateway.command("serve", "--detach")
@@ -189,8 +194,8 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
     return found | {
         "restart_s": time.monotonic() - killed,
         "restart_cpu_s": {
-            "gateway": sum(gateway.process.cpu_times()[:2]),
-            "proxy": sum(proxy.cpu_times()[:2]) - relayed,
+            "gateway": cpu_seconds(gateway.process),
+            "proxy": cpu_seconds(proxy) - relayed,
             "agents": time.process_time() - played,
         },
         "submits_after_restart": site.calls["sbatch"] - submits,

@@ -95,6 +95,12 @@ def processes_in(folder):
     ]
 
 
+def heads_in(folder):
+    """The live heads of the personal clusters whose records are in `folder`."""
+    module = "kluster_runtime.gateway.head_start"
+    return [process for process in processes_in(folder) if module in process.info["cmdline"]]
+
+
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *args):
         return None

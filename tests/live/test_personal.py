@@ -12,10 +12,9 @@ import pytest
 from kluster_runtime import Cluster, ClusterFailed, KlusterError, SpecError, list_clusters
 from kluster_runtime.client.api import Api
 from kluster_runtime.client.records import Records
-from kluster_runtime.gateway import head_start
 from kluster_runtime.protocol import API
 
-from ..harness import eventually, fetch, kluster, processes_in, run
+from ..harness import eventually, fetch, heads_in, kluster, processes_in, run
 
 
 @pytest.fixture(autouse=True)
@@ -65,7 +64,7 @@ def test_two_creations_of_one_name_give_one_cluster_and_the_name_is_free_again_l
 def test_a_killed_head_shows_as_ended_and_its_jobs_end_by_themselves():
     with Cluster(minimum=1, nanny=False) as cluster:
         cluster.wait_for_workers(1)
-        (head,) = [it for it in processes_in(Records().root) if head_start.__name__ in it.cmdline()]
+        (head,) = heads_in(Records().root)
         head.kill()
         eventually(lambda: cluster.describe()["status"] == "FAILED")
         assert "status 137" in cluster.describe()["reason"]

@@ -15,11 +15,10 @@ import pytest
 from kluster_runtime import Cluster, KlusterError, list_clusters
 from kluster_runtime.client.records import Records
 from kluster_runtime.control.store import Store
-from kluster_runtime.gateway import head_start
 from kluster_runtime.gateway.state import StateDir
 from kluster_runtime.protocol import SECRET_FILES
 
-from ..harness import eventually, processes_in
+from ..harness import eventually, heads_in, processes_in
 from . import faults
 from .conftest import own_site, queue
 from .tenant import Tenant
@@ -82,8 +81,7 @@ class Mischief:
 
     def head_killed(self):
         cluster = self._alone.cluster
-        running = processes_in(Records().folder(cluster.id)) if cluster else []
-        if not (found := [it for it in running if head_start.__name__ in it.info["cmdline"]]):
+        if not (found := cluster and heads_in(Records().folder(cluster.id))):
             return False
         self._alone.doomed.add(cluster.id)
         faults.kill(found)
