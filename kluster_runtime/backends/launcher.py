@@ -27,7 +27,8 @@ _NOBODY = 65534
 
 
 def run(argv: list[str], env: dict[str, str], cwd: str, timeout: float) -> dict[str, Any]:
-    with subprocess.Popen(
+    # Not in a `with`, which would wait for ever for a process that hangs on a disk.
+    process = subprocess.Popen(
         argv,
         env=env,
         cwd=cwd,
@@ -37,13 +38,14 @@ def run(argv: list[str], env: dict[str, str], cwd: str, timeout: float) -> dict[
         encoding="utf-8",
         errors="replace",
         start_new_session=True,
-    ) as process:
-        try:
-            out, err = process.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            return {"code": None, "out": "", "err": f"{argv[0]} gave no answer in {timeout:g} s"}
+    )
+    try:
+        out, err = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate(timeout=1)
+        return {"code": None, "out": "", "err": f"{argv[0]} gave no answer in {timeout:g} s"}
     return {"code": process.returncode, "out": out, "err": err}
 
 

@@ -15,6 +15,8 @@ from .account import Account
 # The launcher runs as the user, who can make it hang or print without end.
 _LARGEST_REPLY = 64 * 2**20
 _SUDO_SECONDS = 10
+# More than the loop's submits for one user, which must leave a turn for a cancel.
+_AT_ONCE = 6
 
 
 class SudoAccount(Account):
@@ -23,7 +25,7 @@ class SudoAccount(Account):
         self.env = dict(env)
         self.timeout = timeout
         self._command = ["sudo", "--non-interactive", f"--user=#{uid}", str(program)]
-        self._turns = asyncio.Semaphore(4)
+        self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
         request = json.dumps({"verb": verb, "arguments": arguments}).encode()

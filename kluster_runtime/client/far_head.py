@@ -58,7 +58,7 @@ class FarHead(Head):
         """The reason is noted here, since this process may not stay for the head's ending."""
         self._receive()
         if not Ending.read(self.folder):
-            StopAsked().write(self.folder)
+            self._write(StopAsked())
         return super().stop()
 
     def logs(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from ..backends import make_backend
 from ..backends.account import blocking
@@ -12,7 +12,17 @@ from ..backends.base import Backend, BackendError, JobRef, Seen, State
 from ..backends.logs import last_words, read_logs
 from ..errors import AuthError, ClusterFailed, ClusterNotFound, GatewayError
 from ..protocol import API, SECRET_FILES
-from ..spec.head import ABANDONED, Address, Ending, Lease, Orders, Pulse, Record, StopAsked
+from ..spec.head import (
+    ABANDONED,
+    Address,
+    Ending,
+    HeadFile,
+    Lease,
+    Orders,
+    Pulse,
+    Record,
+    StopAsked,
+)
 from .http import Http
 from .own_jobs import own_account
 
@@ -20,6 +30,8 @@ from .own_jobs import own_account
 _SUBMIT_SECONDS = 120
 # A head that has written its ending takes a moment to leave the queue.
 _EXIT_SECONDS = 20
+
+File = TypeVar("File", bound=HeadFile)
 
 
 class Head:
@@ -30,6 +42,7 @@ class Head:
         self._first_look = time.monotonic()
         self._polled_at = self._next_poll = 0.0
         self._silent_since: float | None = None
+        self._unwritten: dict[type[HeadFile], Any] = {}
 
     @property
     def record(self) -> Record:
@@ -37,6 +50,16 @@ class Head:
         if record is None:
             raise ClusterNotFound(f"the record in {self.folder} has been removed")
         return record
+
+    def _write(self, file: HeadFile) -> None:
+        """A stop must work on a full disk too. What cannot be written is kept in memory."""
+        try:
+            file.write(self.folder, replace=False)
+        except OSError:
+            self._unwritten.setdefault(type(file), file)
+
+    def _read(self, kind: type[File]) -> File | None:
+        return kind.read(self.folder) or self._unwritten.get(kind)
 
     def address(self) -> Address:
         address = Address.read(self.folder)
@@ -71,7 +94,7 @@ class Head:
     def describe(self, method: str = "GET", rest: str = "") -> Any:
         """For requests that are answered with a description, whatever has become of the head."""
         trouble = None
-        if Address.read(self.folder) and not Ending.read(self.folder):
+        if Address.read(self.folder) and not self._read(Ending):
             try:
                 cluster = self.ask(method, rest)
             except (GatewayError, ClusterFailed) as error:
@@ -91,15 +114,18 @@ class Head:
         return self.describe("PUT", "/lease")
 
     def stop(self) -> Any:
-        if not Ending.read(self.folder):
+        if not self._read(Ending):
             with suppress(GatewayError, ClusterFailed):
-                return self.ask("DELETE", "") | {"status": "STOPPING"}
+                cluster = self.ask("DELETE", "")
+                # Its reason, in case the head cannot write its ending.
+                self._unwritten[StopAsked] = StopAsked(reason=cluster["reason"])
+                return cluster | {"status": "STOPPING"}
             self._cancel(StopAsked())
         return self._from_files(None)
 
     def _cancel(self, asked: StopAsked) -> None:
         """Where its job cannot be seen from here, the head finds the file and ends by itself."""
-        asked.write(self.folder)
+        self._write(asked)
         seen = self._poll(soon=True)
         if seen.id and seen.state is not State.ENDED:
             with suppress(BackendError):
@@ -112,7 +138,7 @@ class Head:
             for it in folders
             for job, text in blocking(read_logs(self.account, it)).items()
         }
-        ending = Ending.read(self.folder)
+        ending = self._read(Ending)
         if not ending and self._of_workers().courier:  # Only the head can fetch them.
             with suppress(GatewayError, ClusterFailed):
                 logs |= self.ask("GET", "/logs")
@@ -125,7 +151,7 @@ class Head:
             for name, it in self.record.description["groups"].items()
         }
         ended = {"status": status, "reason": reason, "stop_time": time.time(), "groups": groups}
-        Ending(description=self.record.description | ended).write(self.folder, replace=False)
+        self._write(Ending(description=self.record.description | ended))
         self.remove_secrets()
         if courier := self._of_workers().courier:
             with suppress(BackendError):
@@ -139,18 +165,18 @@ class Head:
         return make_backend(self.record.description["backend"])
 
     def _from_files(self, trouble: Exception | None) -> Any:
-        record, ending = self.record, Ending.read(self.folder)
+        record, ending = self.record, self._read(Ending)
         lease = None if ending or not Orders.read(self.folder) else Lease.read(self.folder)
-        if lease and time.time() > lease.until and not StopAsked.read(self.folder):
+        if lease and time.time() > lease.until and not self._read(StopAsked):
             self._cancel(StopAsked(reason=ABANDONED))
-        stopping = bool(ending or StopAsked.read(self.folder))
+        stopping = bool(ending or self._read(StopAsked))
         if ending and time.time() > ending.description["stop_time"] + _EXIT_SECONDS:
             return ending.description | {"version": 0}
         seen = self._poll(soon=stopping or trouble is not None)
         if seen.state is State.ENDED:
-            if not Ending.read(self.folder):
+            if not self._read(Ending):
                 self._record_loss(record, seen)
-            return cast(Ending, Ending.read(self.folder)).description | {"version": 0}
+            return cast(Ending, self._read(Ending)).description | {"version": 0}
         shown = (ending.description if ending else record.description) | {"version": 0}
         if stopping:
             return shown | {"status": "STOPPING"}
@@ -165,7 +191,7 @@ class Head:
         return shown | {"reason": f"waiting: {seen.reason}" if waits else "starting"}
 
     def _record_loss(self, record: Record, seen: Seen) -> None:
-        if asked := StopAsked.read(self.folder):
+        if asked := self._read(StopAsked):
             self.fail(asked.reason, "STOPPED")
             return
         shared = not make_backend(record.runs_on).courier
@@ -185,7 +211,7 @@ class Head:
                 self._seen = self._unless_silent(record, str(error))
             young = time.time() < record.description["start_time"] + _SUBMIT_SECONDS
             if self._seen.state is State.ENDED and not (record.job_id or self._seen.id) and young:
-                self._seen = Seen(State.PENDING) if not Ending.read(self.folder) else self._seen
+                self._seen = Seen(State.PENDING) if not self._read(Ending) else self._seen
             self._polled_at = now
             self._next_poll = now + min(max((now - self._first_look) / 4, 0.5), 10)
         return self._seen

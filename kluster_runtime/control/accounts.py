@@ -24,6 +24,8 @@ class Accounts:
         self.rules = site.sudo and launcher_rules(site.sudo, backend.commands, site.command_env)
         self.turns = Turns(4)
         """For the loop's commands and files on a user's behalf, in whichever account."""
+        self.submits = Turns(4)
+        """Apart from those, so that submits that hang hold up no cancel."""
         self._users: dict[int, Account] = {}
 
     def place(self, user: User) -> tuple[int, Path]:

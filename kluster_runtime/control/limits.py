@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
 from ..errors import LimitError
-from ..scaling.model import Amount
+from ..scaling.model import UNLIMITED, Amount
 from ..spec.cluster import SCHEDULER, ClusterSpec
 from ..spec.policy import UserLimits
 from ..spec.units import format_memory
@@ -15,27 +16,44 @@ from .records import ACTIVE, Status
 
 def room_left(limits: UserLimits, clusters: Iterable[Cluster]) -> Amount:
     """Every job counts, from before it is submitted until it is seen to have ended."""
-    room = _allowance(limits)
-    for cluster in clusters:
-        room = room.less(held_by(cluster))
-    return room
+    return _allowance(limits).less(_total(map(held_by, clusters)))
 
 
 def held_by(cluster: Cluster) -> Amount:
-    record, held = cluster.record, Amount()
+    return _total(_held_in(cluster).values())
+
+
+def holders(limits: UserLimits, cluster: Cluster, room: Amount) -> dict[str, Amount]:
+    """What holds the part of the limits that is not `room`, by the name that a user knows it by."""
+    if room == UNLIMITED:
+        return {}
+    held = _held_in(cluster)
+    # Where there is no limit, the others' part cannot be told from the room, and is not needed.
+    others = _allowance(limits).less(room).less(_total(held.values()))
+    named = {"the scheduler" if it == SCHEDULER else f"group {it}": held[it] for it in held}
+    return named | {"your other clusters": Amount(*map(_or_zero, vars(others).values()))}
+
+
+def _or_zero(amount: float) -> float:
+    return amount if math.isfinite(amount) else 0
+
+
+def _total(amounts: Iterable[Amount]) -> Amount:
+    return reduce(lambda total, amount: total.less(amount, -1), amounts, Amount())
+
+
+def _held_in(cluster: Cluster) -> dict[str, Amount]:
+    """By group."""
+    record = cluster.record
     jobs = Counter(job.group for job in record.jobs.values() if not job.visitor)
     if record.status is Status.PENDING and not record.jobs:
         jobs[SCHEDULER] = 1
-    for group, count in jobs.items():
-        held = held.less(Amount.of_job(cluster.shape(group)), -count)
-    return held
+    return {it: Amount().less(Amount.of_job(cluster.shape(it)), -jobs[it]) for it in jobs}
 
 
 def usage(limits: UserLimits, clusters: Sequence[Cluster]) -> dict[str, dict[str, float | None]]:
     """What these clusters hold, as the limits count it. A limit of None is none."""
-    held = Amount()
-    for cluster in clusters:
-        held = held.less(held_by(cluster), -1)
+    held = _total(map(held_by, clusters))
     active = sum(cluster.record.status in ACTIVE for cluster in clusters)
     return {
         name: {"used": used, "limit": getattr(limits, name)}
@@ -51,8 +69,10 @@ def admit(spec: ClusterSpec, limits: UserLimits, clusters: Iterable[Cluster]) ->
     scheduler = Amount.of_job(spec.scheduler)
     fitting, resource = room_left(limits, active).holds(scheduler)
     if not fitting:
+        held = _size(getattr(_total(map(held_by, active)), resource), resource)
         raise LimitError(
-            f"another scheduler would pass {_limit(limits, resource)}; shrink or stop a cluster"
+            f"another scheduler would pass {_limit(limits, resource)}: your clusters hold {held}, "
+            "their schedulers included; shrink or stop a cluster"
         )
     for name, group in spec.groups.items():
         fitting, resource = _allowance(limits).less(scheduler).holds(Amount.of_job(group))
@@ -69,6 +89,10 @@ def _allowance(limits: UserLimits) -> Amount:
 
 
 def _limit(limits: UserLimits, resource: str) -> str:
-    amount = getattr(limits, resource)
-    size = f"{format_memory(amount)} of" if resource == "memory" else amount
-    return f"the site's limit of {size} {resource} a user"
+    return f"the site's limit of {_size(getattr(limits, resource), resource)} a user"
+
+
+def _size(amount: float, resource: str) -> str:
+    return (
+        f"{format_memory(amount)} of memory" if resource == "memory" else f"{amount:g} {resource}"
+    )

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ..backends.base import Backend, BackendError, OverQuota, Refused
@@ -15,13 +16,13 @@ from ..scaling.model import Action, Amount, Keep, Note, Refuse, Retire, Submit, 
 from ..scaling.plan import plan
 from ..spec.cluster import SCHEDULER
 from ..spec.site import SiteConfig
-from . import outcomes, workspace
+from . import limits, outcomes, workspace
 from .accounts import Accounts
 from .cluster import Cluster
 from .description import describe
 from .identity import User
 from .ledger import Ledger
-from .records import ClusterRecord, Doubt, Intent, Job, Status
+from .records import ACTIVE, ClusterRecord, Doubt, Intent, Job, Status
 from .rota import Rota
 from .snapshot import snapshot
 from .store import Store
@@ -157,7 +158,7 @@ class Controller:
         cluster.check_timers(now, self.site.timers.without_gateway)
         outcomes.settle_refusals(cluster, self.site.timers, now)
         room = self._ledger.enter(cluster)
-        if record.status is Status.STOPPING:
+        if record.status not in ACTIVE:
             self._wind_down(cluster)
         elif record.status is Status.PENDING:
             # `room` has this cluster's scheduler taken off already.
@@ -169,7 +170,10 @@ class Controller:
 
     def _scale(self, cluster: Cluster, room: Amount, now: float) -> None:
         caps = self.site.limits.queued_jobs, self.backend.largest_step
-        actions = plan(snapshot(cluster, now, room, self.paused_profiles, *caps))
+        held = limits.holders(self.site.limits.per_user, cluster, room)
+        actions = plan(
+            replace(snapshot(cluster, now, room, self.paused_profiles, *caps), held=held)
+        )
         cluster.refusals = [action for action in actions if isinstance(action, Refuse)]
         # Submits come last, since they alone can fail.
         for action in sorted(actions, key=lambda it: isinstance(it, Submit)):
@@ -220,7 +224,7 @@ class Controller:
         group, tag, record = jobs[0].group, jobs[0].tag, cluster.record
         try:
             account = self.accounts.of(record)
-            async with self.accounts.turns.of(record.user):
+            async with self.accounts.submits.of(record.user):
                 step = await workspace.prepare(
                     cluster, group, name, tag, len(jobs), account, self.site, self.backend.courier
                 )
@@ -271,15 +275,11 @@ class Controller:
         self._ending.discard(cluster)
         if record.jobs:  # One that was given up for lost has turned up.
             return
-        with suppress(KlusterError):  # The next pass tries again.
-            self.amend(
-                cluster,
-                status=Status.FAILED if record.failed else Status.STOPPED,
-                stop_time=time.time(),
-                tls_key="",
-                token="",
-                spec=record.spec.without_env(),
-            )
+        # It has ended, even if the store cannot take that yet. The next pass then tries again.
+        record.status = Status.FAILED if record.failed else Status.STOPPED
+        record.stop_time = record.stop_time or time.time()
+        with suppress(KlusterError):
+            self.amend(cluster, tls_key="", token="", spec=record.spec.without_env())
             self._release(cluster)
 
     def _release(self, cluster: Cluster) -> None:

@@ -17,6 +17,7 @@ import psutil
 
 from ..backends import make_backend
 from ..control.loop import Controller
+from ..control.records import ENDED
 from ..control.store import Store
 from ..errors import GatewayError
 from ..spec.site import SiteConfig
@@ -162,12 +163,15 @@ async def _stop_clusters(site: SiteConfig, store: Store) -> int:
     for cluster in controller.clusters.values():
         cluster.stop("the gateway was shut down")
     deadline = time.monotonic() + _STOP_SECONDS
-    while controller.clusters and time.monotonic() < deadline:
+
+    def left() -> int:
+        return sum(it.record.status not in ENDED for it in controller.clusters.values())
+
+    while left() and time.monotonic() < deadline:
         await asyncio.sleep(0.1)
     await controller.close()
-    if controller.clusters:
+    if left():
         raise GatewayError(
-            f"{len(controller.clusters)} clusters still have jobs; "
-            "run this again when the resource manager answers"
+            f"{left()} clusters still have jobs; run this again when the resource manager answers"
         )
     return count

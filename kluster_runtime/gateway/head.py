@@ -156,7 +156,8 @@ async def _serve(
                         next_pulse = time.time() + _PULSE
                 if proxy.proxy_process.poll() is not None:
                     proxy.start_proxy_process()
-            Ending(description=describe(cluster, time.time())).write(folder)
+            with suppress(OSError):  # A client then sees that this job has gone.
+                Ending(description=describe(cluster, time.time())).write(folder)
             if far:
                 await far.send_ending()
             Address.remove(folder)

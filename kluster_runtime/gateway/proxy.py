@@ -186,11 +186,17 @@ def _has_listener(site: SiteConfig) -> bool:
 
 
 def end_process(process: psutil.Process, patience: float = 10) -> None:
+    """Kill it if it has not ended after `patience`, and give up after as long again."""
     with suppress(psutil.NoSuchProcess):
         process.terminate()
         deadline = time.monotonic() + patience
         # Not `wait`: in a container without an init process, nobody reaps the zombie.
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline + patience:
+                raise GatewayError(
+                    f"process {process.pid} does not end, though it was killed; "
+                    "it may be waiting for a disk that hangs"
+                )
             if time.monotonic() > deadline:
                 process.kill()
             time.sleep(0.02)

@@ -26,11 +26,19 @@ class Draft:
         self.expiring = {job.name for job in view.jobs if is_expiring(job, view, now)}
         self.surplus_since: float | None = None
         self.held_back = ""
+        self.most_queued = math.inf
+        """Its share of the limits, where other groups need theirs."""
+        self.short_of = ""
+        """The resource that ran out as the shares were made. Empty for places in the queue."""
 
     @property
     def lasting(self) -> list[JobView]:
         """The jobs that count toward `wanted`."""
         return [job for job in self.staying if job.name not in self.expiring]
+
+    @property
+    def queued(self) -> list[JobView]:
+        return [job for job in self.staying if job.queued]
 
     @property
     def room_in_a_worker(self) -> float:

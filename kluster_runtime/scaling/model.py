@@ -101,6 +101,8 @@ class Snapshot:
     room: Amount = UNLIMITED
     """What the owner may still add, over all of their clusters."""
     queued_jobs: int = 100
+    held: Mapping[str, Amount] = field(default_factory=dict)
+    """The rest of the owner's limits, by what holds it, such as "the scheduler"."""
 
 
 @dataclass(frozen=True)

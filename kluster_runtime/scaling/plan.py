@@ -1,10 +1,14 @@
 """`plan(snapshot) -> actions`."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
+from ..spec.cluster import Group
+from ..spec.units import format_memory
 from .draft import Draft
 from .model import Action, Amount, Note, Snapshot, Submit
+from .sharing import share_limits
 from .shrinking import shrink
 from .sizing import cheapest_first, impossible, most_jobs, share_demand
 
@@ -15,6 +19,7 @@ def plan(snapshot: Snapshot) -> list[Action]:
         Draft(view, shares[view.name], snapshot.room, snapshot.now)
         for view in cheapest_first(snapshot)
     ]
+    share_limits(groups, snapshot)
     actions: list[Action] = []
     for place in reversed(range(len(groups))):
         actions += shrink(groups[place], groups[:place], groups[place + 1 :], snapshot.now)
@@ -35,16 +40,35 @@ def _grow(groups: list[Draft], snapshot: Snapshot) -> Iterator[Submit]:
         fitting, resource = room.holds(Amount.of_job(view.shape))
         # Each job near its walltime may have one replacement beside it.
         allowed = most_jobs(view) + min(len(group.expiring), most_jobs(view))
+        its_share = group.most_queued - len(group.queued)
         count, group.held_back = min(
             (short, ""),
-            (fitting, f"at the site's limit on your {resource}"),
-            (places, "at the limit on queued jobs"),
+            (fitting, _at_limit(resource, view.shape, snapshot)),
+            (places, _at_limit("", view.shape, snapshot)),
+            (its_share, _at_limit(group.short_of, view.shape, snapshot)),
             (allowed - len(view.jobs), "waiting for retired jobs to end"),
         )
         count = min(int(count), view.largest_step or short)
         if count > 0 and snapshot.now >= view.submit_after:
             yield Submit(view.name, count)
             room, places = room.less(Amount.of_job(view.shape), count), places - count
+
+
+def _at_limit(resource: str, shape: Group, snapshot: Snapshot) -> str:
+    """The limit's value, and what holds it. With no resource, it is that on queued jobs."""
+    if not resource:
+        queued = ((it.name, sum(job.queued for job in it.jobs)) for it in snapshot.groups)
+        holders = "".join(f", group {name} has {count}" for name, count in queued if count)
+        return f"at the limit on queued jobs: it is {snapshot.queued_jobs}{holders}"
+    size = format_memory if resource == "memory" else "{:g}".format
+    held = {holder: getattr(amount, resource) for holder, amount in snapshot.held.items()}
+    limit = getattr(snapshot.room, resource) + sum(held.values())
+    words = f"at the site's limit on your {resource}"
+    if not held or limit == math.inf:
+        return words
+    holders = ", ".join(f"{size(amount)} by {holder}" for holder, amount in held.items() if amount)
+    needed = size(getattr(Amount.of_job(shape), resource))
+    return f"{words}: it is {size(limit)}, and a job needs {needed}; held are {holders}"
 
 
 def _reason(group: Draft) -> str:

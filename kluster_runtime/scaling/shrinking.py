@@ -44,6 +44,8 @@ def _undo(group: Draft, cheaper: list[Draft]) -> Iterator[Keep]:
     for job in list(group.draining):
         if job.name in group.expiring or len(group.lasting) >= most_jobs(group.view):
             continue
+        if job.queued and len(group.queued) >= group.most_queued:
+            continue
         stranded = job.results and not has_a_home(
             group, cheaper, job, group.draining, group.lasting
         )
@@ -54,6 +56,9 @@ def _undo(group: Draft, cheaper: list[Draft]) -> Iterator[Keep]:
 
 
 def _choose(group: Draft, cheaper: list[Draft], now: float) -> None:
+    for job in [job for place, job in enumerate(group.queued) if place >= group.most_queued]:
+        group.staying.remove(job)
+        group.draining.append(job)
     if len(group.staying) > group.wanted:
         since = group.view.surplus_since
         group.surplus_since = now if since is None else since
