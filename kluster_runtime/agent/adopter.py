@@ -15,6 +15,7 @@ from .imports import stand_in_for_kluster
 from .link import Link
 from .node import Fatal, Settings, dask_security, first_of, job_start, terminated
 from .placement import Placement, group_of
+from .tally import ADOPTER
 
 logger = logging.getLogger("distributed.kluster")
 
@@ -45,7 +46,8 @@ async def run(settings: Settings, job: str) -> None:
         "trusted": certificate.exists() and certificate.read_text(),
     }
     try:
-        client = await Client(address, security=dask_security(settings), asynchronous=True)
+        security = dask_security(settings)
+        client = await Client(address, security=security, name=ADOPTER, asynchronous=True)
         await client.run_on_scheduler(install, archive.read_bytes(), settings | known_here)
     except Exception as error:
         raise Fatal(f"cannot adopt the scheduler at {address}: {error}") from None

@@ -16,7 +16,9 @@ from distributed.core import Status
 from distributed.diagnostics.plugin import SchedulerPlugin
 
 from .failures import cut_off
-from .tally import Tally, shuffle_workers
+from .placement import job_of
+from .shuffles import let_go, shuffle_workers
+from .tally import Tally
 from .versions import has_all_features
 
 logger = logging.getLogger("distributed.kluster")
@@ -80,7 +82,7 @@ class Drains(SchedulerPlugin):
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         """A job that was retired while it waited may start all the same: it gets no task."""
-        job = _job_of(scheduler.workers[worker])
+        job = job_of(scheduler.workers[worker])
         drain = self._drains.get(job)
         if drain and drain.state != "failed":
             self._stop_intake(scheduler.workers[worker])
@@ -121,6 +123,8 @@ class Drains(SchedulerPlugin):
         shuffling = shuffle_workers(self.scheduler)
         if any(worker.actors or worker.address in shuffling for worker in workers):
             raise Pinned("it holds an actor or part of a running shuffle")
+        if any(map(self.tally.is_named, workers)):
+            raise Pinned("a task names it")
         for worker in workers:
             self._stop_intake(worker)
         await asyncio.gather(*(self._move_waiting_tasks(it) for it in workers if it.processing))
@@ -143,9 +147,8 @@ class Drains(SchedulerPlugin):
         else:
             # With no task running and every result elsewhere, Dask's own retiring loses nothing.
             drain.left_at = time.monotonic()
-            retiring = self.scheduler.retire_workers(
-                [it.address for it in workers], close_workers=True
-            )
+            let_go(self.scheduler, addresses := [it.address for it in workers])
+            retiring = self.scheduler.retire_workers(addresses, close_workers=True)
             await asyncio.shield(retiring)
             await asyncio.sleep(0.01)
 
@@ -158,7 +161,7 @@ class Drains(SchedulerPlugin):
             await remove_blamelessly(self.scheduler, worker.address, _STIMULUS)
 
     def _workers(self, job: str) -> list[Any]:
-        return [worker for worker in self.scheduler.workers.values() if _job_of(worker) == job]
+        return [worker for worker in self.scheduler.workers.values() if job_of(worker) == job]
 
     def _stop_intake(self, worker: Any) -> None:
         self.scheduler.handle_worker_status_change(Status.closing_gracefully, worker, _STIMULUS)
@@ -201,7 +204,3 @@ async def remove_blamelessly(scheduler: Any, address: str, stimulus: str) -> Non
     renamed = "expected" in inspect.signature(scheduler.remove_worker).parameters
     blameless = {"expected" if renamed else "safe": True}
     await scheduler.remove_worker(address, stimulus_id=stimulus, **blameless)
-
-
-def _job_of(worker: Any) -> str:
-    return str(worker.name).rpartition(".")[0]

@@ -16,7 +16,7 @@ from tornado.websocket import WebSocketError, websocket_connect
 
 from . import PROTOCOL
 from .drain import Drains
-from .failures import refuse
+from .failures import refuse, refuse_stranded
 from .node import Fatal, Settings, first_of
 from .tally import Tally
 from .versions import has_all_features
@@ -42,7 +42,7 @@ class Link:
         """Loading the system's authorities is slow, so the gateway's own is tried first."""
         self._pace = 0.0
         """A gateway with many clusters asks for more time between reports."""
-        self._refusals: list[dict[str, Any]] = []
+        self._orders: dict[str, Any] = {}
 
     async def run(self) -> None:
         """Returns when the gateway has ended the cluster."""
@@ -113,15 +113,23 @@ class Link:
                 return
             self._pace = orders.get("pace", 0)
             self.drains.follow(orders["drain"], orders["time"])
-            # An adopted scheduler's tasks may be waiting for someone else's workers.
-            refuses = has_all_features() and not self.settings["adopted"]
-            self._refusals = orders["refuse"] if refuses else []
+            self.scheduler.placement.grant(orders.get("walltimes", {}))
+            self._orders = orders
         raise ConnectionResetError
 
     async def _refuse(self) -> None:
+        """Ends the waits that would never end."""
+        scheduler, patience = self.scheduler, self.settings["no_worker_group"]
+        awaited_at = time.monotonic()
         while True:
             await asyncio.sleep(0.5)
-            refuse(self.scheduler, self._refusals, self.settings["no_worker_group"])
+            # An adopted scheduler's tasks may be waiting for someone else's workers.
+            if has_all_features() and not self.settings["adopted"]:
+                if self._orders.get("workers_awaited"):
+                    awaited_at = time.monotonic()
+                refuse(scheduler, self._orders.get("refuse", []), patience)
+                refuse_stranded(scheduler, self.tally.stranded.values(), patience, awaited_at)
+                scheduler.deaths.explain(self._orders.get("interrupted", {}))
 
     async def _report(self) -> None:
         await self._send({"op": "hello", "protocol": PROTOCOL, **self.greeting})

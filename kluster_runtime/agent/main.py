@@ -29,7 +29,7 @@ def main() -> None:
             outlast_signals()
         scratch = private_folder(settings["local_directory"])
         os.environ["DASK_TEMPORARY_DIRECTORY"] = scratch
-        enter_workdir()
+        enter_workdir(settings)
         run = load(f".{settings['role']}").run
         import dask.config
 

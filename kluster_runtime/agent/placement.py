@@ -30,6 +30,10 @@ def group_of(worker: Any) -> str:
     return str(worker.extra.get("kluster", {}).get("group", ""))
 
 
+def job_of(worker: Any) -> str:
+    return str(worker.name).rpartition(".")[0]
+
+
 def is_fresh(worker: Any, at: float) -> bool:
     """Whether the worker then had about as long to live as any of its group ever has."""
     about = worker.extra.get("kluster", {})
@@ -40,6 +44,12 @@ def time_left(worker: Any) -> float:
     about = worker.extra.get("kluster", {})
     walltime = about.get("walltime")
     return float(about["started"] + walltime - time.time()) if walltime else float("inf")
+
+
+def is_out_of_time(worker: Any) -> bool:
+    """With a margin: the batch system's clock started before the job's script did."""
+    walltime = worker.extra.get("kluster", {}).get("walltime") or 0
+    return time_left(worker) < min(max(0.05 * walltime, 2), 60)
 
 
 class Placement(SchedulerPlugin):
@@ -53,6 +63,9 @@ class Placement(SchedulerPlugin):
         self.groups = groups
         self.life_needed: dict[object, float] = {}
         """For tasks that a walltime has cut off."""
+        self.in_doubt: set[object] = set()
+        """Tasks that wait to hear whether they have killed too many workers."""
+        self._granted: dict[str, float | None] = {}
         self._waiting: dict[Needs, Any] = defaultdict(
             lambda: HeapSet(key=operator.attrgetter("priority"))
         )
@@ -61,9 +74,19 @@ class Placement(SchedulerPlugin):
         self._first_joined: dict[object, float] = {}
         self._filling = False
 
+    def grant(self, walltimes: dict[str, float | None]) -> None:
+        """By job, those that are not what the job's group asks for."""
+        if walltimes != self._granted:
+            self._granted = walltimes
+            for address in self.scheduler.workers:
+                self.add_worker(self.scheduler, address)
+
+    def is_rerun(self, task: Any) -> bool:
+        return task.key in self.life_needed or task.key in self.in_doubt
+
     def is_held(self, task: Any) -> bool:
         special = task.worker_restrictions or task.host_restrictions or task.loose_restrictions
-        rerun = task.key in self.life_needed
+        rerun = self.is_rerun(task)
         return bool(
             self.holds and task.resource_restrictions and not (special or task.actor or rerun)
         )
@@ -74,6 +97,8 @@ class Placement(SchedulerPlugin):
         return given
 
     def narrow(self, task: Any, valid: set[Any] | None) -> set[Any] | None:
+        if task.key in self.in_doubt:
+            return set()
         if self.is_held(task):
             return {worker for worker in valid or () if self._has_room(worker, task)}
         if (needed := self.life_needed.get(task.key)) is not None:
@@ -119,6 +144,8 @@ class Placement(SchedulerPlugin):
         if about := joining.extra.get("kluster"):
             key = joining.name, about["started"]
             about["joined"] = self._first_joined.setdefault(key, time.time())
+            asked = about.setdefault("asked", about["walltime"])
+            about["walltime"] = self._granted.get(job_of(joining), asked)
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         self._given.pop(worker, None)
@@ -161,7 +188,6 @@ class PlacingScheduler(Scheduler):
         self.placement = Placement(self, groups)
         super().__init__(**kwargs)
         self.add_plugin(self.placement)
-        self._keep_shuffles_off_leaving_workers(self.plugins["shuffle"])
 
     def fitting_workers(self, task: Any) -> set[Any] | None:
         """With room or without."""
@@ -172,7 +198,7 @@ class PlacingScheduler(Scheduler):
         return self.placement.narrow(ts, self.fitting_workers(ts))
 
     def is_rootish(self, ts: Any) -> bool:
-        return ts.key not in self.placement.life_needed and bool(super().is_rootish(ts))
+        return not self.placement.is_rerun(ts) and bool(super().is_rootish(ts))
 
     def bulk_schedule_unrunnable_after_adding_worker(self, ws: Any) -> Any:
         self.placement.fill_soon()
@@ -187,20 +213,3 @@ class PlacingScheduler(Scheduler):
     def handle_long_running(self, *args: Any, **kwargs: Any) -> None:
         super().handle_long_running(*args, **kwargs)
         self.placement.fill_soon()
-
-    def _keep_shuffles_off_leaving_workers(self, plugin: Any) -> None:
-        """Dask spreads a shuffle's output over every worker, and each must then stay to its end."""
-        spread = plugin._calculate_worker_for
-
-        def spread_narrowly(spec: Any) -> Any:
-            barrier = self.tasks[f"shuffle-barrier-{spec.id}"]
-            if barrier.worker_restrictions:
-                return spread(spec)
-            plain = [worker for worker in self.running if "GPU" not in worker.resources]
-            barrier.worker_restrictions = sorted(it.address for it in plain or self.running)
-            try:
-                return spread(spec)
-            finally:
-                barrier.worker_restrictions = None
-
-        plugin._calculate_worker_for = spread_narrowly

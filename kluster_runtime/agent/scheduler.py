@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from distributed.protocol.pickle import dumps
 
 from . import dashboard, versions
+from .folders import Folders
 from .imports import ImportFrom, stand_in_for_kluster
 from .link import Link
 from .node import Settings, dask_security, first_of, job_start, key_pair, own_address, terminated
@@ -76,6 +77,7 @@ async def run(settings: Settings, job: str) -> None:
     endpoint = {"host": host, "port": scheduler.port, "dashboard_port": scheduler.http_server.port}
     about = {"versions": versions.here(), "notice": versions.notice()}
     link = Link(settings, scheduler, {"started": job_start(), "endpoint": endpoint, **about})
+    Folders(scheduler, link.tally, follows=settings["follows_client"])
     try:
         if await first_of(scheduler.finished(), link.run(), terminated()) == 0:
             await link.say_goodbye()

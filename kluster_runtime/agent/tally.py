@@ -3,16 +3,21 @@
 import asyncio
 import itertools
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 from distributed.diagnostics.plugin import SchedulerPlugin
 
+from .failures import names_hosts
 from .marks import GROUP_RESOURCE
 from .placement import Needs, group_of, needs_of
+from .shuffles import shuffle_workers
 
 _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
 # Further kinds of requirement are reported as these are met.
 _MOST_REQUIREMENTS = 400
+ADOPTER = "kluster-adopter"
+_INSIDE = ("Client-worker-", f"Client-{ADOPTER}-")
 
 
 class Tally(SchedulerPlugin):
@@ -24,8 +29,13 @@ class Tally(SchedulerPlugin):
         self.scatters = 0
         self.scattering = 0
         """Those of the scatters that have chosen their workers."""
+        self.stranded: dict[object, Any] = {}
+        """The tasks that name workers or hosts, and have none for now."""
         self._needs_of: dict[object, Needs] = {}
         self._tasks: Counter[Needs] = Counter()
+        self._named_by: dict[object, tuple[str, ...]] = {}
+        self._named: Counter[str] = Counter()
+        self._notices: dict[str, str] = {}
         self._worked: set[str] = set()
         self._restarting: Counter[Needs] = Counter()
         self._finished: set[Needs] = set()
@@ -36,15 +46,29 @@ class Tally(SchedulerPlugin):
         scheduler.handlers.update(scatter=self._scatter, restart=self._restart)
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        if start == "no-worker":
+            self.stranded.pop(key, None)
         if finish in _WANTS_A_WORKER:
+            task = self.scheduler.tasks[key]
+            bound = (
+                task.worker_restrictions or task.host_restrictions
+            ) and not task.loose_restrictions
+            if bound and finish == "no-worker":
+                self.stranded[key] = task
             if key not in self._needs_of:
-                needs = self._needs_of[key] = needs_of(self.scheduler.tasks[key])
-                self._tasks[needs] += 1
+                needs = self._needs_of[key] = needs_of(task)
+                if bound and not names_hosts(self.scheduler, task):
+                    # No new worker could run it, so it only keeps those that it names.
+                    self._named_by[key] = named = tuple(task.worker_restrictions or ())
+                    self._named.update(named)
+                else:
+                    self._tasks[needs] += 1
         elif key in self._needs_of:
             needs = self._needs_of.pop(key)
-            self._tasks[needs] -= 1
-            if not self._tasks[needs]:
-                del self._tasks[needs]
+            if key in self._named_by:
+                _count_down(self._named, self._named_by.pop(key))
+            else:
+                _count_down(self._tasks, (needs,))
             if worker := self.scheduler.workers.get(kwargs.get("worker")):
                 self._worked.add(worker.address)
                 self._finished.add(needs)
@@ -64,8 +88,16 @@ class Tally(SchedulerPlugin):
     remove_worker = add_worker
 
     def restart(self, scheduler: Any) -> None:
-        self._needs_of.clear()
-        self._tasks.clear()
+        for counted in (self._needs_of, self._tasks, self._named_by, self._named, self.stranded):
+            counted.clear()
+
+    def is_named(self, worker: Any) -> bool:
+        return worker.address in self._named
+
+    def notify(self, kind: str, text: str) -> None:
+        """Tell the user, unless they have had a notice of this kind."""
+        self._notices.setdefault(kind, text.encode(errors="replace").decode()[:2000])
+        self.changed.set()
 
     def report(self) -> dict[str, Any]:
         scheduler = self.scheduler
@@ -75,6 +107,9 @@ class Tally(SchedulerPlugin):
         tasks = dict.fromkeys(itertools.islice(finished, _MOST_REQUIREMENTS), 1)
         tasks.update(itertools.islice(self._tasks.items(), _MOST_REQUIREMENTS))
         tasks.update(self._restarting)
+        for worker in filter(group_of, filter(self.is_named, scheduler.workers.values())):
+            needs, count = _keeping(worker)
+            tasks[needs] = tasks.get(needs, 0) + count
         if self.scatters or () in self._tasks:
             tasks[()] = self._tasks[()] + min(self.scatters, 1)
         # What other people's workers can run needs none of ours.
@@ -96,22 +131,22 @@ class Tally(SchedulerPlugin):
                     "bytes": worker.nbytes,
                     "actors": bool(worker.actors),
                     "shuffling": address in shuffling,
+                    "named": self.is_named(worker),
                 }
                 for address, worker in scheduler.workers.items()
             },
             "use": {group: dict(use) for group, use in self._use.items()},
             "published": bool(scheduler.extensions["publish"].datasets),
+            "clients": len(outside_clients(scheduler)),
+            "notices": list(self._notices.values()),
         }
 
     async def _restart(self, **arguments: Any) -> Any:
         """Dask waits for as many workers as it had, so until then each counts as needed."""
         for worker in self.scheduler.workers.values():
-            if group := group_of(worker):
-                needs = {GROUP_RESOURCE + group: 1.0} | (
-                    {"GPU": 1.0} if "GPU" in worker.resources else {}
-                )
-                at_once = min(worker.nthreads, worker.resources.get("GPU", worker.nthreads))
-                self._restarting[tuple(sorted(needs.items()))] += int(at_once)
+            if group_of(worker):
+                needs, count = _keeping(worker)
+                self._restarting[needs] += count
         self.changed.set()
         try:
             return await self.scheduler.restart(**arguments)
@@ -136,7 +171,22 @@ class Tally(SchedulerPlugin):
             self.changed.set()
 
 
-def shuffle_workers(scheduler: Any) -> set[str]:
-    """Those whose leaving would restart a running shuffle."""
-    shuffles = getattr(scheduler.plugins.get("shuffle"), "active_shuffles", {})
-    return {address for shuffle in shuffles.values() for address in shuffle.participating_workers}
+def outside_clients(scheduler: Any) -> list[str]:
+    """Those that are connected, but for the ones inside tasks and Kluster's own."""
+    return [it for it in scheduler.client_comms if not it.startswith(_INSIDE)]
+
+
+def _count_down(counter: Counter[Any], keys: Iterable[Any]) -> None:
+    for key in keys:
+        counter[key] -= 1
+        if not counter[key]:
+            del counter[key]
+
+
+def _keeping(worker: Any) -> tuple[Needs, int]:
+    """As many tasks, with such needs, as make the worker's group keep one worker."""
+    needs = {GROUP_RESOURCE + group_of(worker): 1.0}
+    if "GPU" in worker.resources:
+        needs["GPU"] = 1.0
+    at_once = min(worker.nthreads, worker.resources.get("GPU", worker.nthreads))
+    return tuple(sorted(needs.items())), int(at_once)

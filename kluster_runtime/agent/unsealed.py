@@ -9,7 +9,7 @@ from distributed.core import error_message
 from distributed.protocol import Serialized, deserialize, register_serialization_family
 from distributed.protocol.pickle import loads
 
-from .placement import PlacingScheduler
+from .deaths import JudgingScheduler
 
 _LOADED = "kluster-loaded"
 _ADD_IT = "add it to the scheduler's environment"
@@ -20,7 +20,7 @@ _FIXES = {
 }
 
 
-class ExplainingScheduler(PlacingScheduler):
+class ExplainingScheduler(JudgingScheduler):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         register_serialization_family(_LOADED, None, lambda header, frames: frames[0])

@@ -1,18 +1,60 @@
-"""Under `kluster run`, tasks find the command's files and modules as the command does."""
+"""The folder that a job's tasks run in."""
 
 import json
 import os
+import socket
 import sys
 from contextlib import suppress
+from pathlib import Path
+
+from .node import Fatal, Settings
 
 VARIABLE = "KLUSTER_WORKDIR"
-"""JSON: the command's working folder, and then those that it imports from."""
+"""JSON: the folder that the cluster was created from, and then others to import from."""
+_STAYS = "KLUSTER_STAYS"
+"""Set in a job that has a folder of its own: from `working_directory`, or a `cd` in `setup`."""
 
 
-def enter_workdir() -> None:
-    """A node that does not see those folders goes on without them."""
-    if folders := json.loads(os.environ.get(VARIABLE, "[]")):
-        # At the end, so that they shadow nothing in the environment.
-        sys.path.extend(folders)
-        with suppress(OSError):
-            os.chdir(folders[0])
+def creators_folders() -> list[str]:
+    return list(json.loads(os.environ.get(VARIABLE, "[]")))
+
+
+def enter_workdir(settings: Settings) -> None:
+    """As the job starts. A node that does not see the creator's folders goes on without them."""
+    folders = creators_folders()
+    # At the end, so that they shadow nothing in the environment.
+    sys.path.extend(folders)
+    if not (chosen := settings["working_directory"]):
+        if folders:
+            follow(folders[0])
+        return
+    path = Path(*folders[:1], Path(os.path.expandvars(chosen)).expanduser())
+    try:
+        _enter(str(path))
+        os.environ[_STAYS] = "1"
+    except OSError as error:
+        if settings["role"] == "worker":  # The scheduler's node need not have the workers' disks.
+            raise Fatal(
+                f"working_directory: {socket.gethostname()} cannot enter {path}: {error.strerror}"
+            ) from None
+
+
+def follow(folder: str, inode: int | None = None) -> str:
+    """Enter a client's folder, unless the job has its own. Returns what went wrong, if anything."""
+    if _STAYS in os.environ:
+        return ""
+    try:
+        _enter(folder)
+    except OSError as error:
+        with suppress(OSError, RuntimeError):
+            _enter(str(Path.home()))
+        return f"cannot enter your folder {folder} ({error.strerror}), so tasks run in its home"
+    # A shared folder has the same number on every host. One like /tmp only has the same name.
+    if inode not in (None, Path().stat().st_ino):
+        return f"seems to have a folder {folder} of its own, so tasks may not see your files"
+    return ""
+
+
+def _enter(folder: str) -> None:
+    os.chdir(folder)
+    os.environ["PWD"] = folder

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,9 +12,10 @@ from urllib.parse import urlsplit
 import dask
 from distributed import Client, Nanny, Worker
 from distributed.comm import get_address_host
-from distributed.core import Status
+from distributed.core import Status, rpc
 
-from . import devices, gpu_check, spares, versions
+from . import devices, gpu_check, spares, versions, workdir
+from .folders import WORK_IN
 from .imports import routing_client, stand_in_for_kluster
 from .node import (
     Fatal,
@@ -29,6 +32,7 @@ from .prespawn import has_nannies
 # More than the four workers that Dask lets one task kill.
 _MOST_CRASHES_A_MINUTE = 5
 _MOST_REFUSALS = 3
+_CLOSING_TOGETHER = 3
 _SCHEDULER_GONE = ("scheduler-close", "worker-handle-scheduler-connection-broken")
 
 
@@ -42,6 +46,7 @@ class GroupWorker(Worker):
         super().__init__(*args, **kwargs)
         self._seals = about["seal"]
         self.handlers["kluster_hold"] = self._hold
+        self.stream_handlers[WORK_IN] = self._work_in
         self.startup_information["kluster"] = lambda _: about
 
     def start_http_server(self, *args: Any, **kwargs: Any) -> None:
@@ -52,6 +57,10 @@ class GroupWorker(Worker):
         if kwargs.get("reason") in _SCHEDULER_GONE:
             kwargs["timeout"] = 1
         return await super().close(*args, **kwargs)
+
+    def _work_in(self, folder: str, inode: int | None, **kwargs: Any) -> None:
+        if trouble := workdir.follow(folder, inode):
+            self.log_event(WORK_IN, {"trouble": f"the node {socket.gethostname()} {trouble}"})
 
     def _hold(self) -> list[object]:
         """Start no more tasks, and name those that have not started."""
@@ -131,14 +140,20 @@ async def run(settings: Settings, job: str) -> None:
         "death_timeout": settings["death_timeout"],
         "about": about,
     }
-    workers = [
-        _worker(settings, mask, options | {"name": f"{job}.{process}"})
-        for process, mask in enumerate(masks)
-    ]
+    if has_nannies(settings):
+        options |= {"worker_port": settings["worker_port"] or 0, "port": settings["nanny_port"]}
+    else:
+        options["port"] = settings["worker_port"]
+
+    def make(process: int) -> Any:
+        return _worker(settings, masks[process], options | {"name": f"{job}.{process}"})
+
+    workers = list(map(make, range(len(masks))))
     try:
         joined = about["by_hand"]
-        ends = [_serve(workers, joined), _refused(settings["scheduler"], workers)]
-        await first_of(*ends, *([] if joined else [terminated()]))
+        ends = [_serve(workers, make, joined), _refused(settings["scheduler"], workers)]
+        if await first_of(*ends, *([] if joined else [terminated()])) == len(ends):
+            await _say_terminated(settings, job)
     finally:
         with suppress(Exception):
             await asyncio.wait_for(
@@ -177,16 +192,32 @@ def _cuda_worker(settings: Settings, mask: dict[str, str], options: dict[str, An
     return nanny
 
 
-async def _serve(workers: list[Any], check: bool) -> None:
-    async def serve(worker: Any) -> None:
-        await worker
-        if check:
-            await _check_reachable(worker)
-        await worker.finished()
-        if getattr(worker, "gave_up", False):
-            raise Fatal("the worker keeps dying; if it ran out of memory, raise memory")
+async def _serve(workers: list[Any], make: Callable[[int], Any], check: bool) -> None:
+    """Returns when all have closed. One that is retired alone is replaced within the job."""
 
-    await asyncio.gather(*map(serve, workers))
+    async def serve(process: int) -> None:
+        while True:
+            worker = await workers[process]
+            if check:
+                await _check_reachable(worker)
+            await worker.finished()
+            if getattr(worker, "gave_up", False):
+                raise Fatal("the worker keeps dying; if it ran out of memory, raise memory")
+            with suppress(asyncio.TimeoutError):
+                all_closed = asyncio.gather(*(it.finished() for it in workers))
+                await asyncio.wait_for(all_closed, _CLOSING_TOGETHER)
+                return
+            workers[process] = make(process)
+
+    await asyncio.gather(*map(serve, range(len(workers))))
+
+
+async def _say_terminated(settings: Settings, job: str) -> None:
+    """So that its tasks are not blamed, where the backend cannot tell why a job has ended."""
+    arguments = dask_security(settings).get_connection_args("worker")
+    with suppress(Exception):
+        async with rpc(settings["scheduler"], connection_args=arguments) as scheduler:
+            await asyncio.wait_for(scheduler.kluster_terminated(job=job), 0.5)
 
 
 async def _refused(scheduler: str, workers: list[Any]) -> None:

@@ -3,9 +3,10 @@
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from ..spec.cluster import Group, JobShape
 from ..spec.policy import Policy
@@ -57,6 +58,9 @@ class JobRef:
     index: int
     id: str | None
     """None where the submit's answer was lost."""
+    queue: str | None = field(default=None, compare=False)
+    directives: Sequence[str] = field(default=(), compare=False)
+    """As in its shape. They may have sent it to another cluster or server."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,11 @@ class Seen:
     state: State
     reason: str = ""
     id: str | None = None
+    walltime: float | None = field(default=None, compare=False)
+    """The time that the job was granted, where the backend tells it."""
+    interrupted: bool | None = field(default=None, compare=False)
+    """For an ended job: True if it was cancelled or preempted, or lost its node. False if it
+    failed, or passed one of its own limits. None where the backend cannot tell."""
 
 
 class BackendError(Exception):
@@ -108,7 +117,7 @@ class Backend(ABC):
 
     @abstractmethod
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
-        """See `BackendRules`, as for the next two."""
+        """See `BackendRules`, as for `capacity`, `directed_memory` and `directed_keys`."""
 
     async def place(self, account: Account) -> str:
         """Tells this system from others that share its users' homes. Raises if it cannot."""
@@ -128,3 +137,6 @@ class Backend(ABC):
 
     def directed_memory(self, shape: JobShape) -> int | None:
         return None
+
+    def directed_keys(self, shape: JobShape) -> dict[str, Any]:
+        return {}

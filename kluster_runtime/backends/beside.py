@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..spec.cluster import SCHEDULER, Group, JobShape
 from ..spec.policy import Policy
@@ -76,3 +77,6 @@ class SchedulerBeside(Backend):
 
     def directed_memory(self, shape: JobShape) -> int | None:
         return self.batch.directed_memory(shape)
+
+    def directed_keys(self, shape: JobShape) -> dict[str, Any]:
+        return self.batch.directed_keys(shape)

@@ -100,6 +100,10 @@ def check_one_queue(shape: JobShape, system: str) -> None:
         raise SpecError(f"queue: {system} takes one queue for a job; choose from {shape.queue}")
 
 
+def bad_time(option: str, example: str) -> SpecError:
+    return SpecError(f"directives: '{option}' is not a time; write it as in {example}")
+
+
 def mebibytes(size: str, option: str) -> int:
     try:
         return math.ceil(parse_memory(size) / 2**20)

@@ -101,6 +101,9 @@ class Flux(Backend):
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
         flux_directives.check(shape, policy)
 
+    def directed_keys(self, shape: JobShape) -> dict[str, Any]:
+        return flux_directives.directed_keys(shape)
+
     async def _time_left(self, account: Account) -> float:
         """An instance in an allocation ends with it, and that end can be moved."""
         if self._endless:

@@ -1,13 +1,15 @@
 """The options of `flux submit`: ours from a job's shape, and the user's, checked."""
 
 import math
+import re
+from typing import Any
 
 from ..errors import SpecError
 from ..spec.cluster import JobShape
 from ..spec.policy import Policy
 from ..spec.units import NEVER
 from .base import Step
-from .directives import LongOptions, check_allowed, check_one_queue
+from .directives import LongOptions, bad_time, check_allowed, check_one_queue
 
 _SHORT = {
     "B": "bank", "c": "cores-per-task", "g": "gpus-per-task", "n": "ntasks", "N": "nodes",
@@ -34,6 +36,7 @@ _OPTIONS = LongOptions(
 # All that is stored with the job. Its script reads the rest from a file.
 _STORED = ("HOME", "LOGNAME", "PATH", "SHELL", "USER")
 _NOTICE = 10
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def options(step: Step, walltime: float) -> list[str]:
@@ -74,6 +77,17 @@ def check(shape: JobShape, policy: Policy) -> None:
     given = [f"--{name}" for name, _ in _OPTIONS.parse(shape.directives, "directives")]
     skipped = [f"--{name}" for name in _OPTIONS.skipped(shape)]
     check_allowed(policy, given, skipped, _HARMLESS, _SPEC_KEYS)
+
+
+def directed_keys(shape: JobShape) -> dict[str, Any]:
+    """The keys of a spec that directives replace."""
+    given = dict(_OPTIONS.parse(shape.directives, "directives"))
+    keys: dict[str, Any] = {"queue": given["queue"]} if "queue" in given else {}
+    if limit := given.get("time-limit"):
+        if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)(ms|[smhd]?)|inf(inity)?", limit)):
+            raise bad_time(f"--time-limit={limit}", "--time-limit=90m")
+        keys["walltime"] = float(match[1] or 0) * _SECONDS[match[2] or "m"] or NEVER
+    return keys
 
 
 def _word(name: str, value: str | None) -> str:

@@ -24,6 +24,7 @@ _WAITS = {
     "PRIORITY": "waiting for a priority",
     "SCHED": "queued",
 }
+_TAKEN_BACK = ("node-failure", "preempt")
 _ENDINGS = {"COMPLETED": "completed", "CANCELED": "cancelled", "TIMEOUT": "out of time"}
 
 
@@ -71,7 +72,9 @@ def seen(job: Job, job_id: str) -> Seen:
     if state == "INACTIVE":
         status = f"failed (exit status {job.get('returncode')})"
         how, note = _ENDINGS.get(job.get("result", "")), at(job, "exception", "note")
-        return Seen(State.ENDED, f"{how or 'failed'} ({note})" if note else how or status, job_id)
+        how = f"{how or 'failed'} ({note})" if note else how or status
+        interrupted = job.get("result") == "CANCELED" or at(job, "exception", "type") in _TAKEN_BACK
+        return Seen(State.ENDED, how, job_id, interrupted=interrupted)
     if state in _WAITS:
         reason = ", ".join(map(str, job.get("dependencies") or ()))
         reason = reason or at(job, "annotations", "sched", "reason_pending")
@@ -80,4 +83,7 @@ def seen(job: Job, job_id: str) -> Seen:
             State.PENDING, f"{_WAITS[state]}: {reason}" if reason else _WAITS[state], job_id
         )
     # In CLEANUP a job still holds its resources, and one that never ran passes through it too.
-    return Seen(State.RUNNING if state == "RUN" else State.UNKNOWN, "", job_id)
+    began, ends = job.get("t_run"), job.get("expiration")
+    timed = isinstance(began, int | float) and isinstance(ends, int | float) and 0 < began < ends
+    granted = round(job["expiration"] - job["t_run"], 0) if timed else None
+    return Seen(State.RUNNING if state == "RUN" else State.UNKNOWN, "", job_id, granted)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ..spec.cluster import JobShape
 from ..spec.policy import Policy
@@ -34,10 +35,13 @@ class Pbs(Backend):
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         tagged = {}
-        for tag, uid in {(job.tag, job.account.uid) for job in jobs if job.id is None}:
+        lost = {(job.tag, job.account.uid): job for job in jobs if job.id is None}
+        for (tag, uid), job in lost.items():
             # Torque gives each job of an array another name.
             named = [] if await self._is_torque(viewer) else ["-N", tag]
-            selected = await viewer.run(["qselect", *named, "-u", _user(uid)])
+            server = pbs_directives.server(job.queue, job.directives)
+            there = ["-q", f"@{server}"] if server else []
+            selected = await viewer.run(["qselect", *there, *named, "-u", _user(uid)])
             tagged[tag, uid] = sorted(set(map(_whole, pbs_replies.ids(selected))))
         candidates = {
             job: [job.id]
@@ -93,6 +97,9 @@ class Pbs(Backend):
 
     def directed_memory(self, shape: JobShape) -> int | None:
         return pbs_directives.memory(shape)
+
+    def directed_keys(self, shape: JobShape) -> dict[str, Any]:
+        return pbs_directives.directed_keys(shape)
 
     async def _is_torque(self, account: Account) -> bool:
         if self._torque is None:

@@ -7,13 +7,15 @@ import getopt
 import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from ..errors import SpecError
 from ..spec.cluster import JobShape
 from ..spec.policy import Policy
 from ..spec.units import NEVER
 from .base import Refused, Step
-from .directives import VALUE, check_allowed, check_one_queue, mebibytes, words
+from .directives import VALUE, bad_time, check_allowed, check_one_queue, mebibytes, words
+from .pbs_replies import duration
 
 Options = dict[str, str]
 
@@ -77,6 +79,22 @@ def memory(shape: JobShape) -> int | None:
         raise SpecError(f"directives: 'mem={size}' must be a size, or {{memory}} alone")
     # To PBS, gb is binary.
     return mebibytes(re.sub(r"(?i)(?<=[kmgtp])b$", "iB", size), f"mem={size}") * 2**20
+
+
+def directed_keys(shape: JobShape) -> dict[str, Any]:
+    """The other keys of a spec that directives replace."""
+    given, keys = _parse(shape.directives), dict[str, Any]()
+    if "-l walltime" in given:
+        keys["walltime"] = duration(given["-l walltime"])
+        if keys["walltime"] is None:
+            raise bad_time(f"walltime={given['-l walltime']}", "-l walltime=01:30:00")
+    # `-q @server` names no queue.
+    return keys | ({"queue": given["-q"]} if given.get("-q", "@")[0] != "@" else {})
+
+
+def server(queue: str | None, directives: Iterable[str]) -> str:
+    """That of `QUEUE@SERVER`. Empty for the default one."""
+    return (_parse(directives).get("-q") or queue or "").partition("@")[2]
 
 
 def _filled(options: Options, shape: JobShape, skipped: set[str]) -> Options:

@@ -6,6 +6,7 @@ The text of `qstat -f` is read, not its JSON: Torque has none, and PBS's can be 
 import re
 from collections import Counter
 
+from ..spec.units import NEVER
 from .account import Reply
 from .base import BackendError, Seen, State
 from .batch import check_submitted
@@ -50,12 +51,22 @@ _TORQUE_ENDINGS = _ENDINGS | {
     "-11": "out of time",
     "-12": "out of CPU time",
 }
+# A job that is deleted may still exit with 0, and an array's may show no status of its own.
+_INTERRUPTED = {"": None, "0": None, "271": True}
 _FINISHED_SUBSTATE = "92"
 
 
 def number(job_id: str) -> str:
     """`4711` or `4711[3]`. Commands do not all spell the server's name alike."""
     return job_id.partition(".")[0]
+
+
+def duration(text: str) -> float | None:
+    """Seconds, from `[[hours:]minutes:]seconds`, to which Torque adds days. None for no time."""
+    if not re.fullmatch(r"(\d{1,9}:){0,3}\d{1,9}(\.\d{1,9})?", text, re.ASCII):
+        return None
+    parts = zip(reversed(text.split(":")), (1, 60, 3600, 86400), strict=False)
+    return sum(float(part) * unit for part, unit in parts) or NEVER
 
 
 def ids(reply: Reply) -> list[str]:
@@ -104,14 +115,16 @@ def jobs(reply: Reply) -> tuple[dict[str, Record], set[str], set[str]]:
 def seen(job: Record, job_id: str) -> Seen:
     state, comment = job.get("job_state", ""), job.get("comment", "")
     if state in ("X", "F", "C") or (state, job.get("substate")) == ("M", _FINISHED_SUBSTATE):
-        return Seen(State.ENDED, _ending(job), job_id)
+        status = job.get("Exit_status") or job.get("exit_status") or ""
+        return Seen(State.ENDED, _ending(job), job_id, interrupted=_INTERRUPTED.get(status, False))
     if state in _WAITS:
         # A comment may be left from the job's last run, or from its array's.
         fresh = "" if re.match(r"Job (Array Began|run) at", comment) else comment
         # The jobs of a held array are shown as queued.
         held = job.get("Hold_Types", "n") != "n"
         return Seen(State.PENDING, fresh or _WAITS["H" if held else state], job_id)
-    return Seen(State.RUNNING if state in ("R", "E", "B") else State.UNKNOWN, "", job_id)
+    granted = duration(job.get("Resource_List.walltime", ""))
+    return Seen(State.RUNNING if state in ("R", "E", "B") else State.UNKNOWN, "", job_id, granted)
 
 
 def _ending(job: Record) -> str:

@@ -7,11 +7,18 @@ from . import container
 from .base import Step
 
 # The trap fires for the lines of the setup file, and not for those of the files that it sources.
+# A line is shown as it was typed, so the values of its variables stay out of the log.
+# The last line tells the agent that setup has chosen a folder, which may be the one it began in.
 SETUP = """\
-trap 'status=$?; if [ ${{#BASH_SOURCE[@]}} -le 2 ]; then
-  echo "kluster: a line of setup failed with status $status" >&2; exit $status; fi' ERR
+mapfile -t kluster_setup <{setup}
+kluster_began=$PWD OLDPWD=
+trap 'status=$? line=$LINENO; if [ ${{#BASH_SOURCE[@]}} -le 2 ]; then trap - EXIT
+  [ ${{#BASH_SOURCE[@]}} = 2 ] && line=": ${{kluster_setup[line - 1]}}" || line=
+  echo "kluster: a line of setup failed with status $status$line" >&2; exit $status; fi' ERR
+trap 'echo "kluster: setup ended the job with status $?: $BASH_COMMAND" >&2' EXIT
 source {setup}
-trap - ERR
+trap - ERR EXIT
+[ "$PWD" = "$kluster_began" -a "${{OLDPWD-}}" != "$PWD" ] || export KLUSTER_STAYS=1
 """
 _NO_PYTHON = """\
 command -v {python} >/dev/null || {{
@@ -27,7 +34,7 @@ def job_script(step: Step, directives: Sequence[str], index: str) -> bytes:
     """
     shape, folder = step.shape, step.folder
     # `module` and variables like $SCRATCH come from the login profile, which resets PATH.
-    login = bool(shape.setup or shape.local_directory)
+    login = bool(shape.setup or shape.local_directory or "$" in (shape.working_directory or ""))
     path = shlex.quote(step.account.env["PATH"])
     python = _path(step.command[0])
     ready = _NO_PYTHON.format(python=python)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..spec.cluster import JobShape
 from ..spec.policy import Policy
@@ -32,14 +33,24 @@ class Slurm(Backend):
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         seen = await self._listed(viewer, jobs, "")
         absent = [job async for job in in_slices(jobs) if job not in seen]
-        for cluster in {_cluster_of(job.id) for job in absent} - {""}:
-            there = [job for job in absent if _cluster_of(job.id) == cluster]
-            seen |= await self._listed(viewer, there, cluster)
+        elsewhere, unknown = defaultdict(list), set()
+        for job in absent:
+            # With no id, a job is wherever its directives may have sent it.
+            places = [_cluster_of(job.id)] if job.id else slurm_directives.clusters(job.directives)
+            for cluster in filter(None, places):
+                elsewhere[cluster].append(job)
+        for cluster, there in elsewhere.items():
+            try:
+                seen |= await self._listed(viewer, there, cluster)
+            except BackendError:  # One cluster that is away must not hide the others' jobs.
+                if len(there) == len(jobs) and len(elsewhere) == 1:
+                    raise
+                unknown.update(there)
 
         # A short list can be a fault, so a job that had an id is gone only if scontrol agrees.
         absent_steps = defaultdict(list)
         for job in absent:
-            if job.account is not viewer:
+            if job.account is not viewer or job in unknown:
                 continue  # With PrivateData=jobs, only the owner's word counts.
             if job.id is None:
                 seen.setdefault(job, Seen(State.ENDED))
@@ -53,7 +64,8 @@ class Slurm(Backend):
                 # An id may be another job's by now, and an array keeps no record of a job that
                 # was cancelled while it waited.
                 ours = [row for row in rows or () if (row.uid, row.tag) == (viewer.uid, tag)]
-                gone = Seen(State.ENDED, "cancelled" if ours else "no longer known to Slurm")
+                how = "cancelled" if ours else "no longer known to Slurm"
+                gone = Seen(State.ENDED, how, interrupted=bool(ours) or None)
                 seen[job] = _find(job, ours, cluster) or gone
         return seen
 
@@ -102,6 +114,9 @@ class Slurm(Backend):
     def directed_memory(self, shape: JobShape) -> int | None:
         return slurm_directives.memory(shape)
 
+    def directed_keys(self, shape: JobShape) -> dict[str, Any]:
+        return slurm_directives.directed_keys(shape)
+
     async def _listed(
         self, viewer: Account, jobs: Sequence[JobRef], cluster: str
     ) -> dict[JobRef, Seen]:
@@ -128,6 +143,7 @@ def _find(job: JobRef, tagged: list[Row], cluster: str) -> Seen | None:
     if not covering:
         return None
     row = max(covering, key=lambda row: row.indices is not None)
+    cluster = row.cluster if cluster == "all" else cluster
     return row.seen(_job_id(row.number, job.index if row.indices else None, cluster))
 
 

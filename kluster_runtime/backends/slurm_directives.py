@@ -3,13 +3,15 @@
 import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from ..errors import SpecError
 from ..spec.cluster import JobShape
 from ..spec.policy import ANY, Policy
 from ..spec.units import NEVER
 from .base import Step
-from .directives import VALUE, LongOptions, check_allowed, mebibytes
+from .directives import VALUE, LongOptions, bad_time, check_allowed, mebibytes
+from .slurm_replies import time_limit
 
 Options = dict[str, str | None]
 
@@ -104,10 +106,35 @@ def check(shape: JobShape, policy: Policy) -> None:
 def memory(shape: JobShape) -> int | None:
     """The job's memory, where a directive sets it."""
     given = _parse(shape.directives)
-    for name, times in zip(_MEMORY, (1, shape.job_cpu, shape.job_gpus), strict=True):
+    for name, times in zip(_MEMORY, (1, _cpus(shape, given), shape.job_gpus), strict=True):
         if name in given:
             return _megabytes(name, given[name]) * 2**20 * times or None
     return None
+
+
+def directed_keys(shape: JobShape) -> dict[str, Any]:
+    """The other keys of a spec that directives replace."""
+    given, keys = _parse(shape.directives), dict[str, Any]()
+    if "time" in given:
+        keys["walltime"] = time_limit(str(given["time"]))
+        if keys["walltime"] is None:
+            raise bad_time(f"--time={given['time']}", "--time=01:30:00")
+    if "cpus-per-task" in given:
+        keys["job_cpu"] = _cpus(shape, given)
+    return keys | ({"queue": given["partition"]} if "partition" in given else {})
+
+
+def clusters(directives: Iterable[str]) -> list[str]:
+    """The other clusters that sbatch may send such a job to."""
+    given = _parse(directives)
+    return list(filter(None, (given.get("clusters") or given.get("cluster") or "").split(",")))
+
+
+def _cpus(shape: JobShape, given: Options) -> int:
+    cpus = str(given.get("cpus-per-task", shape.job_cpu))
+    if not re.fullmatch("0*[1-9][0-9]{0,4}", cpus):
+        raise SpecError(f"directives: '--cpus-per-task={cpus}' is not a number of cores")
+    return int(cpus)
 
 
 def _parse(items: Iterable[str]) -> Options:

@@ -1,18 +1,21 @@
 """What Slurm's commands print."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..spec.units import NEVER
 from .account import Reply
 from .base import BackendError, Seen, State
 from .batch import check_submitted
 
-QUEUE_FORMAT = "%i|%U|%T|%r|%j"
+QUEUE_FORMAT = "%i|%U|%T %l|%r|%j"
 
 # Users write parts of these lines, so no pattern may try one stretch again and again.
 _ROW = re.compile(
-    r"\s*(\d{1,20})(?:_(\d{1,9}|\[[^\]|]*\]?))?\|(\d{1,20})\|([A-Z_]+)\|(.*)\|([^\s|]+)\s*",
+    r"\s*(\d{1,20})(?:_(\d{1,9}|\[[^\]|]*\]?))?\|(\d{1,20})\|([A-Z_]+) ?([\w:-]{0,20})"
+    r"\|(.*)\|([^\s|]+)\s*",
     re.ASCII,
 )
 _SHOWN = re.compile(
@@ -21,6 +24,8 @@ _SHOWN = re.compile(
     re.M | re.ASCII,
 )
 _SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
+_CLUSTER = re.compile(r"CLUSTER: ([\w.-]+)\s*", re.ASCII)
+_TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _WORDED_ID = re.compile(
     r"^[ \t\r]*Submitted batch job (\d+)(?: on cluster ([\w.-]+))?[ \t\r]*$", re.M
 )
@@ -45,6 +50,10 @@ _ENDINGS = {
     "PREEMPTED": "preempted",
     "TIMEOUT": "out of time",
 }
+# A job that ends itself when it is warned of its preemption counts as completed.
+_INTERRUPTED = {"COMPLETED": None} | dict.fromkeys(
+    ("BOOT_FAIL", "CANCELLED", "DEADLINE", "NODE_FAIL", "PREEMPTED"), True
+)
 _PAUSES = {
     "CONFIGURING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT",
     "STOPPED", "SUSPENDED",
@@ -59,6 +68,9 @@ class Row(NamedTuple):
     tag: str
     state: str
     reason: str
+    limit: str = ""
+    cluster: str = ""
+    """Where squeue names it, as it does when it is asked about several."""
 
     def covers(self, index: int) -> bool:
         if self.indices is None:
@@ -79,13 +91,28 @@ class Row(NamedTuple):
         reason = "" if self.reason == "None" else self.reason.strip()
         if self.state in _ENDINGS:
             detail = f"{self.state}, {reason}" if self.state == "FAILED" and reason else self.state
-            return Seen(State.ENDED, f"{_ENDINGS[self.state]} ({detail})", job_id)
+            how, interrupted = _ENDINGS[self.state], _INTERRUPTED.get(self.state, False)
+            return Seen(State.ENDED, f"{how} ({detail})", job_id, interrupted=interrupted)
         if self.state == "PENDING":
             return Seen(State.PENDING, reason or "queued", job_id)
         if self.state in _PAUSES:
             return Seen(State.PENDING, self.state.lower(), job_id)
         # COMPLETING is unknown too: a requeued job passes through it.
-        return Seen(State.RUNNING if self.state == "RUNNING" else State.UNKNOWN, "", job_id)
+        state = State.RUNNING if self.state == "RUNNING" else State.UNKNOWN
+        return Seen(state, "", job_id, time_limit(self.limit))
+
+
+def time_limit(text: str) -> float | None:
+    """Seconds, as sbatch reads a time and squeue prints one. None for what is no time."""
+    if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
+        return NEVER
+    if not (match := _TIME.fullmatch(text)):
+        return None
+    days, *clock = match.groups()
+    # Without days, a lone number is minutes, and two are minutes and seconds.
+    units = (3600, 60, 1) if days or clock[2] else (60, 1, 0)
+    seconds = sum(int(part or 0) * unit for part, unit in zip(clock, units, strict=True))
+    return 60 * math.ceil((86400 * int(days or 0) + seconds) / 60) or NEVER
 
 
 def submitted(reply: Reply) -> tuple[str, str]:
@@ -105,8 +132,16 @@ def queue(reply: Reply) -> Iterator[Row]:
     has_rows = any(map(_ROW.fullmatch, lines))
     if reply.code != 0 or (not has_rows and _ERROR.search(f"{reply.err}\n{reply.out}")):
         raise BackendError(reply.message)
-    matches = filter(None, map(_ROW.fullmatch, lines))
-    return (Row(it[1], it[2], int(it[3]), it[6], it[4], it[5]) for it in matches)
+    return _rows(lines)
+
+
+def _rows(lines: list[str]) -> Iterator[Row]:
+    cluster = ""
+    for line in lines:
+        if it := _ROW.fullmatch(line):
+            yield Row(it[1], it[2], int(it[3]), it[7], it[4], it[6], it[5], cluster)
+        elif heading := _CLUSTER.fullmatch(line):
+            cluster = heading[1]
 
 
 def shown_jobs(reply: Reply) -> list[Row] | None:

@@ -103,8 +103,9 @@ def adopt(
         "scheduler": {"walltime": "never", **spec.get("scheduler", {})},
     }
     api = Api("personal")
-    assert isinstance(api.way, Personal)
-    cluster = await_start(api, api.way.create(spec, False, adopted))
+    way = api.way
+    assert isinstance(way, Personal)
+    cluster = await_start(api, api.submitted(lambda keys: way.create(keys, False, adopted), spec))
     (output.print_json if as_json else output.print_cluster)(cluster)
 
 

@@ -1,6 +1,7 @@
 """The gateway's API as blocking calls. The CLI and `Cluster` both stand on it."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from ..agent import versions
 from ..errors import ClusterFailed, GatewayError, SpecError, TooManyRequests, WaitTimeout
 from ..spec.units import format_time, parse_time
 from . import settings
+from .interrupts import undone_if_interrupted
 from .progress import showing_progress
 from .site import Site
 
@@ -44,7 +46,21 @@ class Api:
         return dict(self.way.validate(_from_here(spec)))
 
     def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
-        return _plain(self.way.create(_from_here(spec), leased))
+        return self.submitted(lambda keys: self.way.create(keys, leased), _from_here(spec))
+
+    def submitted(self, create: Callable[[Any], Any], spec: Mapping[str, Any]) -> Description:
+        """Call `create` with the spec and this process's surroundings. Ctrl-C stops the cluster."""
+        from . import habits, surroundings  # They load pydantic, which most commands do without.
+
+        keys, notices = surroundings.with_surroundings(spec)
+        cluster = undone_if_interrupted(
+            lambda: _plain(create(keys)), lambda it: self.stop(it["id"], wait=False)
+        )
+        if isinstance(self.way, Site):
+            notices += habits.unread_by_a_site(cluster["backend"])
+        for notice in notices:
+            logging.getLogger("kluster").warning("%s", notice)
+        return cluster
 
     def clusters(self, *, ended: bool = False, everyone: bool = False) -> list[Description]:
         found = self.way.call("GET", "/clusters?everyone") if everyone else self.way.clusters(ended)

@@ -1,16 +1,16 @@
 """`Cluster`."""
 
 import asyncio
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
 from typing import Any, Self
 
-from dask_gateway.client import GatewaySecurity  # Also teaches Dask the gateway:// scheme.
 from distributed import Client
 from distributed.core import Status, rpc
 from distributed.utils import NoOpAwaitable
@@ -28,12 +28,16 @@ from ..errors import (
 from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
 from .api import ACTIVE, Api, Description, require_active
+from .attachment import Attachment
+from .comm import GatewaySecurity
+from .interrupts import in_a_thread
 from .keeper import Keeper
 from .notebook import as_html
 from .notices import log
 from .progress import showing_progress
 from .route import address_of, check_route
 from .site import Site
+from .waiting import EnoughWorkers
 
 
 class Cluster:
@@ -87,15 +91,18 @@ class Cluster:
         self._owns = owns
         self._keeper: Keeper | None = None
         self._left = threading.Event()
+        self._finding = threading.Lock()
         self._clients: weakref.WeakSet[Any] = weakref.WeakSet()
         self._starting: asyncio.Future[None] | None = None
         if not asynchronous:
             self._start()
 
     def _start(self) -> None:
-        cluster = require_active(self._find())
-        self.id, self.name = cluster["id"], cluster["name"]
-        self._keeper = keeper = Keeper(self._api, cluster, owns=self._owns)
+        with self._finding:
+            self._check_not_left()
+            cluster = require_active(self._find())
+            self.id, self.name = cluster["id"], cluster["name"]
+            self._keeper = keeper = Keeper(self._api, cluster, owns=self._owns)
         weakref.finalize(self, keeper.abandon)
         try:
             keeper.latest = self._api.wait_for_start(self.id, self._check_not_left)
@@ -116,7 +123,7 @@ class Cluster:
             self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
         self.scheduler_address = address_of(self._api, self.id, keys)
 
-    def _check_not_left(self, cluster: Description) -> None:
+    def _check_not_left(self, cluster: Description | None = None) -> None:
         if self._left.is_set():
             raise ClusterFailed(f"cluster {self.name} was closed during the wait")
 
@@ -204,22 +211,14 @@ class Cluster:
         return self._do(partial(self._api.logs, self._started_id()))
 
     def wait_for_workers(self, n_workers: int, timeout: float | str | None = None) -> Any:
-        """Raises `ClusterFailed`, with the cause, if workers' jobs are refused or crash."""
+        """Raises `ClusterFailed`, with the cause, if that many can never come."""
         cluster_id = self._started_id()
         seconds = parse_time(timeout) if isinstance(timeout, str) else timeout
+        have_come = EnoughWorkers(n_workers, has_timeout=seconds is not None)
 
         def enough(cluster: Description) -> bool:
             self._check_not_left(cluster)
-            groups = require_active(cluster)["groups"]
-            if sum(group["running"] for group in groups.values()) >= n_workers:
-                return True
-            failing = [name for name, group in groups.items() if group["failing"]]
-            awaited = (
-                it["running" if name in failing else "minimum"] for name, it in groups.items()
-            )
-            if failing and sum(awaited) < n_workers:
-                raise ClusterFailed(f"group {failing[0]}: {groups[failing[0]]['reason']}")
-            return False
+            return have_come(cluster)
 
         def wait() -> None:
             with showing_progress(enough, n_workers) as until:
@@ -272,6 +271,7 @@ class Cluster:
         if self._keeper and self._keeper.latest["status"] not in ("STOPPED", "FAILED"):
             self._keeper.latest = self._api.stop(self.id)
             self._keeper.owns = False
+            self._keeper.notices(self._keeper.latest)
 
     def _change(self, call: Callable[..., Description], *arguments: object) -> Any:
         cluster_id = self._started_id()
@@ -289,18 +289,28 @@ class Cluster:
             raise KlusterError("the cluster has not started; await it first")
         return self.id
 
-    async def _started(self) -> Self:
+    async def _started(self, client: Any) -> Self:
         if not self.scheduler_address:
             self._starting = self._starting or _aside(self._start)
             try:
                 await self._starting
             except asyncio.CancelledError:
                 self._left.set()
+                await _aside(self._give_up)
                 raise
+        if client and client.status == "connecting" and self._keeper:
+            Attachment(client, self._keeper)
         return self
 
+    def _give_up(self) -> None:
+        with self._finding:  # Its job may still be on its way to the queue.
+            if self._keeper:
+                self._keeper.abandon()
+
     def __await__(self) -> Generator[Any, None, Self]:
-        return self._started().__await__()
+        # Every Dask client awaits its cluster as it starts, and gives no other sign of itself.
+        caller = sys._getframe(1).f_locals.get("self")
+        return self._started(caller if isinstance(caller, Client) else None).__await__()
 
     def __enter__(self) -> Self:
         if self.asynchronous:
@@ -348,15 +358,4 @@ def _client_class() -> Any:
 
 
 def _aside(work: Callable[[], Any]) -> asyncio.Future[Any]:
-    """In a daemon thread: a wait for the queue must not keep the process from exiting."""
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=run, name="kluster-call", daemon=True).start()
-    return asyncio.wrap_future(outcome)
+    return asyncio.wrap_future(in_a_thread(work))

@@ -21,6 +21,7 @@ from ..protocol import is_loopback
 from ..spec.cluster import ClusterSpec
 from ..spec.policy import Policy
 from .api import Api
+from .interrupts import undone_if_interrupted
 from .notices import Notices
 from .offline import personal_spec, validate_personal
 from .own_jobs import new_tag, own_account, submit_kluster
@@ -48,8 +49,10 @@ def examine(spec: ClusterSpec, say: Callable[[str], None]) -> dict[str, Any]:
             "peer": socket.gethostname(),
         }
         write_private(folder / "question.json", json.dumps(asked))
-        job_id = submit_kluster(
-            backend, shape, folder, "probe", tag, ["doctor", "--probe", str(folder)]
+        probing = ["doctor", "--probe", str(folder)]
+        job_id = undone_if_interrupted(
+            lambda: submit_kluster(backend, shape, folder, "probe", tag, probing),
+            lambda job_id: blocking(backend.cancel(account, [job_id])),
         )
     except FileNotFoundError as error:
         raise KlusterError(

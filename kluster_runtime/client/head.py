@@ -217,10 +217,8 @@ class Head:
         return self._seen
 
     def _look(self, record: Record) -> Seen:
-        backend, job = (
-            make_backend(record.runs_on),
-            JobRef(self.account, record.tag, 0, record.job_id),
-        )
+        backend = make_backend(record.runs_on)
+        job = JobRef(self.account, record.tag, 0, record.job_id, record.queue, record.directives)
         seen = blocking(backend.poll(self.account, [job])).get(job, Seen(State.UNKNOWN))
         if (
             seen.state is not State.ENDED

@@ -15,6 +15,23 @@ _SIZE = {"cores", "memory", "processes", "threads", "job_cpu", "job_mem"}
 _FOR_SCHEDULER = (
     "queue", "account", "interface", "local_directory", "environment", "setup", "skip_directives",
 )  # fmt: skip
+_SAME = ("queue", "account", "interface", "local_directory", "setup", "skip_directives", "job_cpu")
+_CONVERTED = (
+    "cores", "memory", "processes", "python", "directives", "death_timeout", "walltime",
+    "worker_extra_args", "extra", "scheduler_options",
+)  # fmt: skip
+_AS_GOOD_AS_UNSET: dict[str, list[object]] = {
+    "name": ["dask-worker"],
+    "shebang": ["#!/usr/bin/env bash", "#!/bin/bash"],
+    "worker_command": ["distributed.cli.dask_worker"],
+}
+_WORKER_OPTIONS = {
+    "--nthreads": "threads",
+    "--interface": "interface",
+    "--worker-port": "worker_port",
+    "--nanny-port": "nanny_port",
+    "--local-directory": "local_directory",
+}
 _NOTHING = "(?!)"
 
 
@@ -47,21 +64,42 @@ _PBS = _Dialect(
 _DIALECTS = {"slurm": _SLURM, "pbs": _PBS}
 
 
-def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
+def own_jobqueue_keys(backend: str | None) -> list[str]:
+    """Those that are not as dask-jobqueue ships them."""
     import dask.config
 
+    shipped = dask.config.merge(*dask.config.defaults).get("jobqueue", {}).get(backend, {})
+    usual = _AS_GOOD_AS_UNSET | {Group.key_for(key): [value] for key, value in shipped.items()}
+    return [
+        key
+        for key, value in _section(backend).items()
+        if value not in usual.get(Group.key_for(key), ())
+    ]
+
+
+def _section(backend: str | None) -> dict[str, Any]:
+    import dask.config
+
+    section = dask.config.get(f"jobqueue.{backend}", None) or {}
+    return {key: value for key, value in section.items() if value not in (None, [], {})}
+
+
+def with_jobqueue(spec: ClusterSpec) -> tuple[ClusterSpec, list[str]]:
+    """With a notice of the settings that are not followed, if there are any."""
     source = f"jobqueue.{spec.backend}"
-    section = dask.config.get(source, None) or {}
-    typed = {
-        Group.key_for(key): value for key, value in section.items() if value not in (None, [], {})
-    }
-    if spec.backend == "pbs" and os.environ.get("PBS_ACCOUNT"):
-        typed.setdefault("account", os.environ["PBS_ACCOUNT"])
+    typed = {Group.key_for(key): value for key, value in _section(spec.backend).items()}
     dialect = _DIALECTS.get(str(spec.backend), _Dialect())
     if not typed:
-        return spec
+        return spec, []
+    followed = {*_SAME, *_CONVERTED, dialect.request[0]}
+    left = [key for key in own_jobqueue_keys(spec.backend) if Group.key_for(key) not in followed]
     try:
-        defaults = set_keys(Group.parse(_group_keys(typed, dialect), source))
+        defaults = set_keys(Group.parse(_group_keys(typed, dialect, left), source))
+        left += [
+            f"scheduler-options.{it}"
+            for it in typed.get("scheduler_options", {})
+            if it != "interface"
+        ]
     except (TypeError, ValueError) as error:
         raise error if isinstance(error, SpecError) else SpecError(f"{source}: {error}") from None
     if spec.environment:
@@ -85,29 +123,26 @@ def with_jobqueue(spec: ClusterSpec) -> ClusterSpec:
     shared["directives"] = _without(dialect.workers_only, defaults.get("directives", ()))
     interface = {"interface": typed.get("scheduler_options", {}).get("interface")}
     scheduler = layered(spec.scheduler, shared, set_keys(JobShape.parse(interface, source)))
-    return spec.model_copy(update={"groups": groups, "scheduler": scheduler})
+    notices = [f"{source}: Kluster does not follow {'; '.join(left)}"] if left else []
+    return spec.model_copy(update={"groups": groups, "scheduler": scheduler}), notices
 
 
 def _without(pattern: str, directives: Iterable[Any]) -> list[Any]:
     return [it for it in directives if not re.match(pattern, str(it))]
 
 
-def _group_keys(typed: dict[str, Any], dialect: _Dialect) -> dict[str, Any]:
+def _group_keys(typed: dict[str, Any], dialect: _Dialect, left: list[str]) -> dict[str, Any]:
+    """What cannot be followed is added to `left`."""
     from dask.utils import parse_bytes
     from distributed.deploy.utils import nprocesses_nthreads
 
-    same = (
-        "queue",
-        "account",
-        "interface",
-        "local_directory",
-        "python",
-        "setup",
-        "skip_directives",
-        "job_cpu",
-    )
-    keys = {key: typed[key] for key in same if key in typed}
+    keys = {key: typed[key] for key in _SAME if key in typed}
+    if "python" in typed:
+        keys |= _python(str(typed["python"]), left)
     keys["directives"] = _without(dialect.naming, typed.get("directives", ()))
+    left += [
+        f"the directive {it}" for it in typed.get("directives", ()) if it not in keys["directives"]
+    ]
     if "skip_directives" in keys:
         keys["skip_directives"] = _without(dialect.naming, keys["skip_directives"])
     key, directive = dialect.request
@@ -127,7 +162,18 @@ def _group_keys(typed: dict[str, Any], dialect: _Dialect) -> dict[str, Any]:
         keys.setdefault("job_cpu", cores)
     if "memory" in typed:
         keys["memory"] = parse_bytes(str(typed["memory"])) // processes
-    return keys | _worker_options(typed.get("worker_extra_args") or typed.get("extra", []))
+    return keys | _worker_options(typed.get("worker_extra_args") or typed.get("extra", []), left)
+
+
+def _python(command: str, left: list[str]) -> dict[str, Any]:
+    """There it is the start of a shell's line. Here it is a path, with no launcher before it."""
+    *launcher, python = shlex.split(os.path.expandvars(command)) or [""]
+    if not launcher and "$" not in python:
+        return {"python": python}
+    usable = python.startswith("/") and os.access(python, os.X_OK)
+    instead = python if usable else "this process's Python"
+    left.append(f"python: {command} (jobs run {instead})")
+    return {"python": python} if usable else {}
 
 
 def _batch_time(value: object, bare: str) -> object:
@@ -137,18 +183,23 @@ def _batch_time(value: object, bare: str) -> object:
     return value
 
 
-def _worker_options(arguments: list[object]) -> dict[str, Any]:
-    words = shlex.split(" ".join(map(str, arguments)))
-    words = [
-        part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
-    ]
-    options = dict(zip(words, [*words[1:], ""], strict=False))
-    keys: dict[str, Any] = {"nanny": False} if "--no-nanny" in options else {}
-    for option, key in (("--nthreads", "threads"), ("--interface", "interface")):
-        if option in options:
-            keys[key] = options[option]
-    if "--resources" in options:
-        keys["resources"] = dict(
-            it.split("=") for it in options["--resources"].replace(",", " ").split()
-        )
+def _worker_options(arguments: list[object] | str, left: list[str]) -> dict[str, Any]:
+    line = arguments if isinstance(arguments, str) else " ".join(map(str, arguments))
+    options: list[list[str]] = []
+    for word in shlex.split(line):
+        if word.startswith("--") or not options:
+            options.append(word.split("=", 1))
+        else:
+            options[-1].append(word)
+    keys: dict[str, Any] = {}
+    for option, *values in options:
+        if option in _WORKER_OPTIONS and len(values) == 1:
+            keys[_WORKER_OPTIONS[option]] = values[0]
+        elif option in ("--nanny", "--no-nanny"):
+            keys["nanny"] = option == "--nanny"
+        elif option == "--resources":
+            pairs = " ".join(values).replace(",", " ").split()
+            keys["resources"] = dict(it.split("=") for it in pairs)
+        elif option != "--no-dashboard":
+            left.append(f"the worker's option {' '.join([option, *values])}")
     return keys

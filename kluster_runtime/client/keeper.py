@@ -2,13 +2,18 @@
 
 import os
 import threading
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakSet
 
 from ..errors import AuthError, ClusterNotFound, Forbidden, KlusterError
 from .api import ACTIVE, Api, Description
 from .notices import Notices, log
 
 _LOOK_EVERY = 2.0
+_LOOK_SOON = 0.5
 # An app that borrows a cluster for each call, and leaves the client open, must not use up its
 # user's requests. So one of a cluster's borrowers asks for all.
 _asking: dict[str, "Keeper"] = {}
@@ -23,9 +28,12 @@ class Keeper:
         self.latest = cluster
         self.owns = owns
         self._pid = os.getpid()
-        self._notices = Notices()
+        self.notices = Notices(from_start=owns)
+        self.listeners: WeakSet[Any] = WeakSet()
+        """Each one's `cluster_ended` is called with the reason."""
+        self._hurries = 0
         self._released = threading.Event()
-        self._notices(cluster)
+        self.notices(cluster)
         threading.Thread(target=self._run, name="kluster-keeper", daemon=True).start()
 
     @property
@@ -35,6 +43,15 @@ class Keeper:
     def release(self) -> None:
         self._released.set()
 
+    @contextmanager
+    def hurried(self) -> Iterator[None]:
+        """Look often, since the cluster may have ended."""
+        self._hurries += 1
+        try:
+            yield
+        finally:
+            self._hurries -= 1
+
     def abandon(self) -> None:
         """The object is gone, or the process is ending."""
         self.release()
@@ -42,7 +59,7 @@ class Keeper:
         if self.owns and os.getpid() == self._pid:
             self.owns = False
             with suppress(KlusterError):  # The lease runs out by itself.
-                self.api.stop(self.latest["id"], wait=False)
+                self.notices(self.api.stop(self.latest["id"], wait=False))
 
     def _run(self) -> None:
         try:
@@ -52,15 +69,18 @@ class Keeper:
                 del _asking[self.latest["id"]]
 
     def _follow(self) -> None:
-        pause = min(_LOOK_EVERY, self.latest["lease"] / 4)
-        while not self._released.wait(pause):
-            if not self.owns and (other := _asking.setdefault(self.latest["id"], self)) is not self:
-                self.latest = other.latest
+        pause, looked_at = min(_LOOK_EVERY, self.latest["lease"] / 4), time.monotonic()
+        while not self._released.wait(min(pause, _LOOK_SOON)):
+            if time.monotonic() < looked_at + pause and not self._hurries:
                 continue
-            was_running = self.latest["status"] == "RUNNING"
+            looked_at, was_running = time.monotonic(), self.latest["status"] == "RUNNING"
+            asker = self if self.owns else _asking.setdefault(self.latest["id"], self)
+            if asker is not self and not self._hurries:
+                self._take(asker.latest)
+                continue
             look = self.api.renew if self.owns else self.api.describe
             try:
-                self.latest = cluster = look(self.latest["id"])
+                cluster = look(self.latest["id"])
             except (AuthError, ClusterNotFound, Forbidden) as error:
                 log.warning("Cluster %s is out of reach: %s", self.latest["name"], error)
                 return
@@ -68,8 +88,16 @@ class Keeper:
                 continue
             if self.released:
                 return
-            self._notices(cluster)
+            self.notices(cluster)
+            if was_running and cluster["status"] not in ACTIVE:
+                log.warning("Cluster %s has ended: %s", cluster["name"], cluster["reason"])
+            self._take(cluster)
             if cluster["status"] not in ACTIVE:
-                if was_running:
-                    log.warning("Cluster %s has ended: %s", cluster["name"], cluster["reason"])
                 return
+
+    def _take(self, cluster: Description) -> None:
+        """Listeners hear first: a client that sees a closed cluster closes without a reason."""
+        if cluster["status"] not in ACTIVE:
+            for listener in self.listeners.copy():
+                listener.cluster_ended(f"cluster {cluster['name']} has ended: {cluster['reason']}")
+        self.latest = cluster

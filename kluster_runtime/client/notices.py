@@ -13,9 +13,12 @@ _QUIET_SECONDS = 2
 
 
 class Notices:
-    def __init__(self, say: Callable[[str], None] = log.warning) -> None:
+    def __init__(
+        self, say: Callable[[str], None] = log.warning, *, from_start: bool = True
+    ) -> None:
+        """Without `from_start`, what happened before the first look is left unsaid."""
         self._say = say
-        self._last_event: int | None = None
+        self._last_event: int | None = 0 if from_start else None
         self._waiting_since: dict[str, float] = {}
         self._said: dict[str, str] = {}
 
@@ -24,7 +27,8 @@ class Notices:
         for event in cluster["events"] if self._last_event is not None else ():
             if event["number"] > (self._last_event or 0):
                 self._say(f"{prefix}: {event['text']}")
-        self._last_event = max((event["number"] for event in cluster["events"]), default=0)
+        # A description that is read from files may have none.
+        self._last_event = max([self._last_event or 0, *(it["number"] for it in cluster["events"])])
 
         reasons = {f"group {name}": group["reason"] for name, group in cluster["groups"].items()}
         for part, reason in {"scheduler": cluster["reason"], **reasons}.items():

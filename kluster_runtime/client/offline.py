@@ -5,7 +5,8 @@ from ..spec.cluster import ClusterSpec
 from ..spec.effective import effective_spec
 from ..spec.pods import POD_KEYS
 from ..spec.policy import EVERYTHING, Policy, SiteEnvironment
-from .jobqueue import with_jobqueue
+from .habits import with_habits
+from .notices import log
 
 
 def validate_offline(spec: ClusterSpec) -> ClusterSpec:
@@ -17,7 +18,7 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
         likely = backend_here(otherwise="slurm")
     elif any(getattr(shape, key) for shape in shapes for key in POD_KEYS):
         likely = "kubernetes"
-    spec = with_jobqueue(spec.model_copy(update={"backend": spec.backend or likely}))
+    spec = personal_spec(spec.model_copy(update={"backend": spec.backend or likely}))
     chosen = [spec.environment, *(it.environment for it in shapes)]
     offered = {choice.name for choice in chosen if choice and choice.name}
     policy = Policy(
@@ -31,9 +32,12 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
     )
 
 
-def personal_spec(spec: ClusterSpec) -> ClusterSpec:
-    """With its backend named, and the user's `jobqueue.yaml` beneath it."""
-    return with_jobqueue(spec.model_copy(update={"backend": spec.backend or "local"}))
+def personal_spec(spec: ClusterSpec, *, quiet: bool = False) -> ClusterSpec:
+    """With its backend named, and the user's own defaults beneath it."""
+    spec, notices = with_habits(spec.model_copy(update={"backend": spec.backend or "local"}))
+    for notice in () if quiet else notices:
+        log.warning("%s", notice)
+    return spec
 
 
 def validate_personal(spec: ClusterSpec) -> ClusterSpec:

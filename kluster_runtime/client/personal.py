@@ -35,7 +35,7 @@ class Personal:
         return address.url, address.ca
 
     def validate(self, spec: Mapping[str, Any]) -> Any:
-        return validate_personal(personal_spec(ClusterSpec.parse(spec))).shown()
+        return validate_personal(personal_spec(ClusterSpec.parse(spec), quiet=True)).shown()
 
     def create(self, spec: Mapping[str, Any], leased: bool, adopted: Adopted | None = None) -> Any:
         named = {"name": f"cluster-{secrets.token_hex(3)}"} | {
@@ -63,6 +63,8 @@ class Personal:
             runs_on=str(effective.backend) if as_job else "local",
             tag=new_tag("head"),
             place=place,
+            queue=effective.scheduler.queue,
+            directives=effective.scheduler.directives,
             description=_first_description(cluster_id, effective),
         )
         record.write(folder)
@@ -161,6 +163,8 @@ def _within_queue(asked: ClusterSpec, effective: ClusterSpec) -> ClusterSpec:
     if "walltime" in asked.scheduler.model_fields_set:
         return asked
     backend, shape = make_backend(str(effective.backend)), effective.scheduler
+    if "walltime" in backend.directed_keys(shape):
+        return asked
     longest = blocking(backend.longest_walltime(own_account(), shape.queue))
     scheduler = asked.scheduler.model_copy(update={"walltime": min(longest, shape.walltime)})
     return asked.model_copy(update={"scheduler": scheduler})

@@ -11,8 +11,8 @@ from typing import Any
 from ..backends.base import State
 from ..scaling.model import Note, Refuse
 from ..spec.cluster import SCHEDULER, JobShape
-from ..spec.units import format_time
-from .records import ACTIVE, ClusterRecord, Event, Intent, Job, Status
+from ..spec.units import NEVER, format_time
+from .records import ACTIVE, FOREVER, ClusterRecord, Event, Intent, Job, Status
 from .reports import DrainReport, Report, WorkerReport
 from .shares import Effort
 from .vitals import Failure, Vitals
@@ -26,6 +26,7 @@ _RETRY_DRAIN = 60
 _LAST_CALL = 900
 _VISITOR_PATIENCE = 30
 _STRAY_SECONDS = 3600
+_RECENT = 60
 
 
 class Cluster:
@@ -39,10 +40,14 @@ class Cluster:
         self.job_idle_since: dict[str, float] = {}
         self.notes: dict[str, Note] = {}
         self.refusals: list[Refuse] = []
+        self.fitting: dict[str, tuple[float, str]] = {}
+        """By group: the most jobs that the site's limits allow, and the limit that decides."""
         self.submitting: set[str] = set()
         """The groups with a submit under way."""
         self.hidden: set[str] = set()
         """The tags of jobs that only their owner can see."""
+        self._endings: dict[str, tuple[float, bool | None]] = {}
+        """For jobs whose workers were lost lately: when, and whether the job was interrupted."""
         # These start afresh, so that time without a gateway does not count against the user.
         self.renewed_at = self.used_at = self.watched_since = now
         self.woken_at = 0.0
@@ -54,6 +59,10 @@ class Cluster:
     def shape(self, group: str) -> JobShape:
         spec = self.record.spec
         return spec.scheduler if group == SCHEDULER else spec.groups[group]
+
+    def walltime(self, job: Job) -> float:
+        """What the job was granted, which may be more or less than was asked."""
+        return NEVER if job.granted == FOREVER else job.granted or self.shape(job.group).walltime
 
     def jobs_of(self, group: str) -> list[Job]:
         return [job for job in self.record.jobs.values() if job.group == group]
@@ -105,6 +114,9 @@ class Cluster:
         record, spec = self.record, self.record.spec
         for key in [key for key, it in record.strays.items() if now > it.since + _STRAY_SECONDS]:
             del record.strays[key]
+        self._endings = {name: it for name, it in self._endings.items() if now < it[0] + _RECENT}
+        if self.report.clients:
+            self.renewed_at = now
         if record.leased and now > self.renewed_at + spec.lease:
             self.stop(f"its creator was silent for the lease of {format_time(spec.lease)}")
         if record.status is Status.PENDING or (self.linked and self.report.demand):
@@ -120,7 +132,7 @@ class Cluster:
             if record.status not in ACTIVE or (gone and given_up):
                 self.forget(job, now)
         for job in self.jobs_of(SCHEDULER):
-            walltime = spec.scheduler.walltime
+            walltime = self.walltime(job)
             left = (job.started_at or now) + walltime - now
             if job.joined_at and not job.warned and left < min(_LAST_CALL, walltime / 4):
                 job.warned = True
@@ -148,6 +160,8 @@ class Cluster:
     def forget(self, job: Job, now: float) -> None:
         """The job has ended."""
         del self.record.jobs[job.name]
+        if job.joined_at and job.intent is not Intent.END:
+            self._endings[job.name] = now, job.interrupted
         self.hidden &= {other.tag for other in self.record.jobs.values()}
         group = self.record.groups[job.group]
         group.job_seconds += (held := now - (job.started_at or now))
@@ -171,6 +185,9 @@ class Cluster:
         }
         if report.demand or any(worker.busy for worker in report.workers.values()):
             self.used_at = now
+        for notice in report.notices:
+            if all(event.text != notice for event in self.record.events):
+                self.tell(notice, now)
 
         ending = False
         for job in self.record.jobs.values():
@@ -204,12 +221,24 @@ class Cluster:
         """What the scheduler's agent should be doing."""
         if self.record.status not in ACTIVE:
             return {"stop": True}
-        drains = {
-            job.name: {"recipients": job.recipients, "deadline": job.deadline}
-            for job in self.record.jobs.values()
-            if job.intent is not Intent.KEEP
+        drains, walltimes, awaited = {}, {}, False
+        interrupted = {name: it[1] for name, it in self._endings.items()}
+        for job in self.record.jobs.values():
+            if job.intent is not Intent.KEEP:
+                drains[job.name] = {"recipients": job.recipients, "deadline": job.deadline}
+            elif job.group != SCHEDULER and job.name not in self.workers:
+                awaited = True
+            if job.granted and job.granted != self.shape(job.group).walltime:
+                walltimes[job.name] = None if job.granted == FOREVER else job.granted
+            if job.joined_at and job.state is State.PENDING:  # It was requeued or suspended.
+                interrupted[job.name] = True
+        return {
+            "drain": drains,
+            "refuse": [vars(refusal) for refusal in self.refusals],
+            "walltimes": walltimes,
+            "interrupted": interrupted,
+            "workers_awaited": awaited,
         }
-        return {"drain": drains, "refuse": [vars(refusal) for refusal in self.refusals]}
 
 
 def _results(workers: dict[str, dict[str, WorkerReport]], job: Job) -> int:

@@ -1,5 +1,6 @@
 """A cluster as its user sees it: plain data."""
 
+import math
 from typing import Any
 
 from ..spec.cluster import SCHEDULER
@@ -14,8 +15,8 @@ def describe(cluster: Cluster, now: float | None) -> dict[str, Any]:
     groups = {name: _group(cluster, name) for name in record.spec.groups}
     for name, group in groups.items() if now else ():
         group["usage"] = usage(cluster, name, now or 0)
-    started = next((job.started_at for job in cluster.jobs_of(SCHEDULER)), None)
-    walltime = record.spec.scheduler.walltime
+    running = (job for job in cluster.jobs_of(SCHEDULER) if job.started_at)
+    ends_by = min(((job.started_at or 0) + cluster.walltime(job) for job in running), default=NEVER)
     return {
         "id": record.id,
         "name": record.name,
@@ -29,9 +30,31 @@ def describe(cluster: Cluster, now: float | None) -> dict[str, Any]:
         "idle_timeout": format_time(record.spec.idle_timeout),
         "start_time": record.start_time,
         "stop_time": record.stop_time,
-        "ends_by": started + walltime if started and walltime != NEVER else None,
+        "ends_by": None if ends_by == NEVER else ends_by,
+        "outlook": _outlook(cluster),
         "events": [event.model_dump() for event in record.events],
     }
+
+
+def _outlook(cluster: Cluster) -> dict[str, Any]:
+    """How many workers there can be as things stand, and why no more. `most` is with tasks."""
+    most = fewest = 0
+    reason = "the groups' maximum allows {}; raise maximum"
+    for name, shape in cluster.record.spec.groups.items():
+        state, (fitting, limit) = (
+            cluster.record.groups[name],
+            cluster.fitting.get(name, (NEVER, "")),
+        )
+        at_minimum = math.ceil(state.minimum / shape.processes)
+        allowed = max(state.maximum // shape.processes, at_minimum)
+        if fitting < allowed:
+            reason = f"{limit} allows {{}} beside the scheduler; ask for fewer, or for smaller ones"
+        most += int(min(allowed, fitting)) * shape.processes
+        fewest += int(min(at_minimum, fitting)) * shape.processes
+    if fewest < most and cluster.linked and not cluster.report.demand:
+        reason = "workers come with tasks, and there are none; set minimum, or call scale()"
+        return {"workers": fewest, "most": most, "reason": reason}
+    return {"workers": most, "most": most, "reason": reason.format(most)}
 
 
 def _why_pending(cluster: Cluster) -> str:

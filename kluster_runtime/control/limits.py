@@ -83,6 +83,17 @@ def admit(spec: ClusterSpec, limits: UserLimits, clusters: Iterable[Cluster]) ->
             )
 
 
+def fitting_jobs(spec: ClusterSpec, limits: UserLimits) -> dict[str, tuple[float, str]]:
+    """For each group that a limit holds: how many jobs fit beside the scheduler, and that limit."""
+    room = _allowance(limits).less(Amount.of_job(spec.scheduler))
+    fitting = {name: room.holds(Amount.of_job(group)) for name, group in spec.groups.items()}
+    return {
+        name: (count, _limit(limits, resource))
+        for name, (count, resource) in fitting.items()
+        if count != math.inf
+    }
+
+
 def _allowance(limits: UserLimits) -> Amount:
     amounts = limits.cores, limits.memory, limits.gpus
     return Amount(*(math.inf if amount is None else amount for amount in amounts))

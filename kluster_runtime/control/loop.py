@@ -138,6 +138,7 @@ class Controller:
         record = cluster.record
         self.clusters[record.id] = self._by_user[record.user][record.id] = cluster
         self._ledger.enter(cluster)
+        cluster.fitting = limits.fitting_jobs(record.spec, self.site.limits.per_user)
 
     def _save(self, record: ClusterRecord) -> None:
         if (text := record.model_dump_json()) != self._stored.get(record.id):

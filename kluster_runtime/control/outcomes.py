@@ -6,11 +6,13 @@ from ..backends.base import Seen, State
 from ..spec.cluster import SCHEDULER
 from ..spec.site import Timers
 from .cluster import Cluster
-from .records import ACTIVE, GroupState, Intent, Job
+from .records import ACTIVE, FOREVER, GroupState, Intent, Job
 from .vitals import Failure
 
 # A job that worked for this long shows that its group's spec is sound.
 _PROVEN = 30
+# So many young jobs in a row may be lost before their group counts as failing.
+_BAD_LUCK = 3
 _LONGEST_QUOTA_WAIT = 60
 _SECOND_OPINION = 5
 
@@ -20,6 +22,8 @@ def observe(job: Job, seen: Seen, asked_at: float, now: float) -> bool:
     if seen.state is State.ENDED:
         never_was = job.id is None and seen.id is None
         return not never_was or (job.doubt is not None and asked_at >= job.doubt.settles_at)
+    if seen.walltime and job.granted != (granted := min(seen.walltime, FOREVER)):
+        job.granted = granted
     as_before = (job.id, job.state, job.reason) == (seen.id, seen.state, seen.reason)
     if as_before and job.seen_running and job.started_at and seen.state is State.RUNNING:
         return False  # Most are, and a record's fields are slow to set.
@@ -110,15 +114,27 @@ def lost(cluster: Cluster, job: Job, how: str, log: str, timers: Timers, now: fl
     if cluster.record.status not in ACTIVE:
         return
     account = f"job {job.id} {how}" + (f". The end of its log:\n{log}" if log else "")
-    group = cluster.record.groups[job.group]
+    group, siblings = cluster.record.groups[job.group], cluster.jobs_of(job.group)
     cluster.vitals.failures[Failure.WORKER] += job.group != SCHEDULER
     if job.group == SCHEDULER:
         cluster.stop(f"the scheduler's {account}", failed=True)
-    elif job.joined_at and now > job.joined_at + _PROVEN:
+    elif _is_proven(job, now):
         group.failures = 0
         cluster.tell(f"group {job.group}: {account}", now)
     elif job.submitted_at >= group.failed_at:  # Jobs from before the last failure are part of it.
-        _fail(cluster, job.group, account, timers, now)
+        if any(_is_proven(it, now) and it.submitted_at > group.failed_at for it in siblings):
+            group.failures = 0
+        # One that was taken away, or that did start Dask, says little against the group's spec.
+        if (job.interrupted or job.joined_at) and group.failures < _BAD_LUCK:
+            group.failed_at = now
+            _back_off(group, timers, now, timers.longest_retry)
+            cluster.tell(f"group {job.group}: {account}", now)
+        else:
+            _fail(cluster, job.group, account, timers, now)
+
+
+def _is_proven(job: Job, now: float) -> bool:
+    return bool(job.joined_at and now > job.joined_at + _PROVEN)
 
 
 def _fail(cluster: Cluster, name: str, trouble: str, timers: Timers, now: float) -> None:

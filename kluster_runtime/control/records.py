@@ -60,6 +60,10 @@ class Job(BaseModel):
     submitted_at: float
     started_at: float | None = None
     joined_at: float | None = None
+    granted: float | None = None
+    """Its walltime by the latest poll that told it. `FOREVER` stands for none."""
+    interrupted: bool | None = None
+    """As the poll that saw its end had it."""
     intent: Intent = Intent.KEEP
     recipients: tuple[str, ...] = ()
     deadline: float | None = None

@@ -45,6 +45,8 @@ class WorkerReport(BaseModel):
     bytes: Number
     actors: bool
     shuffling: bool
+    named: bool = False
+    """Whether a task waits or runs that names this worker, and that no other can run."""
 
 
 class UseReport(BaseModel):
@@ -68,6 +70,10 @@ class Report(BaseModel):
     drains: dict[str, DrainReport] = {}
     use: dict[str, UseReport] = {}
     published: bool = False
+    clients: Number = 0
+    """Those that are connected, but for the ones inside tasks."""
+    notices: Annotated[list[Annotated[str, Field(max_length=2000)]], Field(max_length=10)] = []
+    """For the user. Each is told once."""
 
 
 MESSAGE: TypeAdapter[Hello | Goodbye | Report] = TypeAdapter(

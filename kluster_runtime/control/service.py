@@ -12,7 +12,7 @@ from ..backends.base import BackendError
 from ..backends.logs import read_logs
 from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, LimitError, SpecError
 from ..spec.cluster import SCHEDULER, ClusterSpec
-from ..spec.effective import check_bounds, effective_spec
+from ..spec.effective import check_bounds, effective_spec, replaced_keys
 from ..spec.head import Adopted
 from ..spec.model import Model, nearest, quoted
 from ..spec.units import NEVER
@@ -109,7 +109,10 @@ class Service:
         if not own_timeout:
             record.published_timeout = max(spec.idle_timeout, self.site.defaults.published_timeout)
         self._audit(caller, "create", record)
-        return self.controller.add(record)
+        cluster = self.controller.add(record)
+        for notice in replaced_keys(asked, spec, self.controller.backend):
+            cluster.tell(notice, record.start_time)
+        return cluster
 
     def visible(self, caller: Caller, *, ended: bool = False) -> list[Cluster]:
         clusters = self.controller.of_user(caller.user)

@@ -73,17 +73,20 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
     workers = cluster.workers.get(job.name, {})
     must_stay = (job.stays_because or "a drain was put off") if now < job.stays_until else ""
     results = result_bytes = 0
-    needed = actors = shuffling = False
+    needed = actors = shuffling = named = False
     for worker in workers.values():
         results += worker.results
         result_bytes += worker.bytes
         needed |= worker.needed
         actors |= worker.actors
         shuffling |= worker.shuffling
+        named |= worker.named
     if actors:
         must_stay = "holding an actor"
     elif shuffling:
         must_stay = "holding part of a running shuffle"
+    elif named:
+        must_stay = "running tasks that name their worker"
     elif job.visitor and not (job.departing or paused):
         must_stay = "keeping workers that were joined to it"
     timed = job.joined_at and job.state is State.RUNNING and not job.visitor
@@ -99,7 +102,8 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         needed=needed,
         must_stay=must_stay,
         results_stay_in_group=bool(job.stays_because) and now < job.stays_until + _TRY_OTHERS_AGAIN,
-        ends_at=(started or math.inf) + cluster.shape(job.group).walltime,
+        ends_at=(started or math.inf) + cluster.walltime(job),
+        walltime=cluster.walltime(job),
         place=job.index,
         departing=job.departing,
         draining=job.intent is Intent.DRAIN,

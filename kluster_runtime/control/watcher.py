@@ -13,7 +13,7 @@ from ..backends.account import Account
 from ..backends.base import Backend, BackendError, JobRef, Seen, State
 from ..backends.logs import last_words
 from ..backends.slices import in_slices
-from ..spec.cluster import SCHEDULER
+from ..spec.cluster import SCHEDULER, JobShape
 from ..spec.site import Timers
 from ..spec.units import format_time
 from . import outcomes
@@ -114,7 +114,7 @@ class _Watcher:
         async for cluster in in_slices(list(self.clusters)):
             record, owner = cluster.record, self.shared.accounts.of(cluster.record)
             if jobs := {
-                JobRef(owner, job.tag, job.index, job.id): job
+                _ref(owner, job, cluster.shape(job.group)): job
                 for job in (*record.jobs.values(), *record.strays.values())
                 if not job.visitor
                 and self.viewer is (owner if job.tag in cluster.hidden else self.shared.own)
@@ -184,7 +184,7 @@ class _Watcher:
         self.shared.spawn(finish())
 
     async def _ended(self, cluster: Cluster, job: Job, account: Account, seen: Seen) -> None:
-        job.id, job.doubt = job.id or seen.id, None
+        job.id, job.doubt, job.interrupted = job.id or seen.id, None, seen.interrupted
         if job.intent is Intent.KEEP:
             how = f"ended: {seen.reason}" if seen.reason else "ended"
             await self._report_loss(cluster, job, account, how)
@@ -217,6 +217,10 @@ class _Watcher:
             log.exception("a poll failed")
             return repr(error)
         return ""
+
+
+def _ref(owner: Account, job: Job, shape: JobShape) -> JobRef:
+    return JobRef(owner, job.tag, job.index, job.id, shape.queue, shape.directives)
 
 
 def _awaits(cluster: Cluster, watched: Watched) -> bool:

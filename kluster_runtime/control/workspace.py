@@ -193,6 +193,7 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
     common = {
         "interface": shape.interface,
         "local_directory": shape.local_directory,
+        "working_directory": shape.working_directory,
         "build": _build(shape.environment, record.spec, site),
         "seal": record.seals,
         "adopted": record.adopted and record.adopted.model_dump(),
@@ -207,6 +208,7 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
                 name: {"offers": it.offers(name), "walltime": _seconds(it.walltime)}
                 for name, it in record.spec.groups.items()
             },
+            "follows_client": not all(it.working_directory for it in record.spec.groups.values()),
             "match_versions": record.spec.match_versions,
             "offered": offered_versions(site),
             "no_worker_group": site.timers.no_worker_group,
@@ -229,6 +231,8 @@ def settings(cluster: Cluster, group: str, site: SiteConfig) -> dict[str, Any]:
         "versions": required_versions(record),
         "nanny": workers.nanny,
         "death_timeout": workers.death_timeout,
+        "worker_port": workers.worker_port,
+        "nanny_port": workers.nanny_port,
     }
 
 

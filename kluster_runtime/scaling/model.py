@@ -62,6 +62,8 @@ class JobView:
     results_stay_in_group: bool = False
     """Whether another worker has failed to take them."""
     ends_at: float = math.inf
+    walltime: float | None = None
+    """What it was granted. By default, what its group asks for."""
     place: int = 0
     """Among the jobs that were submitted with it."""
     departing: bool = False

@@ -9,12 +9,12 @@ _GOLDEN = 0.618
 def cut_off_at(job: JobView, group: GroupView) -> float | None:
     if job.departing:
         return None
-    return job.ends_at - min(max(0.02 * group.shape.walltime, 2), 60)
+    return job.ends_at - min(max(0.02 * _walltime(job, group), 2), 60)
 
 
 def drain_at(job: JobView, group: GroupView) -> float:
     """Early enough to finish a task and copy results, and not when the rest of its step does."""
-    walltime = group.shape.walltime
+    walltime = _walltime(job, group)
     copying = min(max(0.1 * walltime, 8), 600, walltime / 4)
     finishing = min(1.2 * group.task_seconds, walltime / 3)
     return job.ends_at - copying - finishing - 0.15 * walltime * (job.place * _GOLDEN % 1)
@@ -25,8 +25,12 @@ def is_expiring(job: JobView, group: GroupView, now: float) -> bool:
     if job.ends_at == float("inf"):
         return job.departing
     ahead = drain_at(job, group) - 1.5 * group.queue_delay - 2
-    return now >= max(ahead, job.ends_at - 0.75 * group.shape.walltime)
+    return now >= max(ahead, job.ends_at - 0.75 * _walltime(job, group))
 
 
 def is_due(job: JobView, group: GroupView, now: float) -> bool:
     return is_expiring(job, group, now) and (job.departing or now >= drain_at(job, group))
+
+
+def _walltime(job: JobView, group: GroupView) -> float:
+    return job.walltime or group.shape.walltime

@@ -28,6 +28,7 @@ from .values import (
     OrEmpty,
     Package,
     Period,
+    Ports,
     Positive,
     PythonVersion,
     Queue,
@@ -115,7 +116,7 @@ class JobShape(Model):
         "job_name": "Kluster names jobs itself, to find them again; name the cluster instead",
         "log_directory": "logs are kept with the cluster; remove it, and use `kluster logs`",
         "shebang": "jobs run in bash; remove it, and put shell commands in setup",
-        "worker_extra_args": "use resources, threads or nanny, or Dask's DASK_ variables in env",
+        "worker_extra_args": "use resources, threads, nanny or worker_port, or Dask's own config",
     }
 
     cores: Positive = 1
@@ -130,6 +131,7 @@ class JobShape(Model):
     environment: EnvironmentChoice | None = None
     interface: Word | None = None
     local_directory: Line | None = None
+    working_directory: Line | None = None
     env: Variables = {}
     setup: Lines = []
     directives: Directives = []
@@ -174,6 +176,8 @@ class Group(JobShape):
     gpu_check: bool = True
     dask_cuda: DaskCudaChoice = None
     death_timeout: Period = 60
+    worker_port: Ports | None = None
+    nanny_port: Ports | None = None
 
     @property
     def per_job(self) -> int:

@@ -1,12 +1,13 @@
 """The spec in effect: the user's keys over the site's defaults, checked against its rules."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
 from ..errors import SpecError
-from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Group, JobShape
+from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Environment, Group, JobShape
 from .environments import check_agreement, check_offered, versions_of, with_environment
 from .model import nearest
 from .pods import POD_KEYS
@@ -17,7 +18,7 @@ Shape = TypeVar("Shape", bound=JobShape)
 
 # Where jobs run is the site's knowledge, so the scheduler shares these with the default group.
 _PLACEMENT = (
-    "queue", "account", "qos", "interface", "local_directory",
+    "queue", "account", "qos", "interface", "local_directory", "working_directory",
     "env", "setup", "directives", "skip_directives", *POD_KEYS,
 )  # fmt: skip
 _ALLOW_LISTS = {"queue": "queues", "account": "accounts", "qos": "qos", "gpu_type": "gpu_types"}
@@ -43,6 +44,9 @@ class BackendRules(Protocol):
     def directed_memory(self, shape: JobShape) -> int | None:
         """The job's memory, where a directive sets it."""
 
+    def directed_keys(self, shape: JobShape) -> dict[str, Any]:
+        """The other keys that directives replace, as the batch system reads those directives."""
+
 
 def effective_spec(
     spec: ClusterSpec,
@@ -58,6 +62,7 @@ def effective_spec(
     defaults = policy.defaults
     environment = spec.environment or defaults.environment
     check_offered(environment, policy)
+    _check_python(spec.environment)
     common = {"environment": environment} if environment else {}
     asked = spec.groups or {DEFAULT_GROUP: Group()}
     # What the spec leaves open follows what it names; else the client; else the site's default.
@@ -108,6 +113,20 @@ def effective_spec(
     return spec
 
 
+def replaced_keys(asked: ClusterSpec, spec: ClusterSpec, rules: BackendRules) -> list[str]:
+    """A notice for each key that the user gave, and that a directive in `spec` has replaced."""
+    shapes = {SCHEDULER: (asked.scheduler, spec.scheduler)} | {
+        f"groups.{name}": (it, spec.groups[name]) for name, it in asked.groups.items()
+    }
+    return [
+        f"{path}.{key}: a directive replaces it, with "
+        + (format_time(value) if key == "walltime" else str(value))
+        for path, (given, shape) in shapes.items()
+        for key, value in rules.directed_keys(shape).items()
+        if set_keys(given).get(key) not in (None, value)
+    ]
+
+
 def check_bounds(minimum: int, maximum: int, processes: int) -> None:
     if minimum > maximum:
         raise SpecError(f"minimum: {minimum} is above the maximum of {maximum}; lower it")
@@ -150,6 +169,7 @@ def _agreed(groups: Iterable[Group]) -> dict[str, Any]:
     first, *others = (
         {
             "account": group.account,
+            "working_directory": group.working_directory,
             "pull_secrets": group.pull_secrets,
             "skip_directives": group.skip_directives,
             # With braces, it is a template that fits a job of any size.
@@ -196,7 +216,17 @@ def _check_asked(shape: JobShape, policy: Policy, rules: BackendRules) -> None:
         if getattr(shape, key):
             raise SpecError(f"{key}: is for pods, and {policy.backend} has none; remove it")
     check_offered(shape.environment, policy)
+    _check_python(shape.environment)
     rules.check_directives(shape, policy)
+
+
+def _check_python(environment: Environment | None) -> None:
+    """A folder's name may hold a space, and so only what looks like a command line is refused."""
+    python = (environment and environment.python) or ""
+    if re.search(r"^[^/]* | [/-]| [^/]*$", python):
+        raise SpecError(
+            f"environment.python: {python!r} is a command line; give the path of a Python alone"
+        )
 
 
 def _profile_keys(
@@ -224,6 +254,7 @@ def _profile_keys(
 
 
 def _fill_job(shape: Shape, rules: BackendRules, walltime: float) -> Shape:
+    shape = shape.model_copy(update=rules.directed_keys(shape))
     given = shape.model_fields_set
     if shape.gpu_type and not shape.gpus:
         raise SpecError(f"gpu_type: {shape.gpu_type!r} is set, but gpus is 0; add gpus: 1")

@@ -88,6 +88,8 @@ class _Reader:
             if not isinstance(key_node, yaml.ScalarNode):
                 raise _refusal(key_node, "a key must be plain text; quote a value that has {{ }}")
             key, value = self.read(key_node, depth), self.read(value_node, depth)
+            if value_node.value == "~" and str(key).replace("-", "_") == "working_directory":
+                value = "~"  # To YAML it is null, and here it can only mean the home folder.
             if key_node.tag == _TAG + "merge":
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):

@@ -68,6 +68,9 @@ class Record(HeadFile):
     job_id: str | None = None
     place: str
     """Where that backend is: jobs look gone from anywhere else."""
+    queue: str | None = None
+    directives: list[str] = []
+    """Of the head's job. With them it is found, if the answer to its submit is lost."""
     description: dict[str, Any]
     """What to show until the head can be asked."""
 

@@ -78,6 +78,13 @@ def _directive(value: object) -> str:
     return text
 
 
+def _ports(value: object) -> str:
+    match = re.fullmatch(r"([0-9]{1,5})(?: *[:-] *([0-9]{1,5}))?", str(value).strip())
+    if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 2**16:
+        raise ValueError('is not a port or a range of them; write it as in 9000 or "9000:9100"')
+    return ":".join(filter(None, match.groups()))
+
+
 def _above_zero(seconds: float) -> float:
     if seconds <= 0:
         raise ValueError("must be above zero, as in 30m")
@@ -163,6 +170,7 @@ Variables = Annotated[
     ],
     OrEmpty,
 ]
+Ports = Annotated[str, BeforeValidator(_ports)]
 Count = Annotated[int, Field(ge=0, le=MAX_WORKERS), BeforeValidator(_not_a_switch)]
 Positive = Annotated[int, Field(ge=1, le=MAX_WORKERS), BeforeValidator(_not_a_switch)]
 Memory = Annotated[int, PlainValidator(parse_memory), PlainSerializer(_dump_memory)]

@@ -70,8 +70,12 @@ def test_limits_hold_over_a_users_clusters_and_stop_ends_everything(tmp_path):
         with pytest.raises(LimitError, match="2 clusters"):
             site.cluster()
         first.scale(5)
-        eventually(lambda: group_of(first)["reason"] == "at the site's limit on your cores")
         first.wait_for_workers(1)
+        at_limit = (
+            "at the site's limit on your cores: it is 3, and a job needs 1; "
+            "held are 1 by the scheduler, 1 by group default, 1 by your other clusters"
+        )
+        eventually(lambda: group_of(first)["reason"] == at_limit)
         assert (group_of(first)["running"], group_of(first)["pending"]) == (1, 0)
         second.detach()
         proxy = psutil.Process(proxy_of(site)["pid"])

@@ -25,11 +25,12 @@ def seen(pod: Object, now: float, *, gone: bool = False, warning: str = "") -> S
     metadata, status, state = pod["metadata"], pod.get("status", {}), _state(pod)
     name, phase = metadata["name"], status.get("phase", "Pending")
     if gone or phase in ("Succeeded", "Failed") or "terminated" in state:
-        return Seen(State.ENDED, _why_ended(pod), name)
+        return Seen(State.ENDED, _why_ended(pod), name, interrupted=_was_taken_back(pod, gone))
     if _since(metadata.get("deletionTimestamp"), now) > _LOST_NODE_SECONDS:
-        return Seen(State.ENDED, f"{_why_ended(pod)}, and its node does not answer", name)
+        how = f"{_why_ended(pod)}, and its node does not answer"
+        return Seen(State.ENDED, how, name, interrupted=True)
     if "running" in state:
-        return Seen(State.RUNNING, id=name)
+        return Seen(State.RUNNING, "", name, pod.get("spec", {}).get("activeDeadlineSeconds"))
     if phase == "Unknown":
         return Seen(State.UNKNOWN, said(status), name)
     waiting = state.get("waiting", {})
@@ -54,6 +55,15 @@ def has_fault(pod: Object) -> bool:
 
 def has_log(pod: Object) -> bool:
     return not _state(pod).keys().isdisjoint(("running", "terminated"))
+
+
+def _was_taken_back(pod: Object, gone: bool) -> bool:
+    """The kubelet evicts a pod for the memory or disk that it uses, which is its own doing."""
+    own_doing = pod.get("status", {}).get("reason") in ("Evicted", "DeadlineExceeded")
+    if own_doing or _state(pod).get("terminated", {}).get("reason") == "OOMKilled":
+        return False
+    deleted = gone or pod["metadata"].get("deletionTimestamp")
+    return bool(deleted or _condition(pod, "DisruptionTarget", "True"))
 
 
 def _why_ended(pod: Object) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ...agent import workdir
-from ...spec.cluster import DEFAULT_GROUP, ClusterSpec
+from ...spec.cluster import ClusterSpec
+from ..surroundings import with_env
 
 Keys = dict[str, Any]
 
@@ -19,17 +20,8 @@ def for_command(spec: ClusterSpec, command: Sequence[str]) -> Keys:
     scripts = [Path(word) for word in command if word.endswith(".py") and os.path.isfile(word)]  # noqa: PTH113
     folders = [Path.cwd(), *(script.resolve().parent for script in scripts[:1])]
     variable = {workdir.VARIABLE: json.dumps(list(map(str, folders)))}
-
-    def started_here(shape: Keys) -> Keys:
-        return shape | {"env": variable | shape.get("env", {})}
-
     # The command may work alone for hours between tasks, and the lease ends what is abandoned.
-    keys: Keys = {"idle_timeout": "never"} | spec.given()
-    groups = keys.get("groups") or {DEFAULT_GROUP: {}}
-    return keys | {
-        "scheduler": started_here(keys.get("scheduler", {})),
-        "groups": {name: started_here(group) for name, group in groups.items()},
-    }
+    return with_env({"idle_timeout": "never"} | spec.given(), variable)
 
 
 def without_needless_image(asked: Keys, backend: str, say: Callable[[str], None]) -> Keys:

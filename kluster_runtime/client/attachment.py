@@ -1,0 +1,148 @@
+"""What a `Cluster` does for each Dask client that is made from it, of whatever class.
+
+It tells the scheduler the client's folder, and tells the client why its cluster has ended. Dask has
+no hooks for either, so three of that one client's methods are wrapped.
+"""
+
+import asyncio
+import os
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import distributed.client
+from distributed.comm import CommClosedError
+
+from ..agent.folders import WORK_IN
+from ..errors import ClusterFailed
+from .keeper import Keeper
+
+# Older releases of Dask have neither.
+_Cancelled: Any = getattr(distributed.client, "FutureCancelledError", CancelledError)
+_Closed: Any = getattr(distributed.client, "ClosedClientError", CancelledError)
+# A future's release sends these, from wherever the garbage collector runs.
+_UNHEEDED = ("client-releases-keys", "client-desires-keys", "close-client", "close-stream")
+
+
+class ClusterEnded(ClusterFailed, *dict.fromkeys([_Cancelled, _Closed]), CommClosedError):  # type: ignore[misc]
+    """It is also each error that Dask raises for a scheduler that has gone."""
+
+    def __init__(self, text: str, key: object = None) -> None:
+        Exception.__init__(self, text)
+        self.key, self.reason, self.msg = key, "cluster-ended", text
+
+    def __str__(self) -> str:
+        return self.msg
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.msg, self.key)
+
+
+class Attachment:
+    def __init__(self, client: Any, keeper: Keeper) -> None:
+        self._client = client
+        self._keeper = keeper
+        self._folder: str | None = None
+        """As the scheduler knows it. None where the cluster does not follow its clients."""
+        self._ending = ""
+        self._lost: list[Any] = []
+        """The states of the futures from before the connection was lost."""
+        self._dasks_connect, client._ensure_connected = client._ensure_connected, self._connect
+        self._dasks_reconnect, client._reconnect = client._reconnect, self._reconnect
+        self._dasks_send, client._send_to_scheduler = client._send_to_scheduler, self._send
+        keeper.listeners.add(self)
+
+    def cluster_ended(self, text: str) -> None:
+        """From any thread."""
+        with suppress(RuntimeError):  # The client's loop has closed.
+            self._client.loop.add_callback(self._end, text)
+
+    async def _connect(self, *args: Any, **kwargs: Any) -> None:
+        await self._dasks_connect(*args, **kwargs)
+        # An adopted scheduler knows no such request, nor does that of an earlier release.
+        with suppress(Exception):
+            if not self._client.cluster.adopted:
+                place = _place()
+                follows = await self._client.scheduler.kluster_work_in(
+                    client=self._client.id, **place
+                )
+                self._folder = place["folder"] if follows else None
+
+    def _send(self, msg: dict[str, Any]) -> None:
+        if self._ending:
+            if msg["op"] not in _UNHEEDED:
+                raise ClusterEnded(self._ending)
+            return
+        if self._folder and msg["op"] == "update-graph":
+            with suppress(OSError):  # The folder has been removed.
+                if os.getcwd() != self._folder:  # noqa: PTH109
+                    self._dasks_send({"op": WORK_IN, **(place := _place())})
+                    self._folder = place["folder"]
+        self._dasks_send(msg)
+
+    async def _reconnect(self) -> None:
+        """Futures are lost either way. They are told so once it is known why."""
+        self._lost = list(self._client.futures.values())
+        self._client.futures.clear()
+        try:
+            with self._keeper.hurried():
+                await self._dasks_reconnect()
+        finally:
+            for state in () if self._ending else self._lost:
+                _cancel(state, _lost_connection(getattr(state, "key", None)))
+            self._lost = []
+
+    def _end(self, text: str) -> None:
+        """The client stays open: were it closed, `compute()` would run on this host in silence."""
+        client = self._client
+        if self._ending or client.status not in ("running", "connecting"):
+            return
+        self._ending, client.status = text, "ended"
+        for state in [*self._lost, *client.futures.values()]:
+            if state.status != "error":
+                _cancel(state, ClusterEnded(text, getattr(state, "key", None)))
+        for callback in client._periodic_callbacks.values():
+            callback.stop()
+        if listening := getattr(client, "_handle_report_task", None):
+            listening.cancel()
+        if client.scheduler_comm:
+            client.scheduler_comm.abort()
+        client.scheduler = _Gone(text, client.scheduler.address)
+
+        async def ended(*args: Any, **kwargs: Any) -> NoReturn:
+            raise ClusterEnded(text)
+
+        client._update_scheduler_info = ended
+        # Calls that are under way would go on trying to connect.
+        self._closing = asyncio.ensure_future(client.rpc.close())
+
+
+class _Gone:
+    """Stands in for the scheduler."""
+
+    def __init__(self, text: str, address: str) -> None:
+        self._text = text
+        self.address = self.addr = address
+
+    async def close_rpc(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        async def call(*args: Any, **kwargs: Any) -> NoReturn:
+            raise ClusterEnded(self._text)
+
+        return call
+
+
+def _place() -> dict[str, Any]:
+    return {"folder": os.getcwd(), "inode": os.stat(".").st_ino}  # noqa: PTH109, PTH116
+
+
+def _lost_connection(key: object) -> BaseException:
+    text = "The connection to the scheduler was lost, and this future with it. Submit it again."
+    return _Cancelled(key, "scheduler-connection-lost", text)  # type: ignore[no-any-return]
+
+
+def _cancel(state: Any, error: BaseException) -> None:
+    state.cancel()
+    state.exception = error
