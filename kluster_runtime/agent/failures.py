@@ -7,21 +7,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from .marks import GROUP_RESOURCE
-from .placement import group_of, is_fresh, needs_of
+from .placement import Needs, group_of, is_fresh, needs_of
 
 _STIMULUS = "kluster-no-worker-group"
 _WORKER_NAME = re.compile(r"(.+)\.(\d+\.\d+|joined-\w+)\.\d+")
 
 
-def refuse(scheduler: Any, refusals: list[dict[str, Any]], patience: float) -> None:
-    """Fail the tasks that have waited for `patience` with requirements that no group meets."""
-    texts = {tuple(sorted(refusal["needs"].items())): refusal["text"] for refusal in refusals}
+def refuse(scheduler: Any, texts: dict[Needs, str], patience: float) -> None:
+    """Fail the tasks that have waited for `patience` with requirements that no group can meet."""
     overdue = time.monotonic() - patience
     for task, since in list(scheduler.unrunnable.items()) if texts else ():
         text = since <= overdue and texts.get(needs_of(task))
         # A worker from elsewhere may have what the groups lack.
         if text and task.state == "no-worker" and not scheduler.fitting_workers(task):
             fail(scheduler, task, no_worker_group(text))
+    while () in texts and scheduler.queued and not scheduler.workers:
+        fail(scheduler, scheduler.queued.peek(), no_worker_group(texts[()]))
 
 
 def refuse_stranded(

@@ -127,7 +127,11 @@ class Link:
             if has_all_features() and not self.settings["adopted"]:
                 if self._orders.get("workers_awaited"):
                     awaited_at = time.monotonic()
-                refuse(scheduler, self._orders.get("refuse", []), patience)
+                self.tally.refused = {
+                    tuple(sorted(it["needs"].items())): it["text"]
+                    for it in self._orders.get("refuse", [])
+                }
+                refuse(scheduler, self.tally.refused, patience)
                 refuse_stranded(scheduler, self.tally.stranded.values(), patience, awaited_at)
                 scheduler.deaths.explain(self._orders.get("interrupted", {}))
 

@@ -5,6 +5,7 @@ them. Here they wait on the scheduler until a worker has room, as other tasks do
 """
 
 import asyncio
+import math
 import operator
 import time
 from collections import defaultdict
@@ -24,6 +25,13 @@ _SHORT_TASK = 10.0
 
 def needs_of(task: Any) -> Needs:
     return tuple(sorted(task.resource_restrictions.items())) if task.resource_restrictions else ()
+
+
+def _well_formed(needs: Any) -> bool:
+    return isinstance(needs, dict) and all(
+        isinstance(name, str) and isinstance(amount, int | float) and math.isfinite(amount)
+        for name, amount in needs.items()
+    )
 
 
 def group_of(worker: Any) -> str:
@@ -113,10 +121,13 @@ class Placement(SchedulerPlugin):
             asyncio.get_running_loop().call_soon(self._fill)
 
     def update_graph(self, scheduler: Any, *, annotations: dict[str, Any], **kwargs: Any) -> None:
-        """In a group with GPUs, a pinned task takes one."""
+        """In a group with GPUs, a pinned task takes one. Malformed needs are never met."""
         pins = {GROUP_RESOURCE + name for name, it in self.groups.items() if "GPU" in it["offers"]}
         for key, needs in annotations.get("resources", {}).items():
-            if not pins.isdisjoint(needs):
+            if not _well_formed(needs):
+                unmet = f"resources that are names with numbers, unlike {needs!r:.200}"
+                scheduler.tasks[key].resource_restrictions = {unmet: 1}
+            elif not pins.isdisjoint(needs):
                 scheduler.tasks[key].resource_restrictions = {"GPU": 1, **needs}
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
@@ -206,7 +217,9 @@ class PlacingScheduler(Scheduler):
         # Dask would try each held task in turn, though only the first few can find room.
         self.unrunnable: Any = [task for task in everything if not self.placement.is_held(task)]
         try:
-            return super().bulk_schedule_unrunnable_after_adding_worker(ws)
+            # It overlooks those with allow_other_workers.
+            loose = {task.key: "processing" for task in self.unrunnable if task.loose_restrictions}
+            return loose | super().bulk_schedule_unrunnable_after_adding_worker(ws)
         finally:
             self.unrunnable = everything
 

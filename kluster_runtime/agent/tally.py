@@ -10,7 +10,7 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 
 from .failures import names_hosts
 from .marks import GROUP_RESOURCE
-from .placement import Needs, group_of, needs_of
+from .placement import Needs, group_of, job_of, needs_of
 from .shuffles import shuffle_workers
 
 _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
@@ -31,6 +31,9 @@ class Tally(SchedulerPlugin):
         """Those of the scatters that have chosen their workers."""
         self.stranded: dict[object, Any] = {}
         """The tasks that name workers or hosts, and have none for now."""
+        self.refused: dict[Needs, str] = {}
+        """The requirements for which no worker will come, and why."""
+        self._joined: set[str] = set()
         self._needs_of: dict[object, Needs] = {}
         self._tasks: Counter[Needs] = Counter()
         self._named_by: dict[object, tuple[str, ...]] = {}
@@ -82,10 +85,12 @@ class Tally(SchedulerPlugin):
         use["gpus"] += seconds * needs.get("GPU", 0)
         use["longest"] = max(seconds, 0.95 * use["longest"])
 
-    def add_worker(self, *args: Any, **kwargs: Any) -> None:
+    def add_worker(self, scheduler: Any, worker: str) -> None:
+        self._joined.add(job_of(scheduler.workers[worker]))
         self.changed.set()
 
-    remove_worker = add_worker
+    def remove_worker(self, *args: Any, **kwargs: Any) -> None:
+        self.changed.set()
 
     def restart(self, scheduler: Any) -> None:
         for counted in (self._needs_of, self._tasks, self._named_by, self._named, self.stranded):
@@ -104,6 +109,7 @@ class Tally(SchedulerPlugin):
         # A task that came and went between two reports still shows what is in use.
         worked, self._worked = self._worked, set()
         finished, self._finished = self._finished, set()
+        joined, self._joined = self._joined, set()
         tasks = dict.fromkeys(itertools.islice(finished, _MOST_REQUIREMENTS), 1)
         tasks.update(itertools.islice(self._tasks.items(), _MOST_REQUIREMENTS))
         tasks.update(self._restarting)
@@ -135,6 +141,7 @@ class Tally(SchedulerPlugin):
                 }
                 for address, worker in scheduler.workers.items()
             },
+            "joined": list(joined),
             "use": {group: dict(use) for group, use in self._use.items()},
             "published": bool(scheduler.extensions["publish"].datasets),
             "clients": len(outside_clients(scheduler)),
@@ -160,6 +167,8 @@ class Tally(SchedulerPlugin):
         try:
             client = arguments.get("client")
             while not self.scheduler.running and client in self.scheduler.clients:
+                if () in self.refused:
+                    raise TimeoutError(self.refused[()])  # As Dask's own does.
                 await asyncio.sleep(0.05)
             self.scattering += 1
             try:

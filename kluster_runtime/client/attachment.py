@@ -5,6 +5,7 @@ no hooks for either, so three of that one client's methods are wrapped.
 """
 
 import asyncio
+import inspect
 import os
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -48,7 +49,9 @@ class Attachment:
         self._lost: list[Any] = []
         """The states of the futures from before the connection was lost."""
         self._dasks_connect, client._ensure_connected = client._ensure_connected, self._connect
-        self._dasks_reconnect, client._reconnect = client._reconnect, self._reconnect
+        # Unwrapped, since Dask's wrapper logs a traceback when the attempt is called off.
+        self._dasks_reconnect = inspect.unwrap(client._reconnect.__func__)
+        client._reconnect = self._reconnect
         self._dasks_send, client._send_to_scheduler = client._send_to_scheduler, self._send
         keeper.listeners.add(self)
 
@@ -86,7 +89,7 @@ class Attachment:
         self._client.futures.clear()
         try:
             with self._keeper.hurried():
-                await self._dasks_reconnect()
+                await self._dasks_reconnect(self._client)
         finally:
             for state in () if self._ending else self._lost:
                 _cancel(state, _lost_connection(getattr(state, "key", None)))

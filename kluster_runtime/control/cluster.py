@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -42,12 +42,14 @@ class Cluster:
         self.refusals: list[Refuse] = []
         self.fitting: dict[str, tuple[float, str]] = {}
         """By group: the most jobs that the site's limits allow, and the limit that decides."""
+        self.false_starts: Counter[str] = Counter()
+        """By group: how often in a row its jobs were refused, or failed before Dask ran."""
         self.submitting: set[str] = set()
         """The groups with a submit under way."""
         self.hidden: set[str] = set()
         """The tags of jobs that only their owner can see."""
         self._endings: dict[str, tuple[float, bool | None]] = {}
-        """For jobs whose workers were lost lately: when, and whether the job was interrupted."""
+        """For the jobs that were lost lately: when, and whether the job was interrupted."""
         # These start afresh, so that time without a gateway does not count against the user.
         self.renewed_at = self.used_at = self.watched_since = now
         self.woken_at = 0.0
@@ -154,13 +156,14 @@ class Cluster:
             job.joined_at = now
             self.vitals.waited(delay := now - job.submitted_at)
             group.queue_delay = (group.queue_delay + delay) / 2 if group.queue_delay else delay
+            self.false_starts.pop(job.group, None)
             if group.failing:
                 group.trouble, group.failing, group.largest_step = "", False, None
 
     def forget(self, job: Job, now: float) -> None:
         """The job has ended."""
         del self.record.jobs[job.name]
-        if job.joined_at and job.intent is not Intent.END:
+        if job.intent is not Intent.END:
             self._endings[job.name] = now, job.interrupted
         self.hidden &= {other.tag for other in self.record.jobs.values()}
         group = self.record.groups[job.group]
@@ -195,6 +198,9 @@ class Cluster:
                 self.joined(job, next(iter(workers[job.name].values())).started, now)
             elif job.name in before and job.name not in workers:
                 job.since, ending = now, True
+            elif job.name in report.joined and not job.joined_at:
+                self.joined(job, None, now)
+                ending = True
             if job.stays_until and _results(workers, job) < _results(before, job):
                 job.stays_because, job.stays_until = "", min(job.stays_until, now + 1)
             drain = report.drains.get(job.name)

@@ -87,6 +87,7 @@ def refused(
         # One submit that was lost in an outage or a restart says nothing against the group.
         group.trouble = f"waiting: {doubt.message}"
     else:
+        cluster.false_starts[name] += doubt.final
         _fail(cluster, name, f"a submit failed: {doubt.message}", timers, now)
 
 
@@ -130,6 +131,7 @@ def lost(cluster: Cluster, job: Job, how: str, log: str, timers: Timers, now: fl
             _back_off(group, timers, now, timers.longest_retry)
             cluster.tell(f"group {job.group}: {account}", now)
         else:
+            cluster.false_starts[job.group] += not (job.interrupted or job.joined_at)
             _fail(cluster, job.group, account, timers, now)
 
 

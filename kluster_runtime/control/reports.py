@@ -69,6 +69,8 @@ class Report(BaseModel):
     workers: dict[str, WorkerReport] = {}
     drains: dict[str, DrainReport] = {}
     use: dict[str, UseReport] = {}
+    joined: set[str] = set()
+    """The jobs whose workers came since the last report. A task may have killed them already."""
     published: bool = False
     clients: Number = 0
     """Those that are connected, but for the ones inside tasks."""

@@ -43,6 +43,8 @@ def snapshot(
                 largest_step=min(state.largest_step or largest_step, largest_step),
                 trouble=state.trouble,
                 failing=bool(state.trouble),
+                false_starts=cluster.false_starts[name],
+                failed_at=state.failed_at,
                 paused=paused,
                 surplus_since=note.surplus_since if note else None,
                 queue_delay=state.queue_delay,

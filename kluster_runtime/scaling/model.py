@@ -93,6 +93,9 @@ class GroupView:
     """From a submit to its workers joining, as measured."""
     task_seconds: float = 0
     """How long its longer tasks have lately taken."""
+    false_starts: int = 0
+    """How often in a row its jobs were refused, or failed before Dask ran."""
+    failed_at: float = 0
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,9 @@ from ..spec.cluster import GROUP_RESOURCE
 from ..spec.units import format_memory
 from .model import Demand, GroupView, Refuse, Snapshot
 
+_MOST_FALSE_STARTS = 3
+_JUST_NOW = 3
+
 
 @dataclass
 class Share:
@@ -38,13 +41,11 @@ def cheapest_first(snapshot: Snapshot) -> list[GroupView]:
 
 def share_demand(snapshot: Snapshot) -> dict[str, Share]:
     groups = cheapest_first(snapshot)
-    without_gpus = [group for group in groups if not group.shape.gpus]
     shares = {group.name: Share() for group in groups}
 
     # Tasks with the fewest places to go choose first.
     for demand, fits in sorted(_places(snapshot), key=lambda it: (not it[0].needs, len(it[1]))):
-        may_start = groups if demand.needs else without_gpus or groups
-        may_start = [group for group in may_start if group.name in fits]
+        may_start = _may_start(groups, demand, fits)
         # Workers that are kept anyway cost nothing more, so they are filled before any is added.
         offers = [(it, fewest_jobs(it)) for it in may_start if not it.failing]
         offers += [(it, most_jobs(it)) for it in may_start]
@@ -63,6 +64,11 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
         if unplaced > 0 and may_start:
             shares[min(may_start, key=lambda it: bool(it.paused)).name].waiting += unplaced
     return shares
+
+
+def _may_start(groups: list[GroupView], demand: Demand, fits: dict[str, int]) -> list[GroupView]:
+    without_gpus = [] if demand.needs else [it for it in groups if not it.shape.gpus]
+    return [group for group in without_gpus or groups if group.name in fits]
 
 
 def _places(snapshot: Snapshot) -> Iterator[tuple[Demand, dict[str, int]]]:
@@ -88,6 +94,17 @@ def impossible(snapshot: Snapshot) -> Iterator[Refuse]:
             yield Refuse(
                 demand.needs, f"no group can run a task that needs {_listed(demand.needs)}: {have}"
             )
+        elif all(map(_cannot_start, groups := _may_start([*snapshot.groups], demand, fits))):
+            # Only just after a failure, so that a later task gets an attempt of its own.
+            last = max(groups, key=lambda it: it.failed_at)
+            if snapshot.now < last.failed_at + _JUST_NOW:
+                text = f"the group {last.name!r} failed to start {last.false_starts} times in a row"
+                yield Refuse(demand.needs, f"{text}: {last.trouble}")
+
+
+def _cannot_start(group: GroupView) -> bool:
+    working = any(job.workers for job in group.jobs)
+    return group.false_starts >= _MOST_FALSE_STARTS and not working
 
 
 def _listed(resources: Mapping[str, float]) -> str:

@@ -183,6 +183,22 @@ def test_a_full_disk_refuses_changes_and_loses_nothing(slurm, tmp_path):
         cluster.wait_for_workers(2, 60)
 
 
+def test_a_stop_works_on_a_full_disk(slurm, tmp_path):
+    faults.need_root()
+    with faults.small_disk(tmp_path / "state"), own_site(tmp_path, jobs_dir="jobs") as site:
+        cluster = site.cluster(faults.SPEC, minimum=1)
+        site.cluster(faults.SPEC).close()
+        audit = site.state / "audit.log"
+        audit.write_text(audit.read_text().ljust(4095) + "\n")  # Its next line needs a new page.
+        with faults.filled(site.state):
+            assert site.cli("delete", cluster.name).stdout == f"{cluster.name} is STOPPED\n"
+            assert queue() == []
+        eventually(lambda: cluster.describe()["reason"] == "stopped on request")
+        site.kill()
+        site.start()
+        eventually(lambda: cluster.describe()["status"] == "STOPPED")
+
+
 def test_a_second_gateway_on_the_same_state_is_refused(site, working, tmp_path):
     cluster, computation = working
     second, jobs = Site(tmp_path, "slurm", state_dir=str(site.state)), queue()

@@ -45,9 +45,8 @@ def commands(slurm, tmp_path, monkeypatch):
 
 def create_and_die(detach, seconds):
     program = CREATOR.format(spec=SPEC, detach=detach, seconds=seconds)
-    creator = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | HOSTILE | {"MINE": "x"}
-    )
+    env = os.environ | HOSTILE | {"MINE": "x", "SBATCH_PARTITION": ""}
+    creator = subprocess.run([sys.executable, "-c", program], env=env)
     assert creator.returncode == -9
 
 
@@ -66,6 +65,18 @@ def test_a_detached_cluster_scales_with_no_client_and_keeps_its_result(commands,
     assert all(job.startswith("kluster-default-") for job in jobs)
     assert kluster("delete", "left").stdout == "left is STOPPED\n"
     assert queue() == []
+
+
+def test_sbatchs_variables_are_defaults_below_the_spec(commands, monkeypatch, caplog):
+    habits = {"ACCOUNT": "lab", "PARTITION": "short", "TIMELIMIT": "20", "EXCLUSIVE": "1"}
+    for name, value in habits.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    groups = {"usual": {"minimum": 1}, "own": {"minimum": 1, "queue": "closed", "walltime": "5m"}}
+    with Cluster(SPEC, groups=groups):
+        eventually(lambda: len(queue()) == 3)
+        jobs = sorted(queue("%P %a %l"))
+    assert jobs == ["closed lab 5:00", "short lab 1:00:00", "short lab 20:00"]
+    assert caplog.text.count("Kluster does not follow SBATCH_EXCLUSIVE;") == 1
 
 
 def test_a_killed_creator_that_did_not_detach_ends_its_cluster(commands):

@@ -1,0 +1,102 @@
+"""A cluster does not end under work, and its end explains itself."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import dask.array as da
+import distributed
+import pytest
+from distributed.client import FutureCancelledError
+
+from kluster_runtime import Cluster, ClusterFailed
+
+from ..harness import eventually, kluster
+
+CREATOR = """
+import sys, time, kluster_runtime
+cluster = kluster_runtime.Cluster(name="leased", lease="2s", nanny=False, maximum=1)
+client = cluster.get_client() if sys.argv[1:] else None
+print(cluster.id, flush=True)
+input()
+print(client.submit(abs, -1).result())
+"""
+WAITER = """
+import time, kluster_runtime
+cluster = kluster_runtime.Cluster(name="deleted", nanny=False, maximum=1)
+client = cluster.get_client()
+future = client.submit(time.sleep, 600)
+print(flush=True)
+for call in (future.result, lambda: client.submit(abs, 1), client.nthreads):
+    try:
+        call()
+    except kluster_runtime.ClusterFailed as error:
+        print(error, flush=True)
+"""
+
+
+def started(program, *arguments, env):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [sys.executable, "-c", program, *arguments]
+    return subprocess.Popen(command, env=env, text=True, **pipes)
+
+
+def test_a_borrowers_client_keeps_a_cluster_whose_creator_was_killed(site):
+    with started(CREATOR, env=site.user_env()) as creator:
+        cluster = Cluster.from_name(
+            creator.stdout.readline().strip(), gateway=site.url, token=site.token()
+        )
+        with cluster.get_client() as client:
+            creator.kill()
+            time.sleep(4)
+            assert client.submit(abs, -1).result() == 1
+    eventually(lambda: "lease of 2s" in cluster.describe()["reason"])
+
+
+@pytest.mark.slow
+def test_a_suspended_creator_finds_its_cluster_again(site):
+    with started(CREATOR, "connected", env=site.user_env()) as creator:
+        creator.stdout.readline()
+        creator.send_signal(signal.SIGSTOP)
+        time.sleep(8)
+        creator.send_signal(signal.SIGCONT)
+        assert creator.communicate("\n", timeout=60)[0] == "1\n"
+
+
+@pytest.mark.parametrize("mode", ["site", "personal"])
+def test_after_a_delete_calls_raise_its_reason_and_the_exit_is_quick_and_quiet(site, mode):
+    env = site.user_env() if mode == "site" else dict(os.environ)
+    with started(WAITER, env=env) as waiter:
+        waiter.stdout.readline()
+        kluster("delete", "deleted", env=env)
+        # Each of Dask's own timeouts is 30 s.
+        said, warned = waiter.communicate(timeout=20)
+    assert [("stopped on request" in line) for line in said.splitlines()] == [True] * 3
+    assert (waiter.returncode, "Traceback" in warned) == (0, False)
+    assert len(warned.splitlines()) <= 2, warned
+
+
+def test_the_error_of_an_end_is_each_one_that_dask_would_raise(site):
+    with site.cluster(nanny=False, maximum=1) as cluster, distributed.Client(cluster) as client:
+        future = client.submit(time.sleep, 600)
+        site.api().stop(cluster.id)
+        calls = [
+            (future.result, FutureCancelledError),
+            (lambda: client.gather([future]), distributed.CancelledError),
+            (lambda: client.scatter(1), OSError),
+            (lambda: client.submit(abs, 1), distributed.client.ClosedClientError),
+            (da.ones(4).sum().compute, ClusterFailed),
+        ]
+        for call, caught_as in calls:
+            with pytest.raises(caught_as, match="stopped on request"):
+                call()
+
+
+def test_a_task_that_kills_its_workers_is_still_blamed(site):
+    env = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "1"}
+    with site.cluster(maximum=1, env=env) as cluster, cluster.get_client() as client:
+        with pytest.raises(distributed.KilledWorker):
+            client.submit(os._exit, 1).result(60)
+        assert client.submit(abs, -1).result(60) == 1
