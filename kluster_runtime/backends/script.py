@@ -6,18 +6,20 @@ from collections.abc import Mapping, Sequence
 from . import container
 from .base import Step
 
-# The trap fires for the lines of the setup file, and not for those of the files that it sources.
-# A line is shown as it was typed, so the values of its variables stay out of the log.
+# The job ends at a failed line of the setup file, and not at one of a file that it sources.
+# The line is shown as it was typed, so the values of its variables stay out of the log.
 # The last line tells the agent that setup has chosen a folder, which may be the one it began in.
 SETUP = """\
-mapfile -t kluster_setup <{setup}
-kluster_began=$PWD OLDPWD=
-trap 'status=$? line=$LINENO; if [ ${{#BASH_SOURCE[@]}} -le 2 ]; then trap - EXIT
-  [ ${{#BASH_SOURCE[@]}} = 2 ] && line=": ${{kluster_setup[line - 1]}}" || line=
-  echo "kluster: a line of setup failed with status $status$line" >&2; exit $status; fi' ERR
-trap 'echo "kluster: setup ended the job with status $?: $BASH_COMMAND" >&2' EXIT
+mapfile -t -O 1 kluster_setup <{setup}
+kluster_began=$PWD OLDPWD= kluster_line=
+exit() {{ set -- "${{1-$?}}"; kluster_line=${{BASH_LINENO[-3]}}; builtin exit "$1"; }}
+trap 'kluster_status=$? kluster_here=$LINENO; case ${{#BASH_SOURCE[@]}} in
+  2) kluster_line=$kluster_here ;& 1) builtin exit $kluster_status; esac' ERR
+trap 'echo "kluster: a line of setup failed with status $?${{kluster_line:+:}}" \\
+  "${{kluster_setup[kluster_line]-}}" >&2' EXIT
 source {setup}
 trap - ERR EXIT
+unset -f exit
 [ "$PWD" = "$kluster_began" -a "${{OLDPWD-}}" != "$PWD" ] || export KLUSTER_STAYS=1
 """
 _NO_PYTHON = """\

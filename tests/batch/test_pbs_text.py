@@ -248,3 +248,20 @@ def test_a_variable_that_the_login_profile_made_read_only_ends_no_job(tmp_path):
     blocking(write_self_contained(step, [], "0"))
     subprocess.run(["bash", "-c", 'readonly TMOUT; source "$0"', step.script], check=True)
     assert (tmp_path / "g.1.0.log").read_text().endswith("kept\n")
+
+
+def test_a_lost_id_is_looked_for_on_the_server_that_the_job_was_sent_to():
+    shown = (
+        f"Job Id: 7.far\n    Job_Name = tag\n    Job_Owner = {ME}@host\n    job_state = R\n"
+        "    Resource_List.walltime = 00:10:00\n"
+    )
+    answers = {
+        "qstat --version": (0, "pbs_version = 23.06.06", ""),
+        "qselect -q @far": (0, "7.far\n", ""),
+        "qselect": (0, "", ""),
+        "qstat": (0, shown, ""),
+    }
+    viewer = Replaying(answers, os.getuid())
+    job = JobRef(viewer, "tag", 0, None, queue="work@far")
+    seen = asyncio.run(Pbs().poll(viewer, [job]))[job]
+    assert (seen.id, seen.walltime) == ("7.far", 600)

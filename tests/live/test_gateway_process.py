@@ -3,12 +3,14 @@ import socket
 import sqlite3
 import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 from kluster_runtime import GatewayError, LimitError
 from kluster_runtime.control.store import FORMAT, Store
+from kluster_runtime.gateway.proxy import end_process
 
 from ..harness import Site, eventually, group_of, processes_in
 
@@ -39,6 +41,14 @@ def test_a_killed_proxy_comes_back_with_its_routes(site):
         psutil.Process(before).kill()
         eventually(lambda: proxy_of(site)["pid"] != before)
         assert cluster.get_client().run_on_scheduler(lambda: 3) == 3
+
+
+def test_a_process_that_outlives_its_kill_is_an_error():
+    # A stand-in: only a disk that hangs makes such a process.
+    hung = Mock(psutil.Process, pid=4711, status=lambda: psutil.STATUS_DISK_SLEEP)
+    with pytest.raises(GatewayError, match="4711 does not end"):
+        end_process(hung, patience=0.05)
+    assert hung.kill.called
 
 
 def test_a_killed_scheduler_fails_its_cluster_and_leaves_nothing(site):

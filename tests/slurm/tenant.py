@@ -7,7 +7,7 @@ from threading import Event, Thread
 
 from distributed.core import Status
 
-from kluster_runtime import KlusterError
+from kluster_runtime import KlusterError, NoWorkerGroup
 
 
 def _square(n):
@@ -23,7 +23,7 @@ class Tenant(Thread):
         self.done = Event()
         self.published = {}
         self.doomed = set()
-        """The ids of clusters whose scheduler or head was killed."""
+        """The ids of clusters that were deleted, or whose scheduler or head was killed."""
         self.wrongs = []
         self.results = 0
         self._starts = itertools.count(step=6)
@@ -38,6 +38,8 @@ class Tenant(Thread):
             self._connect()
             work()
         except Exception as error:
+            if isinstance(error, NoWorkerGroup):
+                self.wrongs.append(f"{self.cluster.id} refused a task: {error}")
             print(f"{time.strftime('%T')} {self.name} was interrupted: {error!r:.200}")
             if self.client:
                 with suppress(Exception):

@@ -2,11 +2,13 @@
 
 import time
 
-import psutil
+import psutilfrom contextlib import closing
+
 import pytest
 
 from kluster_runtime import GatewayError
 from kluster_runtime.gateway.state import StateDir
+from kluster_runtime.control.store import Store
 
 from ..harness import Site, eventually, group_of
 from . import faults
@@ -193,10 +195,9 @@ def test_a_stop_works_on_a_full_disk(slurm, tmp_path):
         with faults.filled(site.state):
             assert site.cli("delete", cluster.name).stdout == f"{cluster.name} is STOPPED\n"
             assert queue() == []
-        eventually(lambda: cluster.describe()["reason"] == "stopped on request")
-        site.kill()
-        site.start()
-        eventually(lambda: cluster.describe()["status"] == "STOPPED")
+        with closing(Store(site.state / "store.sqlite")) as store:
+            eventually(lambda: store.not_ended() == [])
+        assert cluster.describe()["reason"] == "stopped on request"
 
 
 def test_a_second_gateway_on_the_same_state_is_refused(site, working, tmp_path):

@@ -3,6 +3,9 @@
 import asyncio
 import os
 import random
+import signal
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import closing, suppress
@@ -18,7 +21,7 @@ from kluster_runtime.control.store import Store
 from kluster_runtime.gateway.state import StateDir
 from kluster_runtime.protocol import SECRET_FILES
 
-from ..harness import eventually, heads_in, processes_in
+from ..harness import eventually, heads_in, processes_in, run
 from . import faults
 from .conftest import own_site, queue
 from .tenant import Tenant
@@ -92,6 +95,42 @@ class Mischief:
             return False
         faults.kill([self._chance.choice(found)])
 
+    def job_cancelled(self):
+        _, cluster = self._someone()
+        if not (found := cluster and faults.jobs_of(self._site, cluster.id, "default")):
+            return False
+        with suppress(psutil.NoSuchProcess, KeyError):
+            run("scancel", self._chance.choice(found).environ()["SLURM_JOB_ID"], check=False)
+
+    def worker_retired(self):
+        if not (client := self._someone()[0].client):
+            return False
+        with suppress(Exception):  # An earlier fault may have cut this client off.
+            client.retire_workers(list(client.nthreads())[:1], callback_timeout=10)
+
+    def cluster_deleted(self):
+        tenant, cluster = self._someone()
+        if not cluster:
+            return False
+        tenant.doomed.add(cluster.id)
+        with suppress(KlusterError):
+            cluster.close()
+
+    def stop_on_a_full_disk(self):
+        dave = self._site.api(user="dave")
+        cluster_id = dave.create(SPEC, leased=False)["id"]
+        with faults.filled(self._site.state):
+            assert dave.stop(cluster_id, wait=False)["status"] in ("STOPPING", "STOPPED")
+        eventually(lambda: dave.describe(cluster_id)["status"] == "STOPPED", 120)
+
+    def ctrl_c_at_a_submit(self):
+        program = f"import kluster_runtime as k; k.Cluster({SPEC}, lease='1h').close()"
+        env, submits = self._site.user_env(user="dave"), self._site.commands.calls
+        before = len(submits("sbatch"))
+        with subprocess.Popen([sys.executable, "-c", program], env=env) as creator:
+            eventually(lambda: len(submits("sbatch")) > before or creator.poll() is not None, 90)
+            creator.send_signal(signal.SIGINT)
+
     def node_down(self):
         with faults.node_down(self._chance.choice(["node1", "node2"])):
             self._linger()
@@ -124,6 +163,7 @@ class Mischief:
 # Clusters must mostly live long enough to publish, and workers die most often.
 WEIGHTS = dict.fromkeys((name for name in vars(Mischief) if name[0] != "_"), 2)
 WEIGHTS |= {"worker_killed": 6, "scheduler_killed": 1, "head_killed": 1, "second_gateway": 1}
+WEIGHTS |= {"job_cancelled": 4, "cluster_deleted": 1}
 
 
 @pytest.mark.slow

@@ -172,6 +172,13 @@ def test_a_job_ends_though_a_sidecar_stays_or_its_node_is_lost():
     assert [status.seen(lost, now).state for now in (40, 200)] == [State.RUNNING, State.ENDED]
 
 
+def test_a_deleted_pod_was_taken_back_and_one_that_ran_out_of_memory_was_not():
+    ended = [{"exitCode": 137}, {"exitCode": 137, "reason": "OOMKilled"}]
+    pods = [pod_in("Failed", {"terminated": it}) for it in ended]
+    assert [status.seen(pod, 0, gone=True).interrupted for pod in pods] == [True, False]
+    assert status.seen(pods[0], 0).interrupted is False
+
+
 def test_a_pod_is_not_given_up_on_the_word_of_a_watch_that_is_behind(monkeypatch):
     name, account = names.pod_name("kluster-g-0", 0), BlockingAccount({})
     earlier = pod_in("Pending", {"waiting": {"reason": "ErrImagePull"}}, name=name, labels={})

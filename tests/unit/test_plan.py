@@ -10,6 +10,7 @@ from kluster_runtime.scaling.model import (
     JobView,
     Keep,
     Note,
+    Refuse,
     Retire,
     Snapshot,
     Submit,
@@ -213,3 +214,22 @@ def test_with_no_room_for_a_replacement_results_go_to_any_worker():
     due = idle("a", results=1, ends_at=NOW + 100)
     actions = acts(group(due), costly(idle("b"), minimum=1), room=Amount(0, 0, 0))
     assert actions == [Retire("a", ("b.0",), NOW + 40)]
+
+
+def test_a_group_that_holds_all_queued_jobs_gives_its_newest_to_one_that_needs_it():
+    stuck = group(*(pending(f"p{n}") for n in range(4)), name="stuck", minimum=9)
+    needed = {"tasks": 1, "needs": {"group:g": 1}, "queued_jobs": 4}
+    assert acts(stuck, group(), **needed) == [Retire("p3", ())]
+    assert acts(replace(stuck, jobs=stuck.jobs[:3]), group(), **needed) == [Submit("g", 1)]
+
+
+def test_tasks_are_refused_only_just_after_the_last_group_has_failed_to_start():
+    def refusals(*groups):
+        return [it.text for it in acts(*groups, tasks=1) if isinstance(it, Refuse)]
+
+    broken = group(view={"false_starts": 3, "failed_at": NOW, "trouble": "no module"})
+    assert refusals(broken) == ["the group 'g' failed to start 3 times in a row: no module"]
+    assert refusals(broken, costly()) == refusals(broken)
+    assert refusals(broken, group(name="other")) == []
+    for change in ({"false_starts": 2}, {"failed_at": NOW - 60}, {"jobs": (busy("a"),)}):
+        assert refusals(replace(broken, **change)) == []

@@ -172,3 +172,27 @@ def test_a_job_on_another_cluster_is_polled_there():
     west = Reply(0, "CLUSTER: west\n4711|1000|RUNNING|None|tag\n", "")
     seen = poll("4711;west", 0, "", squeue_west=west)
     assert (seen.state, seen.id) == (State.RUNNING, "4711;west")
+
+
+@pytest.mark.parametrize("directive", ["--clusters=west", "-M east,west"])
+def test_a_lost_id_is_found_on_the_cluster_that_the_job_was_sent_to(directive):
+    west = Reply(0, "CLUSTER: west\n4711|1000|PENDING 1:00|None|tag\n", "")
+    account = Transcript(squeue=Reply(0, "", ""), squeue_west=west)
+    job = JobRef(account, "tag", 0, None, directives=[directive])
+    assert asyncio.run(Slurm().poll(account, [job]))[job].id == "4711;west"
+
+
+@pytest.mark.parametrize(
+    ("state", "walltime", "interrupted"),
+    [
+        ("RUNNING 1-00:10:00", 87000, None),
+        ("RUNNING 5:00", 300, None),
+        ("RUNNING UNLIMITED", float("inf"), None),
+        ("PREEMPTED 5:00", None, True),
+        ("NODE_FAIL 5:00", None, True),
+        ("OUT_OF_MEMORY 5:00", None, False),
+    ],
+)
+def test_a_poll_tells_the_granted_time_and_whose_doing_an_end_was(state, walltime, interrupted):
+    seen = poll("4711", 0, f"4711|1000|{state}|None|tag")
+    assert (seen.walltime, seen.interrupted) == (walltime, interrupted)

@@ -1,0 +1,126 @@
+"""What a user has set for Dask, dask-jobqueue or their batch system is followed, or noticed."""
+
+import os
+import subprocess
+import sys
+
+import dask.config
+import pytest
+
+from kluster_runtime import SpecError
+from kluster_runtime.backends import make_backend
+from kluster_runtime.backends.script import SETUP, setup_file
+from kluster_runtime.client.habits import unread_by_a_site, with_habits
+from kluster_runtime.client.offline import validate_offline
+from kluster_runtime.client.surroundings import with_surroundings
+from kluster_runtime.spec.cluster import load_spec
+from kluster_runtime.spec.effective import replaced_keys
+from kluster_runtime.spec.units import NEVER
+
+
+def followed(jobqueue=None, backend="slurm", **keys):
+    with dask.config.set({f"jobqueue.{backend}": jobqueue or {}}):
+        spec, notices = with_habits(load_spec(backend=backend, **keys))
+    return spec.groups["default"], spec.scheduler, "\n".join(notices)
+
+
+def test_a_variable_lies_below_jobqueue_yaml_and_the_spec(monkeypatch):
+    habits = {"ACCOUNT": "lab", "PARTITION": "a", "QOS": "q", "TIMELIMIT": "1-2", "CLUSTERS": "w"}
+    for name, value in habits.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    group, scheduler, notices = followed({"queue": "b"}, qos="mine")
+    assert (group.account, group.queue, group.qos, group.walltime) == ("lab", "b", "mine", 93600)
+    assert (group.directives, scheduler.directives) == (["--clusters=w"], ["--clusters=w"])
+    assert (scheduler.account, "walltime" in scheduler.model_fields_set) == ("lab", False)
+    assert notices == ""
+    assert "SBATCH_ACCOUNT, SBATCH_CLUSTERS" in unread_by_a_site("slurm")[0]
+    assert unread_by_a_site("kubernetes") == []
+
+
+@pytest.mark.parametrize(("name", "value"), [("TIMELIMIT", "soon"), ("ACCOUNT", "a\n#SBATCH -N9")])
+def test_a_malformed_variable_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(f"SBATCH_{name}", value)
+    with pytest.raises(SpecError, match=f"SBATCH_{name}"):
+        followed()
+
+
+def test_jobqueues_ports_are_followed_and_the_rest_is_named():
+    settings = {
+        "worker-extra-args": ["--worker-port", "9000:9100", "--nanny-port=9200", "--preload x.py"],
+        "python": f"srun {sys.executable}",
+        "log-directory": "logs",
+        "job-extra-directives": ["-o out.txt"],
+        "scheduler-options": {"dashboard_address": ":1"},
+    }
+    group, _, notices = followed(settings)
+    assert (group.worker_port, group.nanny_port) == ("9000:9100", "9200")
+    assert group.environment.python == sys.executable
+    for left in ("--preload x.py", "srun", "log-directory", "-o out.txt", "dashboard_address"):
+        assert left in notices
+    assert followed({"name": "dask-worker", "shebang": "#!/usr/bin/env bash", "cores": 2})[2] == ""
+
+
+@pytest.mark.parametrize("python", ["srun python", "/usr/bin/env python", "/bin/python -u"])
+def test_a_command_line_is_no_python(python):
+    with pytest.raises(SpecError, match="is a command line"):
+        validate_offline(load_spec(backend="slurm", python=python))
+
+
+def test_a_setting_that_cannot_travel_is_named_and_a_password_stays():
+    settings = {"mine.thing": object(), "gateway.auth.kwargs.password": "s3cret", "mine.n": 3}
+    with dask.config.set(settings):
+        keys, notices = with_surroundings({})
+    sent = keys["groups"]["default"]["env"]["DASK_INTERNAL_INHERIT_CONFIG"]
+    config = dask.config.deserialize(sent)
+    assert (config["mine"], "gateway" in config) == ({"n": 3}, False)
+    assert [it for it in notices if "mine.thing does not reach jobs" in it] == notices != []
+
+
+@pytest.mark.parametrize(
+    ("backend", "directive", "seconds"),
+    [
+        ("slurm", "--time=00:10:00", 600),
+        ("slurm", "-t 90", 5400),
+        ("slurm", "--time=10:30", 660),
+        ("slurm", "--time=1-2:30", 95400),
+        ("slurm", "--time=0", NEVER),
+        ("pbs", "-l walltime=10:30", 630),
+        ("pbs", "-l walltime=90", 90),
+        ("flux", "--time-limit=90", 5400),
+        ("flux", "-t 1.5h", 5400),
+    ],
+)
+def test_a_directives_time_means_what_it_means_to_its_system(backend, directive, seconds):
+    asked = load_spec(backend=backend, walltime="1m", directives=[directive])
+    spec = validate_offline(asked)
+    assert spec.groups["default"].walltime == seconds
+    (notice,) = replaced_keys(asked, spec, make_backend(backend))
+    assert notice.startswith("groups.default.walltime: a directive replaces it")
+
+
+@pytest.mark.parametrize(
+    ("backend", "directive"),
+    [("slurm", "--time=1h"), ("pbs", "-l walltime=1h"), ("flux", "-t 1:0")],
+)
+def test_a_time_that_its_system_would_not_read_is_refused(backend, directive):
+    with pytest.raises(SpecError, match="is not a time"):
+        validate_offline(load_spec(backend=backend, directives=[directive]))
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        (["true", "grep -q $SECRET /dev/null"], "failed with status 1: grep -q $SECRET /dev/null"),
+        (["f() { return 4; }", "f now"], "failed with status 4: f now"),
+        (["(exit 2)", "true"], "failed with status 2: (exit 2)"),
+        (["true", "exit 3"], "failed with status 3: exit 3"),
+        (["true", "test -e /no/where || exit"], "failed with status 1: test -e /no/where"),
+        (["true", "if then"], "line 2: syntax error"),
+    ],
+)
+def test_the_line_of_setup_that_fails_is_named(tmp_path, lines, said):
+    (tmp_path / "setup").write_bytes(setup_file(lines))
+    (tmp_path / "job").write_text(SETUP.format(setup=tmp_path / "setup") + "echo went on")
+    env = {"PATH": os.environ["PATH"], "SECRET": "s3cret"}
+    done = subprocess.run(["bash", tmp_path / "job"], env=env, capture_output=True, text=True)
+    assert (said in done.stderr, "s3cret" in done.stderr, done.stdout) == (True, False, "")
