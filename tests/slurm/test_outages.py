@@ -1,14 +1,14 @@
 """Each part fails in turn, on real Slurm, in the middle of a computation."""
 
 import time
+from contextlib import closing
 
-import psutilfrom contextlib import closing
-
+import psutil
 import pytest
 
 from kluster_runtime import GatewayError
-from kluster_runtime.gateway.state import StateDir
 from kluster_runtime.control.store import Store
+from kluster_runtime.gateway.state import StateDir
 
 from ..harness import Site, eventually, group_of
 from . import faults
