@@ -32,6 +32,7 @@ def snapshot(
         unsettled = name in cluster.submitting or any(job.id is None for job in jobs)
         by_admin = _paused("paused by the admin", paused_profiles.get(shape.profile or "", 0), now)
         paused = by_admin or _paused("paused", state.paused_until, now)
+        queued_at = (job.submitted_at for job in jobs if _is_queued(cluster, job))
         groups.append(
             GroupView(
                 name,
@@ -45,6 +46,7 @@ def snapshot(
                 failing=bool(state.trouble),
                 false_starts=cluster.false_starts[name],
                 failed_at=state.failed_at,
+                waiting_since=min(queued_at, default=math.inf),
                 paused=paused,
                 surplus_since=note.surplus_since if note else None,
                 queue_delay=state.queue_delay,

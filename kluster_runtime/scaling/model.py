@@ -96,6 +96,8 @@ class GroupView:
     false_starts: int = 0
     """How often in a row its jobs were refused, or failed before Dask ran."""
     failed_at: float = 0
+    waiting_since: float = math.inf
+    """When the oldest of its queued jobs was submitted."""
 
 
 @dataclass(frozen=True)

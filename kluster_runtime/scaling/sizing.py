@@ -10,6 +10,7 @@ from .model import Demand, GroupView, Refuse, Snapshot
 
 _MOST_FALSE_STARTS = 3
 _JUST_NOW = 3
+_SHORTEST_STALL = 30
 
 
 @dataclass
@@ -41,13 +42,14 @@ def cheapest_first(snapshot: Snapshot) -> list[GroupView]:
 
 def share_demand(snapshot: Snapshot) -> dict[str, Share]:
     groups = cheapest_first(snapshot)
+    unsure = {it.name for it in groups if it.failing or _is_stalled(it, snapshot.now)}
     shares = {group.name: Share() for group in groups}
 
     # Tasks with the fewest places to go choose first.
     for demand, fits in sorted(_places(snapshot), key=lambda it: (not it[0].needs, len(it[1]))):
         may_start = _may_start(groups, demand, fits)
         # Workers that are kept anyway cost nothing more, so they are filled before any is added.
-        offers = [(it, fewest_jobs(it)) for it in may_start if not it.failing]
+        offers = [(it, fewest_jobs(it)) for it in may_start if it.name not in unsure]
         offers += [(it, most_jobs(it)) for it in may_start]
         left = unplaced = demand.tasks
         for group, jobs in offers:
@@ -58,12 +60,18 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
                 share.tasks += taken
                 unplaced -= taken
                 share.restricted |= bool(demand.needs)
-                # A failing group keeps trying, but only the workers that it has are counted on.
+                # Such a group keeps trying, but only the workers that it has are counted on.
                 present = sum(len(job.workers) for job in group.jobs)
-                left -= min(taken, present * each) if group.failing else taken
+                left -= min(taken, present * each) if group.name in unsure else taken
         if unplaced > 0 and may_start:
             shares[min(may_start, key=lambda it: bool(it.paused)).name].waiting += unplaced
     return shares
+
+
+def _is_stalled(group: GroupView, now: float) -> bool:
+    """It has no worker, and has waited far longer than usual, as in a closed partition."""
+    overdue = now > group.waiting_since + max(_SHORTEST_STALL, 3 * group.queue_delay)
+    return overdue and not any(job.workers for job in group.jobs)
 
 
 def _may_start(groups: list[GroupView], demand: Demand, fits: dict[str, int]) -> list[GroupView]:

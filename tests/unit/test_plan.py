@@ -233,3 +233,14 @@ def test_tasks_are_refused_only_just_after_the_last_group_has_failed_to_start():
     assert refusals(broken, group(name="other")) == []
     for change in ({"false_starts": 2}, {"failed_at": NOW - 60}, {"jobs": (busy("a"),)}):
         assert refusals(replace(broken, **change)) == []
+
+
+@pytest.mark.parametrize("minimum", [0, 1])
+def test_plain_tasks_go_on_to_the_next_group_when_one_has_stalled(minimum):
+    def with_a_wait_of(seconds, usual=0):
+        view = {"waiting_since": NOW - seconds, "queue_delay": usual}
+        stuck = group(pending("a"), name="stuck", minimum=minimum, view=view)
+        return acts(stuck, group(cost=9), costly(), tasks=1)
+
+    assert with_a_wait_of(60) == [Submit("g", 1)]
+    assert with_a_wait_of(10) == with_a_wait_of(60, usual=50) == []
