@@ -6,6 +6,7 @@ its job is cancelled or preempted, which only the gateway learns, and only some 
 
 import pickle
 import time
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from .shuffles import Shuffles
 
 # Slurm takes 5 minutes to give a node up. A death that is unexplained after this is a crash.
 _LONGEST_DOUBT = 360
+# A SIGTERM of unknown origin is forgiven this often. It may be the task's own doing after all.
+_MOST_SIGTERMS = 8
 _UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 
 
@@ -38,6 +41,8 @@ class Deaths(SchedulerPlugin):
         """For each task, how many of those it was there for."""
         self._terminated: dict[str, float] = {}
         """The jobs that got SIGTERM, and when."""
+        self._sigterms: Counter[object] = Counter()
+        """By task."""
         scheduler.add_plugin(self)
         scheduler.handlers["kluster_terminated"] = self._note_terminated
 
@@ -58,9 +63,10 @@ class Deaths(SchedulerPlugin):
             job = job_of(death.worker)
             if job in interrupted or death.at < since:
                 told = interrupted.get(job)
-                self._judge(
-                    death, crashed=job not in self._terminated if told is None else not told
-                )
+                if told is None and job in self._terminated:
+                    self._sigterms.update(task.key for task in death.tasks)
+                    told = min(self._sigterms[task.key] for task in death.tasks) <= _MOST_SIGTERMS
+                self._judge(death, crashed=not told)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         """A worker that is back in the same job has crashed. A requeued job starts afresh."""
@@ -68,6 +74,10 @@ class Deaths(SchedulerPlugin):
         for death in [it for it in self._unexplained if it.worker.name == back.name]:
             started = {it.extra.get("kluster", {}).get("started") for it in (death.worker, back)}
             self._judge(death, crashed=len(started) == 1)
+
+    def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        if finish == "forgotten":
+            self._sigterms.pop(key, None)
 
     def _note_terminated(self, job: str) -> None:
         self._terminated[job] = time.monotonic()

@@ -57,6 +57,8 @@ class Drains(SchedulerPlugin):
         self.tally = tally
         self.deadline = deadline
         self._drains: dict[str, Drain] = {}
+        self._job_at: dict[str, str] = {}
+        """By worker's address."""
         self._tasks: set[asyncio.Task[None]] = set()
         scheduler.add_plugin(self)
 
@@ -82,12 +84,19 @@ class Drains(SchedulerPlugin):
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         """A job that was retired while it waited may start all the same: it gets no task."""
-        job = job_of(scheduler.workers[worker])
+        job = self._job_at[worker] = job_of(scheduler.workers[worker])
         drain = self._drains.get(job)
         if drain and drain.state != "failed":
             self._stop_intake(scheduler.workers[worker])
             if drain.state == "done":
                 self._start(job)
+
+    def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
+        """A job whose workers the user has all retired has ended as a drained one does."""
+        job = self._job_at.pop(worker, "")
+        retired = str(kwargs.get("stimulus_id")).startswith("retire-workers")
+        if retired and job and job not in self._drains and not self._workers(job):
+            self._drains[job] = Drain([], state="done", left_at=time.monotonic())
 
     def _start(self, job: str) -> None:
         task = asyncio.ensure_future(self._run(job, self._drains[job]))

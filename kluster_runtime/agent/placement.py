@@ -223,6 +223,15 @@ class PlacingScheduler(Scheduler):
         finally:
             self.unrunnable = everything
 
+    def _check_no_workers(self) -> None:
+        """For `no-workers-timeout`, a task that only waits its turn has a worker."""
+        if self.no_workers_timeout:
+            for task in list(filter(self.placement.is_held, self.unrunnable)):
+                if self.fitting_workers(task):
+                    del self.unrunnable[task]  # Dask keeps them in the order of their times.
+                    self.unrunnable[task] = time.monotonic()
+        super()._check_no_workers()
+
     def handle_long_running(self, *args: Any, **kwargs: Any) -> None:
         super().handle_long_running(*args, **kwargs)
         self.placement.fill_soon()

@@ -51,32 +51,35 @@ class Tally(SchedulerPlugin):
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if start == "no-worker":
             self.stranded.pop(key, None)
-        if finish in _WANTS_A_WORKER:
-            task = self.scheduler.tasks[key]
-            bound = (
-                task.worker_restrictions or task.host_restrictions
-            ) and not task.loose_restrictions
-            if bound and finish == "no-worker":
-                self.stranded[key] = task
-            if key not in self._needs_of:
-                needs = self._needs_of[key] = needs_of(task)
-                if bound and not names_hosts(self.scheduler, task):
-                    # No new worker could run it, so it only keeps those that it names.
-                    self._named_by[key] = named = tuple(task.worker_restrictions or ())
-                    self._named.update(named)
-                else:
-                    self._tasks[needs] += 1
-        elif key in self._needs_of:
+        wants_a_worker = finish in _WANTS_A_WORKER
+        if not wants_a_worker and key in self._needs_of:
             needs = self._needs_of.pop(key)
-            if key in self._named_by:
-                _count_down(self._named, self._named_by.pop(key))
-            else:
+            if key not in self._named_by:
                 _count_down(self._tasks, (needs,))
             if worker := self.scheduler.workers.get(kwargs.get("worker")):
                 self._worked.add(worker.address)
                 self._finished.add(needs)
                 self._count_use(worker, dict(needs), kwargs.get("startstops") or ())
+        if not wants_a_worker and key in self._named_by:
+            _count_down(self._named, self._named_by.pop(key))
+        if wants_a_worker or finish == "waiting":
+            task = self.scheduler.tasks[key]
+            if (task.worker_restrictions or task.host_restrictions) and not task.loose_restrictions:
+                self._note_bound(task, finish)
+            if wants_a_worker and key not in self._needs_of:
+                needs = self._needs_of[key] = needs_of(task)
+                if key not in self._named_by:
+                    self._tasks[needs] += 1
         self.changed.set()
+
+    def _note_bound(self, task: Any, state: str) -> None:
+        """No new worker could run a task that names its workers, so it only keeps those."""
+        if state == "no-worker":
+            self.stranded[task.key] = task
+        counted = task.key in self._needs_of or task.key in self._named_by
+        if not counted and not names_hosts(self.scheduler, task):
+            self._named_by[task.key] = named = tuple(task.worker_restrictions or ())
+            self._named.update(named)
 
     def _count_use(self, worker: Any, needs: dict[str, float], spans: Any) -> None:
         seconds = max(0, sum(it["stop"] - it["start"] for it in spans if it["action"] == "compute"))

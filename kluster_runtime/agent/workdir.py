@@ -11,7 +11,7 @@ from .node import Fatal, Settings
 
 VARIABLE = "KLUSTER_WORKDIR"
 """JSON: the folder that the cluster was created from, and then others to import from."""
-_STAYS = "KLUSTER_STAYS"
+STAYS = "KLUSTER_STAYS"
 """Set in a job that has a folder of its own: from `working_directory`, or a `cd` in `setup`."""
 
 
@@ -31,7 +31,7 @@ def enter_workdir(settings: Settings) -> None:
     path = Path(*folders[:1], Path(os.path.expandvars(chosen)).expanduser())
     try:
         _enter(str(path))
-        os.environ[_STAYS] = "1"
+        os.environ[STAYS] = "1"
     except OSError as error:
         if settings["role"] == "worker":  # The scheduler's node need not have the workers' disks.
             raise Fatal(
@@ -41,7 +41,7 @@ def enter_workdir(settings: Settings) -> None:
 
 def follow(folder: str, inode: int | None = None) -> str:
     """Enter a client's folder, unless the job has its own. Returns what went wrong, if anything."""
-    if _STAYS in os.environ:
+    if os.environ.get(STAYS):
         return ""
     try:
         _enter(folder)

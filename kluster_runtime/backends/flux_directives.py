@@ -82,7 +82,8 @@ def check(shape: JobShape, policy: Policy) -> None:
 def directed_keys(shape: JobShape) -> dict[str, Any]:
     """The keys of a spec that directives replace."""
     given = dict(_OPTIONS.parse(shape.directives, "directives"))
-    keys: dict[str, Any] = {"queue": given["queue"]} if "queue" in given else {}
+    same = {"queue": "queue", "bank": "account"}
+    keys: dict[str, Any] = {key: given[name] for name, key in same.items() if name in given}
     if limit := given.get("time-limit"):
         if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+)(ms|[smhd]?)|inf(inity)?", limit)):
             raise bad_time(f"--time-limit={limit}", "--time-limit=90m")

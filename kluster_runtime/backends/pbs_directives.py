@@ -88,6 +88,9 @@ def directed_keys(shape: JobShape) -> dict[str, Any]:
         keys["walltime"] = duration(given["-l walltime"])
         if keys["walltime"] is None:
             raise bad_time(f"walltime={given['-l walltime']}", "-l walltime=01:30:00")
+    keys |= {
+        key: given[name] for name, key in (("-A", "account"), ("-l qos", "qos")) if name in given
+    }
     # `-q @server` names no queue.
     return keys | ({"queue": given["-q"]} if given.get("-q", "@")[0] != "@" else {})
 

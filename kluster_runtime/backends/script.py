@@ -1,5 +1,6 @@
 """The bash script of a job, and the two files that it sources."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -7,21 +8,26 @@ from . import container
 from .base import Step
 
 # The job ends at a failed line of the setup file, and not at one of a file that it sources.
-# The line is shown as it was typed, so the values of its variables stay out of the log.
 # The last line tells the agent that setup has chosen a folder, which may be the one it began in.
 SETUP = """\
-mapfile -t -O 1 kluster_setup <{setup}
-kluster_began=$PWD OLDPWD= kluster_line=
-exit() {{ set -- "${{1-$?}}"; kluster_line=${{BASH_LINENO[-3]}}; builtin exit "$1"; }}
-trap 'kluster_status=$? kluster_here=$LINENO; case ${{#BASH_SOURCE[@]}} in
-  2) kluster_line=$kluster_here ;& 1) builtin exit $kluster_status; esac' ERR
-trap 'echo "kluster: a line of setup failed with status $?${{kluster_line:+:}}" \\
-  "${{kluster_setup[kluster_line]-}}" >&2' EXIT
+kluster_began=$PWD OLDPWD= kluster_shell=$BASHPID
+kluster_fail() {{
+  [ $BASHPID != $kluster_shell ] ||
+    echo "kluster: a line of setup failed with status $1${{2:+: ${{kluster_setup[$2]-}}}}" >&2
+  builtin exit $1
+}}
+exit() {{ kluster_fail "${{1-$?}}" "${{BASH_LINENO[-3]}}"; }}
+trap 'kluster_status=$? kluster_line=$LINENO; case ${{#BASH_SOURCE[@]}} in
+  1) kluster_fail $kluster_status ;; 2) kluster_fail $kluster_status $kluster_line; esac' ERR
 source {setup}
-trap - ERR EXIT
+trap - ERR
 unset -f exit
 [ "$PWD" = "$kluster_began" -a "${{OLDPWD-}}" != "$PWD" ] || export KLUSTER_STAYS=1
 """
+# From here on, a line may hold a secret: an assigned or quoted text, a URL, or a telling option.
+_MAYBE_SECRET = re.compile(
+    r"""(?<=\w=)(?!"?\$).+|(?<=\s)(['"](?!\$)|[^\s$]*:|-\S*(token|pass|secret|key|auth)).*""", re.I
+)
 _NO_PYTHON = """\
 command -v {python} >/dev/null || {{
   echo "kluster: $HOSTNAME cannot see" {python} "(put the environment on a shared path)" >&2
@@ -73,5 +79,8 @@ def env_file(env: Mapping[str, str]) -> bytes:
 
 
 def setup_file(lines: Sequence[str]) -> bytes:
+    """Its first line begins with how to show each line, should that one fail."""
     # `true` keeps a last line like `[ -f x ] && source x` from counting as a failure.
-    return "\n".join([*lines, "", "true\n"]).encode()
+    text = "\n".join([*lines, "", "true\n"])
+    shown = (_MAYBE_SECRET.sub("...", line.strip())[:200] for line in ["", *text.split("\n")])
+    return f"kluster_setup=({shlex.join(shown)}); {text}".encode()

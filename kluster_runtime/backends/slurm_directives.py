@@ -121,7 +121,8 @@ def directed_keys(shape: JobShape) -> dict[str, Any]:
             raise bad_time(f"--time={given['time']}", "--time=01:30:00")
     if "cpus-per-task" in given:
         keys["job_cpu"] = _cpus(shape, given)
-    return keys | ({"queue": given["partition"]} if "partition" in given else {})
+    same = {"partition": "queue", "account": "account", "qos": "qos"}
+    return keys | {key: given[name] for name, key in same.items() if name in given}
 
 
 def clusters(directives: Iterable[str]) -> list[str]:

@@ -1,28 +1,33 @@
 """What a `Cluster` does for each Dask client that is made from it, of whatever class.
 
 It tells the scheduler the client's folder, and tells the client why its cluster has ended. Dask has
-no hooks for either, so three of that one client's methods are wrapped.
+no hooks for either, so four of that one client's methods are wrapped.
 """
 
 import asyncio
 import inspect
 import os
+import socket
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any, NoReturn
 
 import distributed.client
 from distributed.comm import CommClosedError
+from distributed.core import PooledRPCCall
 
 from ..agent.folders import WORK_IN
 from ..errors import ClusterFailed
 from .keeper import Keeper
+from .notices import log
 
 # Older releases of Dask have neither.
 _Cancelled: Any = getattr(distributed.client, "FutureCancelledError", CancelledError)
 _Closed: Any = getattr(distributed.client, "ClosedClientError", CancelledError)
 # A future's release sends these, from wherever the garbage collector runs.
 _UNHEEDED = ("client-releases-keys", "client-desires-keys", "close-client", "close-stream")
+# A lock logs a traceback whenever one of these fails.
+_NEEDLESS = ("semaphore_refresh_leases", "semaphore_release")
 
 
 class ClusterEnded(ClusterFailed, *dict.fromkeys([_Cancelled, _Closed]), CommClosedError):  # type: ignore[misc]
@@ -43,7 +48,7 @@ class Attachment:
     def __init__(self, client: Any, keeper: Keeper) -> None:
         self._client = client
         self._keeper = keeper
-        self._folder: str | None = None
+        self._place: dict[str, Any] | None = None
         """As the scheduler knows it. None where the cluster does not follow its clients."""
         self._ending = ""
         self._lost: list[Any] = []
@@ -53,6 +58,8 @@ class Attachment:
         self._dasks_reconnect = inspect.unwrap(client._reconnect.__func__)
         client._reconnect = self._reconnect
         self._dasks_send, client._send_to_scheduler = client._send_to_scheduler, self._send
+        self._dasks_run, client._run = client._run, self._run
+        client._stream_handlers[WORK_IN] = lambda text: log.warning("%s", text)
         keeper.listeners.add(self)
 
     def cluster_ended(self, text: str) -> None:
@@ -62,6 +69,14 @@ class Attachment:
 
     async def _connect(self, *args: Any, **kwargs: Any) -> None:
         await self._dasks_connect(*args, **kwargs)
+        await self._tell_place()
+
+    async def _run(self, *args: Any, **kwargs: Any) -> Any:
+        if self._has_moved():
+            await self._tell_place()
+        return await self._dasks_run(*args, **kwargs)
+
+    async def _tell_place(self) -> None:
         # An adopted scheduler knows no such request, nor does that of an earlier release.
         with suppress(Exception):
             if not self._client.cluster.adopted:
@@ -69,18 +84,22 @@ class Attachment:
                 follows = await self._client.scheduler.kluster_work_in(
                     client=self._client.id, **place
                 )
-                self._folder = place["folder"] if follows else None
+                self._place = place if follows else None
+
+    def _has_moved(self) -> bool:
+        try:
+            return self._place is not None and self._place != _place()
+        except OSError:  # The folder has been removed.
+            return False
 
     def _send(self, msg: dict[str, Any]) -> None:
         if self._ending:
             if msg["op"] not in _UNHEEDED:
                 raise ClusterEnded(self._ending)
             return
-        if self._folder and msg["op"] == "update-graph":
-            with suppress(OSError):  # The folder has been removed.
-                if os.getcwd() != self._folder:  # noqa: PTH109
-                    self._dasks_send({"op": WORK_IN, **(place := _place())})
-                    self._folder = place["folder"]
+        if msg["op"] == "update-graph" and self._has_moved():
+            self._place = _place()
+            self._dasks_send({"op": WORK_IN, **self._place})
         self._dasks_send(msg)
 
     async def _reconnect(self) -> None:
@@ -110,7 +129,8 @@ class Attachment:
             listening.cancel()
         if client.scheduler_comm:
             client.scheduler_comm.abort()
-        client.scheduler = _Gone(text, client.scheduler.address)
+        # Changed in place, since locks, queues and variables hold it too.
+        client.scheduler.__class__, client.scheduler.ending = _Gone, text
 
         async def ended(*args: Any, **kwargs: Any) -> NoReturn:
             raise ClusterEnded(text)
@@ -120,25 +140,20 @@ class Attachment:
         self._closing = asyncio.ensure_future(client.rpc.close())
 
 
-class _Gone:
+class _Gone(PooledRPCCall):
     """Stands in for the scheduler."""
 
-    def __init__(self, text: str, address: str) -> None:
-        self._text = text
-        self.address = self.addr = address
-
-    async def close_rpc(self) -> None:
-        pass
-
     def __getattr__(self, name: str) -> Any:
-        async def call(*args: Any, **kwargs: Any) -> NoReturn:
-            raise ClusterEnded(self._text)
+        async def call(*args: Any, **kwargs: Any) -> None:
+            if name not in _NEEDLESS:
+                raise ClusterEnded(self.ending)
 
         return call
 
 
 def _place() -> dict[str, Any]:
-    return {"folder": os.getcwd(), "inode": os.stat(".").st_ino}  # noqa: PTH109, PTH116
+    process = f"{socket.gethostname()}:{os.getpid()}"
+    return {"process": process, "folder": os.getcwd(), "inode": os.stat(".").st_ino}  # noqa: PTH109, PTH116
 
 
 def _lost_connection(key: object) -> BaseException:

@@ -149,7 +149,7 @@ class Cluster:
             async with rpc(self.scheduler_address, connection_args=arguments) as scheduler:
                 return dict(await scheduler.identity(n_workers=-1))
 
-        self._started_id()
+        require_active(self._api.describe(self._started_id()))
         with ThreadPoolExecutor(1) as aside:  # The caller may be inside an event loop.
             return aside.submit(lambda: asyncio.run(ask())).result()
 

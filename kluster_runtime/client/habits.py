@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import SpecError
 from ..spec.cluster import DEFAULT_GROUP, ClusterSpec, Group
-from ..spec.effective import layered, set_keys
+from ..spec.effective import SCHEDULER_WALLTIME, layered, set_keys
 from ..spec.units import format_time
 from .jobqueue import own_jobqueue_keys, with_jobqueue
 
@@ -48,7 +48,9 @@ def with_habits(spec: ClusterSpec) -> tuple[ClusterSpec, list[str]]:
         return spec, notices
     groups = spec.groups or {DEFAULT_GROUP: Group()}
     # The scheduler must outlive its workers, and takes the account that all groups name.
-    shared = {key: value for key, value in defaults.items() if key != "walltime"}
+    shared = {
+        key: it for key, it in defaults.items() if key != "walltime" or it > SCHEDULER_WALLTIME
+    }
     if len({it.account for it in groups.values()}) == 1 and all(
         it.account for it in groups.values()
     ):

@@ -193,6 +193,8 @@ def _worker_options(arguments: list[object] | str, left: list[str]) -> dict[str,
             options[-1].append(word)
     keys: dict[str, Any] = {}
     for option, *values in options:
+        if option.endswith("-port") and values == ["0"]:  # Any free one, as it is by default.
+            continue
         if option in _WORKER_OPTIONS and len(values) == 1:
             keys[_WORKER_OPTIONS[option]] = values[0]
         elif option in ("--nanny", "--no-nanny"):

@@ -30,7 +30,7 @@ _DECIDED_BY_KLUSTER = {
     "distributed.worker.resources": "set resources in the spec",
 }
 # A variable may hold 128 KiB, and the config is sent in base64.
-_LONGEST_VALUE = 16_000
+_ROOM = 32_000
 
 
 def with_surroundings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -39,17 +39,21 @@ def with_surroundings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str
 
     config: dict[str, Any] = {}
     variables, notices = {}, []
+    of_dask = {_dotted(key) for key, _ in _flat(dask.config.merge(*dask.config.defaults))}
     for key, value in own_config().items():
-        if why_not := _why_not(key, value):
+        if why_not := _why_not(key, value, _ROOM - len(json.dumps(config))):
             notices.append(f"Dask's setting {'.'.join(key)} does not reach jobs: {why_not}")
             continue
         section = config
         for part in key[:-1]:
             section = section.setdefault(part, {})
         section[key[-1]] = value
-        # A personal cluster's jobs inherit the variable, and the process may have changed its mind.
-        if (name := "DASK_" + "__".join(key).upper().replace("-", "_")) in os.environ:
+        # A variable goes before the rest, and a job may get one from its site or this process.
+        name = "DASK_" + "__".join(key).upper().replace("-", "_")
+        if name in os.environ or (_dotted(key) in of_dask and name.isidentifier()):
             variables[name] = repr(value)
+    if workdir.STAYS in os.environ:  # This process is itself a worker.
+        variables[workdir.STAYS] = ""
     if config:
         variables["DASK_INTERNAL_INHERIT_CONFIG"] = dask.config.serialize(config)
     with suppress(FileNotFoundError):  # The folder has been removed.
@@ -93,11 +97,11 @@ def own_config() -> dict[Key, Any]:
     }
 
 
-def _why_not(key: Key, value: object) -> str:
+def _why_not(key: Key, value: object, room: int) -> str:
     if section := _under(key, _DECIDED_BY_KLUSTER):
         return _DECIDED_BY_KLUSTER[section]
     try:
-        too_long = len(json.dumps(value)) > _LONGEST_VALUE
+        too_long = len(json.dumps(value)) > room
     except (TypeError, ValueError):
         return "it is not plain data; set it in a worker plugin"
     return "it is too long; set it in a worker plugin" if too_long else ""

@@ -23,7 +23,7 @@ _PLACEMENT = (
 )  # fmt: skip
 _ALLOW_LISTS = {"queue": "queues", "account": "accounts", "qos": "qos", "gpu_type": "gpu_types"}
 _SIZE = ("cores", "memory", "gpus", "gpu_type", "gpu_vendor", "processes", "job_cpu", "job_mem")
-_SCHEDULER_WALLTIME = 8 * 3600
+SCHEDULER_WALLTIME = 8 * 3600
 
 
 class BackendRules(Protocol):
@@ -99,8 +99,8 @@ def effective_spec(
         )
         named = bool(spec.scheduler.environment or spec.environment)
         scheduler = with_environment(scheduler, policy, wanted, named=named)
-        scheduler = _confined(scheduler, policy, rules, _SCHEDULER_WALLTIME)
-        scheduler = _fill_job(scheduler, rules, _SCHEDULER_WALLTIME)
+        scheduler = _confined(scheduler, policy, rules, SCHEDULER_WALLTIME)
+        scheduler = _fill_job(scheduler, rules, SCHEDULER_WALLTIME)
 
     if spec.match_versions:
         check_agreement(scheduler, groups, policy)
@@ -223,7 +223,7 @@ def _check_asked(shape: JobShape, policy: Policy, rules: BackendRules) -> None:
 def _check_python(environment: Environment | None) -> None:
     """A folder's name may hold a space, and so only what looks like a command line is refused."""
     python = (environment and environment.python) or ""
-    if re.search(r"^[^/]* | [/-]| [^/]*$", python):
+    if re.search(r"^[^/]* | /| -\w| [^/]*$", python):
         raise SpecError(
             f"environment.python: {python!r} is a command line; give the path of a Python alone"
         )
@@ -288,4 +288,17 @@ def _fill_group(group: Group, rules: BackendRules) -> Group:
     }
     group = group.model_copy(update=derived | set_keys(group))
     check_bounds(group.minimum, group.maximum, group.processes)
+    _check_ports(group)
     return group
+
+
+def _check_ports(group: Group) -> None:
+    if group.nanny_port and not (group.nanny or group.processes > 1):
+        raise SpecError("nanny_port: this group has no nanny; remove it, or set nanny: true")
+    for key in ("worker_port", "nanny_port"):
+        if ports := getattr(group, key):
+            first, _, last = ports.partition(":")
+            if int(last or first) - int(first) + 1 < group.processes:
+                raise SpecError(
+                    f"{key}: {group.processes} processes need a port each; give a range"
+                )

@@ -13,7 +13,7 @@ from distributed.client import FutureCancelledError
 
 from kluster_runtime import Cluster, ClusterFailed
 
-from ..harness import eventually, kluster
+from ..harness import Site, eventually, kluster
 
 CREATOR = """
 import sys, time, kluster_runtime
@@ -81,6 +81,8 @@ def test_after_a_delete_calls_raise_its_reason_and_the_exit_is_quick_and_quiet(s
 def test_the_error_of_an_end_is_each_one_that_dask_would_raise(site):
     with site.cluster(nanny=False, maximum=1) as cluster, distributed.Client(cluster) as client:
         future = client.submit(time.sleep, 600)
+        queue, lock = distributed.Queue(), distributed.Lock()
+        lock.acquire()
         site.api().stop(cluster.id)
         calls = [
             (future.result, FutureCancelledError),
@@ -88,10 +90,13 @@ def test_the_error_of_an_end_is_each_one_that_dask_would_raise(site):
             (lambda: client.scatter(1), OSError),
             (lambda: client.submit(abs, 1), distributed.client.ClosedClientError),
             (da.ones(4).sum().compute, ClusterFailed),
+            (queue.qsize, ClusterFailed),
+            (lambda: cluster.scheduler_info, ClusterFailed),
         ]
         for call, caught_as in calls:
             with pytest.raises(caught_as, match="stopped on request"):
                 call()
+        lock.release()
 
 
 def test_a_task_that_kills_its_workers_is_still_blamed(site):
@@ -100,3 +105,12 @@ def test_a_task_that_kills_its_workers_is_still_blamed(site):
         with pytest.raises(distributed.KilledWorker):
             client.submit(os._exit, 1).result(60)
         assert client.submit(abs, -1).result(60) == 1
+
+
+@pytest.mark.slow
+def test_a_task_that_keeps_terminating_its_job_is_blamed_in_the_end(tmp_path):
+    env = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}
+    with Site(tmp_path, timers={"longest_retry": "0.5s"}) as site:
+        client = site.cluster(maximum=1, nanny=False, env=env).get_client()
+        with client.cluster, pytest.raises(distributed.KilledWorker):
+            client.submit(lambda: (os.kill(os.getpid(), 15), time.sleep(60))).result(150)

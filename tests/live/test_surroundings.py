@@ -2,17 +2,19 @@
 
 import os
 import sys
+import time
 from pathlib import Path
 
 import dask.array as da
 import dask.bag as db
 import dask.config
+import distributed
 import numpy as np
 import pytest
 
 from kluster_runtime import Cluster, ClusterFailed
 
-from ..harness import eventually, free_port, run
+from ..harness import Site, eventually, free_port, run
 
 
 @pytest.fixture
@@ -66,16 +68,15 @@ def test_working_directory_and_a_cd_in_setup_stand(site, project):
 
 def test_a_second_client_elsewhere_is_told_once_and_moves_nobodys_tasks(site, project, tmp_path):
     program = (
-        "import os, time, kluster_runtime as k; client = k.Cluster.from_name('two').get_client()\n"
-        "for _ in 'ab': print(client.submit(os.getcwd, pure=False).result())\n"
-        "time.sleep(2.5)"
+        "import os, kluster_runtime as k; client = k.Cluster.from_name('two').get_client()\n"
+        "for _ in 'ab': print(client.submit(os.getcwd, pure=False).result())"
     )
     borrow = (sys.executable, "-c", program)
     with site.cluster(name="two", nanny=False, minimum=1, maximum=1) as cluster:
         with cluster.get_client() as client:
             done = run(*borrow, env=site.user_env(), cwd=tmp_path)
             assert done.stdout == f"{project}\n" * 2
-            assert done.stderr.count(f"a client is in {tmp_path}, but tasks go on") == 1
+            assert done.stderr.count(f"this client is in {tmp_path}, but tasks go on") == 1
             assert folder_of_tasks(client) == project
         assert run(*borrow, env=site.user_env(), cwd=tmp_path).stdout == f"{tmp_path}\n" * 2
 
@@ -87,7 +88,26 @@ def test_a_folder_that_nodes_cannot_see_is_said_once(site, project, caplog):
         cluster.wait_for_workers(2)
         assert folder_of_tasks(client) == site.folder
         eventually(lambda: f"cannot enter your folder {project}" in caplog.text)
-        assert len(cluster.describe()["events"]) == 1
+        assert folder_of_tasks(client) == site.folder
+    assert caplog.text.count("cannot enter") == 1
+
+
+def test_the_cluster_follows_a_cd_once_earlier_tasks_are_done(site, project, tmp_path, caplog):
+    with site.cluster(nanny=False, cores=2, maximum=1) as cluster, cluster.get_client() as client:
+        go_on = distributed.Event()
+        earlier = client.submit(lambda: (go_on.wait(), Path.cwd())[1])
+        eventually(lambda: any(client.processing().values()))
+        os.chdir(tmp_path)
+        assert (folder_of_tasks(client), caplog.text.count("tasks go on running")) == (project, 1)
+        go_on.set()
+        assert (earlier.result(), folder_of_tasks(client)) == (project, tmp_path)
+
+        os.chdir(project)
+        assert list(client.run(Path.cwd).values()) == [project]
+        project.rmdir()
+        project.mkdir()
+        os.chdir(project)
+        assert folder_of_tasks(client) == project
 
 
 @pytest.mark.parametrize(
@@ -126,3 +146,23 @@ def test_dasks_settings_and_ports_take_effect_or_get_a_notice(new_cluster, caplo
         used = [int(it.rpartition(":")[2]) for it in (address, worker["nanny"])]
         assert used == list(ports.values())
     assert "distributed.adaptive.maximum does not reach jobs: set minimum" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_users_setting_goes_before_the_sites_default(tmp_path):
+    defaults = {"group": {"env": {"DASK_ARRAY__CHUNK_SIZE": "7MiB"}}}
+    with Site(tmp_path, defaults=defaults) as site, dask.config.set({"array.chunk-size": "3MiB"}):
+        client = site.cluster(nanny=False).get_client()
+        assert client.submit(dask.config.get, "array.chunk-size").result() == "3MiB"
+        client.cluster.close()
+
+
+@pytest.mark.slow
+def test_no_workers_timeout_spares_tasks_that_wait_their_turn(site):
+    env = {"DASK_DISTRIBUTED__SCHEDULER__NO_WORKERS_TIMEOUT": "2s"}
+    with site.cluster(minimum=1, maximum=1, env=env) as cluster, cluster.get_client() as client:
+        cluster.wait_for_workers(1)
+        futures = client.map(time.sleep, [1] * 6, pure=False, resources={"memory": 1})
+        assert client.gather(futures) == [None] * 6
+        with pytest.raises(distributed.scheduler.NoValidWorkerError):
+            client.submit(abs, 1, resources={"GPU": 1}).result()

@@ -53,6 +53,24 @@ def test_a_task_for_a_worker_that_has_gone_fails_and_starts_no_job(site):
 
 
 @pytest.mark.slow
+def test_a_task_keeps_the_worker_that_it_names_while_it_waits_for_another(site):
+    groups = {"a": LEAN | {"idle_timeout": "2s"}, "b": LEAN}
+    with site.cluster(groups=groups) as cluster, cluster.get_client() as client:
+        address = client.submit(on("a")(lambda: distributed.get_worker().address)).result()
+        slow = client.submit(on("b")(time.sleep), 8)
+        assert client.submit(repr, slow, workers=[address]).result(30) == "None"
+
+
+@pytest.mark.slow
+def test_retiring_workers_again_and_again_is_no_failure(site):
+    with site.cluster(minimum=1, **LEAN) as cluster, cluster.get_client() as client:
+        for _ in range(5):
+            cluster.wait_for_workers(1)
+            client.retire_workers(list(eventually(client.nthreads)))
+        assert (cluster.describe()["events"], group_of(cluster)["failing"]) == ([], False)
+
+
+@pytest.mark.slow
 def test_a_task_for_a_host_that_no_job_lands_on_fails(site):
     with site.cluster(**LEAN) as cluster, pytest.raises(NoWorkerGroup, match="may run only on"):
         cluster.get_client().submit(abs, 1, workers=["127.9.9.9"]).result(60)

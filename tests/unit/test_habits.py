@@ -31,7 +31,7 @@ def test_a_variable_lies_below_jobqueue_yaml_and_the_spec(monkeypatch):
     group, scheduler, notices = followed({"queue": "b"}, qos="mine")
     assert (group.account, group.queue, group.qos, group.walltime) == ("lab", "b", "mine", 93600)
     assert (group.directives, scheduler.directives) == (["--clusters=w"], ["--clusters=w"])
-    assert (scheduler.account, "walltime" in scheduler.model_fields_set) == ("lab", False)
+    assert (scheduler.account, scheduler.walltime) == ("lab", 93600)
     assert notices == ""
     assert "SBATCH_ACCOUNT, SBATCH_CLUSTERS" in unread_by_a_site("slurm")[0]
     assert unread_by_a_site("kubernetes") == []
@@ -64,6 +64,20 @@ def test_jobqueues_ports_are_followed_and_the_rest_is_named():
 def test_a_command_line_is_no_python(python):
     with pytest.raises(SpecError, match="is a command line"):
         validate_offline(load_spec(backend="slurm", python=python))
+
+
+@pytest.mark.parametrize(
+    "keys", [{"processes": 2, "worker_port": 9000}, {"nanny": False, "nanny_port": 9000}]
+)
+def test_ports_that_cannot_be_used_are_refused(keys):
+    with pytest.raises(SpecError, match="_port: "):
+        validate_offline(load_spec(backend="slurm", **keys))
+
+
+def test_a_directive_that_replaces_the_specs_account_gets_a_notice():
+    asked = load_spec(backend="slurm", account="mine", directives=["-A old"])
+    notices = replaced_keys(asked, validate_offline(asked), make_backend("slurm"))
+    assert notices == ["groups.default.account: a directive replaces it, with old"]
 
 
 def test_a_setting_that_cannot_travel_is_named_and_a_password_stays():
@@ -115,6 +129,11 @@ def test_a_time_that_its_system_would_not_read_is_refused(backend, directive):
         (["(exit 2)", "true"], "failed with status 2: (exit 2)"),
         (["true", "exit 3"], "failed with status 3: exit 3"),
         (["true", "test -e /no/where || exit"], "failed with status 1: test -e /no/where"),
+        (["export KEY=s3cret && false"], "failed with status 1: export KEY=..."),
+        (["false -H 'Authorization: s3cret'"], "failed with status 1: false -H ..."),
+        (["false https://me:s3cret@x"], "failed with status 1: false ..."),
+        (["false login --token s3cret"], "failed with status 1: false login ..."),
+        (["trap : EXIT", "true\nfalse here"], "failed with status 1: false here"),
         (["true", "if then"], "line 2: syntax error"),
     ],
 )
