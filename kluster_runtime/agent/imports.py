@@ -3,17 +3,20 @@
 import importlib
 import importlib.util
 import sys
+from collections import Counter
 from types import ModuleType
 from typing import Any
 
 from distributed import WorkerPlugin
+
+from .workdir import creators_folders
 
 _INSTALLED_NAME = "kluster_runtime"
 
 
 def stand_in_for_kluster() -> None:
     """Marks and seals name the installed package, which this environment need not have."""
-    if _INSTALLED_NAME in sys.modules or importlib.util.find_spec(_INSTALLED_NAME):
+    if _INSTALLED_NAME in sys.modules or _is_installed():
         return
     package = sys.modules[_INSTALLED_NAME] = ModuleType(_INSTALLED_NAME)
     sys.modules[f"{_INSTALLED_NAME}.agent"] = sys.modules[__package__]
@@ -25,6 +28,15 @@ def stand_in_for_kluster() -> None:
             if isinstance(value, type) and value.__module__ == module.__name__:
                 value.__module__ = f"{_INSTALLED_NAME}.agent.{name}"
     vars(package).update(__path__=[], on=sys.modules[f"{__package__}.marks"].on)
+
+
+def _is_installed() -> bool:
+    """A checkout in the user's folder does not count: what it depends on may be missing here."""
+    whole, sys.path = sys.path, list((Counter(sys.path) - Counter(creators_folders())).keys())
+    try:
+        return importlib.util.find_spec(_INSTALLED_NAME) is not None
+    finally:
+        sys.path = whole
 
 
 def routing_client() -> Any:

@@ -115,8 +115,8 @@ def test_the_cluster_follows_a_cd_once_earlier_tasks_are_done(site, project, tmp
     [
         ({"working_directory": "/no/where"}, "working_directory: .* cannot enter /no/where"),
         (
-            {"setup": ["true", "test -n '' -a $HOME", "true"]},
-            r"setup failed with status 1: test -n '' -a \$HOME",
+            {"setup": ["true", "test -z $HOME", "true"]},
+            r"setup failed with status 1: test -z \$HOME",
         ),
     ],
 )

@@ -42,7 +42,9 @@ def test_a_task_for_a_worker_that_has_gone_fails_and_starts_no_job(site):
             lambda: (distributed.get_worker().name, distributed.get_worker().address)
         ).result()
         assert client.submit(abs, -1, workers=[name]).result() == 1
-        eventually(lambda: client.retire_workers([address]))  # Once it holds no result.
+        eventually(lambda: group_of(cluster)["reason"] == "no tasks")
+        time.sleep(1.5)  # Tasks that have just run still count as demand.
+        assert client.retire_workers([address])
         eventually(lambda: group_of(cluster)["running"] + group_of(cluster)["pending"] == 0, 15)
         jobs = set(cluster.get_logs())
         for gone in (address, name):

@@ -21,6 +21,8 @@ SPEC = {"scheduler": {"queue": "gpu"}, "directives": ["--no-requeue"], "nanny": 
 # For sbatch's wrapper, whose parent is the gateway.
 BEFORE_THE_SUBMIT = 'rm "$0.fault"; kill -9 $PPID; exit 1'
 AFTER_THE_SUBMIT = 'rm "$0.fault"; $real "$@"; kill -9 $PPID; exit 0'
+# A program's first line. Started from a shell's background job, it would ignore Ctrl-C.
+HEEDS_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
 
 
 def need_root():

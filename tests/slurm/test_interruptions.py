@@ -13,6 +13,7 @@ from kluster_runtime import on
 
 from ..harness import eventually, group_of, run
 from .conftest import own_site, queue
+from .faults import HEEDS_CTRL_C
 
 ONE_STRIKE = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}
 
@@ -85,7 +86,8 @@ def test_ctrl_c_during_the_submit_cancels_the_job(site, mode, asynchronous):
     env["PATH"] = f"{site.commands.folder}:{env['PATH']}"
     site.commands.fault("sbatch", 'sleep 2; $real "$@"; touch "$0.done"; exit')
     (done := site.commands.folder / "sbatch.done").unlink(missing_ok=True)
-    with subprocess.Popen([sys.executable, "-c", program], env=env, start_new_session=True) as user:
+    command = [sys.executable, "-c", HEEDS_CTRL_C + program]
+    with subprocess.Popen(command, env=env, start_new_session=True) as user:
         eventually(lambda: site.commands.calls("sbatch"))
         os.killpg(user.pid, signal.SIGINT)
         assert user.wait(30) == -signal.SIGINT

@@ -127,7 +127,8 @@ class Mischief:
         program = f"import kluster_runtime as k; k.Cluster({SPEC}, lease='1h').close()"
         env, submits = self._site.user_env(user="dave"), self._site.commands.calls
         before = len(submits("sbatch"))
-        with subprocess.Popen([sys.executable, "-c", program], env=env) as creator:
+        command = [sys.executable, "-c", faults.HEEDS_CTRL_C + program]
+        with subprocess.Popen(command, env=env) as creator:
             eventually(lambda: len(submits("sbatch")) > before or creator.poll() is not None, 90)
             creator.send_signal(signal.SIGINT)
 
