@@ -145,7 +145,9 @@ def test_a_client_in_a_pod_needs_no_tunnel_and_its_exit_stops_the_cluster(space)
     head = eventually(lambda: space.pods("kluster-head"), 120)[0]
     assert head["spec"]["serviceAccountName"] == "team"
     eventually(lambda: space.pods("theirs")[0]["status"]["phase"] != "Running", 180)
-    assert re.fullmatch(r"gateway://10\.213\.1\.\S+ 7\n", space.admin("logs", "theirs"))
+    notice, result = space.admin("logs", "theirs").splitlines()
+    assert "a folder / of its own, so tasks may not see your files" in notice
+    assert re.fullmatch(r"gateway://10\.213\.1\.\S+ 7", result)
     assert space.is_left_with({"pod/theirs", "secret/theirs"})
 
 

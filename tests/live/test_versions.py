@@ -51,8 +51,8 @@ def python_with(release):
 
 
 def newest():
-    listed = run(sys.executable, "-m", "pip", "index", "versions", "--json", "distributed")
-    return json.loads(listed.stdout)["latest"]
+    listed = run(sys.executable, "-m", "pip", "index", "versions", "distributed")
+    return listed.stdout.split()[1].strip("()")
 
 
 def life(site, release, spec):
