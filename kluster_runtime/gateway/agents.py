@@ -80,14 +80,14 @@ class Agents:
                 if frame.type is WSMsgType.PING:
                     await socket.pong(frame.data)
                 elif frame.type is WSMsgType.TEXT:
-                    if not await self._take(cluster, frame.data):
+                    if not await self._take(cluster, socket, frame.data):
                         return
                 elif frame.type is not WSMsgType.PONG:
                     return
                 await asyncio.sleep(max(_BETWEEN_REPORTS, cluster.hearing.debt))
 
-    async def _take(self, cluster: Cluster, text: str) -> bool:
-        """False for what no agent sends."""
+    async def _take(self, cluster: Cluster, socket: web.WebSocketResponse, text: str) -> bool:
+        """False for what the cluster's own agent does not send."""
         with cluster.hearing:
             if len(text) > _REPORT_BYTES and len(text) > (most := _largest_report(cluster)):
                 cluster.tell(f"the scheduler sent a report of over {most} bytes", time.time())
@@ -105,6 +105,9 @@ class Agents:
                     if cluster.hear(message, time.time()):
                         self.controller.expect_news(cluster)
         if isinstance(message, Hello):
+            if _is_latecomer(cluster, message):
+                await socket.send_json({"stop": True})
+                return False
             await self._greet(cluster, message)
         self.controller.wake(cluster)
         return True
@@ -157,6 +160,13 @@ class Agents:
 async def _close(socket: web.WebSocketResponse, code: int = WSCloseCode.OK) -> None:
     with suppress(TimeoutError):  # A scheduler that reads nothing would keep it waiting.
         await asyncio.wait_for(socket.close(code=code), 1)
+
+
+def _is_latecomer(cluster: Cluster, hello: Hello) -> bool:
+    """A scheduler from a submit that was given up for lost, and whose place another has taken."""
+    record = cluster.record
+    jobs = [it for it in (*record.jobs.values(), *record.strays.values()) if it.group == SCHEDULER]
+    return len(jobs) > 1 and record.scheduler not in (None, hello.endpoint)
 
 
 def _largest_report(cluster: Cluster) -> int:

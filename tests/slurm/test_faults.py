@@ -102,3 +102,16 @@ def test_a_job_that_turns_up_after_it_was_given_up_is_cancelled(site):
         stray = eventually(lambda: landed.exists() and landed.read_text().split())[-1]
         eventually(lambda: queue("%T", "-t", "all", "-j", stray) == ["CANCELLED"])
         assert len(queue()) == 2
+
+
+def test_a_scheduler_that_turns_up_late_leaves_its_replacement_alone(site):
+    go, landed = (site.commands.folder / f"sbatch.{it}" for it in ("go", "twin"))
+    late = '(until [ -e "$0.go" ]; do sleep 0.1; done; $real "$@" >"$0.twin") >/dev/null 2>&1 &'
+    site.commands.fault("sbatch", f'rm "$0.fault"; {late} echo "{TIMED_OUT}" >&2; exit 1')
+    with site.cluster(nanny=False) as cluster:
+        site.commands.fault("squeue", "exit 1")  # So that it greets before a poll finds it.
+        go.touch()
+        twin = eventually(lambda: landed.exists() and landed.read_text().split())[-1]
+        eventually(lambda: twin not in queue())
+        site.commands.mend()
+        assert cluster.get_client().submit(abs, -1).result(60) == 1

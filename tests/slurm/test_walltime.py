@@ -5,7 +5,7 @@ import distributed
 import pytest
 
 from ..harness import run
-from .conftest import queue
+from .conftest import own_site, queue
 
 
 @pytest.mark.slow
@@ -29,9 +29,12 @@ def test_eight_minutes_of_work_finish_on_one_minute_jobs(site, tmp_path):
 @pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("granted_by", ["a directive", "an admin"])
-def test_a_task_may_use_the_time_that_its_job_was_granted(site, granted_by):
+def test_a_task_may_use_the_time_that_its_job_was_granted(slurm, tmp_path, granted_by):
     directives = ["--time=00:10:00"] * (granted_by == "a directive")
-    with site.cluster(walltime="1m", directives=directives, maximum=1, nanny=False) as cluster:
+    with (
+        own_site(tmp_path, allow={"directives": ["--time"]}) as site,
+        site.cluster(walltime="1m", directives=directives, maximum=1, nanny=False) as cluster,
+    ):
         client = cluster.get_client()
         job = client.submit(os.getenv, "SLURM_JOB_ID").result()
         if not directives:
