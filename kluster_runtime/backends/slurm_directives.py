@@ -106,7 +106,7 @@ def check(shape: JobShape, policy: Policy) -> None:
 def memory(shape: JobShape) -> int | None:
     """The job's memory, where a directive sets it."""
     given = _parse(shape.directives)
-    for name, times in zip(_MEMORY, (1, _cpus(shape, given), shape.job_gpus), strict=True):
+    for name, times in zip(_MEMORY, (1, shape.job_cpu, shape.job_gpus), strict=True):
         if name in given:
             return _megabytes(name, given[name]) * 2**20 * times or None
     return None
@@ -120,7 +120,7 @@ def directed_keys(shape: JobShape) -> dict[str, Any]:
         if keys["walltime"] is None:
             raise bad_time(f"--time={given['time']}", "--time=01:30:00")
     if "cpus-per-task" in given:
-        keys["job_cpu"] = _cpus(shape, given)
+        keys["job_cpu"] = _cpus(str(given["cpus-per-task"]))
     same = {"partition": "queue", "account": "account", "qos": "qos"}
     return keys | {key: given[name] for name, key in same.items() if name in given}
 
@@ -131,8 +131,7 @@ def clusters(directives: Iterable[str]) -> list[str]:
     return list(filter(None, (given.get("clusters") or given.get("cluster") or "").split(",")))
 
 
-def _cpus(shape: JobShape, given: Options) -> int:
-    cpus = str(given.get("cpus-per-task", shape.job_cpu))
+def _cpus(cpus: str) -> int:
     if not re.fullmatch("0*[1-9][0-9]{0,4}", cpus):
         raise SpecError(f"directives: '--cpus-per-task={cpus}' is not a number of cores")
     return int(cpus)
