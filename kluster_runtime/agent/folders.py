@@ -96,7 +96,7 @@ class Folders(SchedulerPlugin):
         """Directly where possible, so that even a short script hears before it has its result."""
         text = f"{trouble}; give absolute paths, or set working_directory"
         if not (place := self._place_of(client)):
-            self.tally.notify("folder", text)
+            self.tally.notify(text)
         elif text not in place.told:
             place.told.add(text)
             self.scheduler.client_send(client, {"op": WORK_IN, "text": text})

@@ -38,7 +38,7 @@ class Tally(SchedulerPlugin):
         self._tasks: Counter[Needs] = Counter()
         self._named_by: dict[object, tuple[str, ...]] = {}
         self._named: Counter[str] = Counter()
-        self._notices: dict[str, str] = {}
+        self._notice = ""
         self._worked: set[str] = set()
         self._restarting: Counter[Needs] = Counter()
         self._finished: set[Needs] = set()
@@ -102,9 +102,9 @@ class Tally(SchedulerPlugin):
     def is_named(self, worker: Any) -> bool:
         return worker.address in self._named
 
-    def notify(self, kind: str, text: str) -> None:
-        """Tell the user, unless they have had a notice of this kind."""
-        self._notices.setdefault(kind, text.encode(errors="replace").decode()[:2000])
+    def notify(self, text: str) -> None:
+        """Tell the user through the gateway. Only the first notice is told."""
+        self._notice = self._notice or text.encode(errors="replace").decode()[:2000]
         self.changed.set()
 
     def report(self) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class Tally(SchedulerPlugin):
             "use": {group: dict(use) for group, use in self._use.items()},
             "published": bool(scheduler.extensions["publish"].datasets),
             "clients": len(outside_clients(scheduler)),
-            "notices": list(self._notices.values()),
+            "notices": [self._notice] if self._notice else [],
         }
 
     async def _restart(self, **arguments: Any) -> Any:

@@ -39,8 +39,8 @@ def with_surroundings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str
 
     config: dict[str, Any] = {}
     variables, notices = {}, []
-    of_dask = {_dotted(key) for key, _ in _flat(dask.config.merge(*dask.config.defaults))}
-    for key, value in own_config().items():
+    defaults = _by_name(dask.config.merge(*dask.config.defaults))
+    for key, value in _own_config(defaults).items():
         if why_not := _why_not(key, value, _ROOM - len(json.dumps(config))):
             notices.append(f"Dask's setting {'.'.join(key)} does not reach jobs: {why_not}")
             continue
@@ -50,7 +50,7 @@ def with_surroundings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str
         section[key[-1]] = value
         # A variable goes before the rest, and a job may get one from its site or this process.
         name = "DASK_" + "__".join(key).upper().replace("-", "_")
-        if name in os.environ or (_dotted(key) in of_dask and name.isidentifier()):
+        if name in os.environ or (_dotted(key) in defaults and name.isidentifier()):
             variables[name] = repr(value)
     if workdir.STAYS in os.environ:  # This process is itself a worker.
         variables[workdir.STAYS] = ""
@@ -77,14 +77,11 @@ def with_env(keys: dict[str, Any], variables: Mapping[str, str]) -> dict[str, An
     }
 
 
-def own_config() -> dict[Key, Any]:
+def _own_config(defaults: Mapping[str, Any]) -> dict[Key, Any]:
     """The settings for jobs that are not Dask's defaults, or that replace a file's."""
     import dask.config
 
-    defaults, in_files = (
-        {_dotted(key): value for key, value in _flat(config)}
-        for config in (dask.config.merge(*dask.config.defaults), dask.config.collect())
-    )
+    in_files = _by_name(dask.config.collect())
 
     def is_own(name: str, value: object) -> bool:
         known = defaults.get(name), in_files.get(name, value)
@@ -105,6 +102,10 @@ def _why_not(key: Key, value: object, room: int) -> str:
     except (TypeError, ValueError):
         return "it is not plain data; set it in a worker plugin"
     return "it is too long; set it in a worker plugin" if too_long else ""
+
+
+def _by_name(config: Mapping[Any, Any]) -> dict[str, Any]:
+    return {_dotted(key): value for key, value in _flat(config)}
 
 
 def _flat(config: Mapping[Any, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ..scaling.sizing import job_bounds
 from ..spec.cluster import SCHEDULER
 from ..spec.units import NEVER, format_time
 from .cluster import Cluster
@@ -41,12 +42,9 @@ def _outlook(cluster: Cluster) -> dict[str, Any]:
     most = fewest = 0
     reason = "the groups' maximum allows {}; raise maximum"
     for name, shape in cluster.record.spec.groups.items():
-        state, (fitting, limit) = (
-            cluster.record.groups[name],
-            cluster.fitting.get(name, (NEVER, "")),
-        )
-        at_minimum = math.ceil(state.minimum / shape.processes)
-        allowed = max(state.maximum // shape.processes, at_minimum)
+        state = cluster.record.groups[name]
+        fitting, limit = cluster.fitting.get(name, (math.inf, ""))
+        at_minimum, allowed = job_bounds(state.minimum, state.maximum, shape.processes)
         if fitting < allowed:
             reason = f"{limit} allows {{}} beside the scheduler; ask for fewer, or for smaller ones"
         most += int(min(allowed, fitting)) * shape.processes

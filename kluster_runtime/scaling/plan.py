@@ -37,15 +37,15 @@ def _grow(groups: list[Draft], snapshot: Snapshot) -> Iterator[Submit]:
         view, short = group.view, group.wanted - len(group.lasting)
         if short <= 0:
             continue
-        fitting, resource = room.holds(Amount.of_job(view.shape))
+        its_share = group.most_queued - len(group.queued)
+        fitting, resource = min(
+            room.holds(Amount.of_job(view.shape)), (places, ""), (its_share, group.short_of)
+        )
         # Each job near its walltime may have one replacement beside it.
         allowed = most_jobs(view) + min(len(group.expiring), most_jobs(view))
-        its_share = group.most_queued - len(group.queued)
         count, group.held_back = min(
             (short, ""),
-            (fitting, _at_limit(resource, view.shape, snapshot)),
-            (places, _at_limit("", view.shape, snapshot)),
-            (its_share, _at_limit(group.short_of, view.shape, snapshot)),
+            (fitting, _at_limit(resource, view.shape, snapshot) if fitting < short else ""),
             (allowed - len(view.jobs), "waiting for retired jobs to end"),
         )
         count = min(int(count), view.largest_step or short)

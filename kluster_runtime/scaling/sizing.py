@@ -27,13 +27,18 @@ class Share:
         return max(math.ceil(round(self.workers / group.shape.processes, 6)), fewest_jobs(group))
 
 
+def job_bounds(minimum: int, maximum: int, processes: int) -> tuple[int, int]:
+    """Jobs come whole: the minimum rounds up, and the maximum down as far as that allows."""
+    fewest = math.ceil(minimum / processes)
+    return fewest, max(maximum // processes, fewest)
+
+
 def fewest_jobs(group: GroupView) -> int:
-    return 0 if group.paused else math.ceil(group.minimum / group.shape.processes)
+    return 0 if group.paused else job_bounds(group.minimum, group.maximum, group.shape.processes)[0]
 
 
 def most_jobs(group: GroupView) -> int:
-    """Jobs come whole: the minimum rounds up, and the maximum down as far as that allows."""
-    return 0 if group.paused else max(group.maximum // group.shape.processes, fewest_jobs(group))
+    return 0 if group.paused else job_bounds(group.minimum, group.maximum, group.shape.processes)[1]
 
 
 def cheapest_first(snapshot: Snapshot) -> list[GroupView]:
