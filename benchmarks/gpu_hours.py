@@ -9,7 +9,6 @@ Slurm is asked four times a second how many GPU jobs are running.
 
 import argparse
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from distributed import Client, wait
-from systems import jobqueue, kluster_site, queue
+from systems import area, gpus_held, jobqueue, kluster_site, sampled
 
 from kluster_runtime import on
 
@@ -38,22 +37,9 @@ def step(index: int, stage: str) -> int:
 
 @contextmanager
 def metered(run: Run) -> Iterator[None]:
-    done = threading.Event()
-
-    def sample() -> None:
-        last = time.monotonic()
-        while not done.wait(0.25):
-            jobs = queue("-p", "gpu", "-t", "R,CG")
-            run.gpu_seconds += len(jobs) * (time.monotonic() - last)
-            last = time.monotonic()
-
-    sampler = threading.Thread(target=sample)
-    sampler.start()
-    try:
+    with sampled(gpus_held) as held:
         yield
-    finally:
-        done.set()
-        sampler.join()
+    run.gpu_seconds = area(held)
 
 
 def pipeline(client: Client, gpu_step: Callable[..., int], rounds: int) -> float:

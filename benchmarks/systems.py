@@ -1,12 +1,17 @@
 """Kluster and its peers on the test Slurm, each behind a function that makes a cluster."""
 
 import os
+import shlex
+import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +29,18 @@ HERE = Path(__file__).absolute().parent
 
 Maker = Callable[..., Any]
 """Gives a new cluster with no workers. Each worker will have one core and 2 GiB."""
+
+Samples = list[tuple[float, int]]
+"""Counts, each after its `time.monotonic()`."""
+
+# One call may submit an array, so Slurm is asked how many jobs it made.
+_SLOW_SBATCH = """#!/bin/bash
+answer=$({sbatch} --begin=now+{delay} "$@") || exit
+jobs=0
+[[ ! $answer =~ [0-9]+ ]] || jobs=$(squeue -h -r -t all -j "$BASH_REMATCH" | wc -l)
+echo "$jobs $(date +%T) $*" >>{log}
+[ -z "$answer" ] || echo "$answer"
+"""
 
 
 def output_of(*argv: object) -> str:
@@ -47,6 +64,33 @@ def until(condition: Callable[[], object], seconds: float = 120) -> None:
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting after {seconds} s")
         time.sleep(0.025)
+
+
+@contextmanager
+def sampled(count: Callable[[], int]) -> Iterator[Samples]:
+    """Counts four times a second, into a list that grows until the block ends."""
+    samples, done = [(time.monotonic(), count())], threading.Event()
+
+    def sample() -> None:
+        while not done.wait(0.25):
+            samples.append((time.monotonic(), count()))
+
+    with ThreadPoolExecutor(1) as pool:
+        sampler = pool.submit(sample)
+        try:
+            yield samples
+        finally:
+            done.set()
+        sampler.result()  # Had it failed unseen, the figures would be too low.
+
+
+def area(samples: Samples) -> float:
+    """The count, summed over the seconds."""
+    return sum(count * (now - before) for (before, _), (now, count) in pairwise(samples))
+
+
+def gpus_held() -> int:
+    return len(queue("-p", "gpu", "-t", "R,CG"))
 
 
 def _free_port() -> int:
@@ -74,6 +118,25 @@ def slurm(folder: Path, running: Path | None) -> Iterator[None]:
 
 
 @contextmanager
+def slow_sbatch(folder: Path, delay: int) -> Iterator[Callable[[], int]]:
+    """Makes each job wait `delay` seconds, and gives a count of the jobs submitted so far.
+
+    A gateway passes on the PATH that it was started with, so start it inside this block.
+    """
+    folder.mkdir()
+    wrapper, log, path = folder / "sbatch", folder / "calls.log", os.environ["PATH"]
+    sbatch = shlex.quote(shutil.which("sbatch") or sys.exit("there is no sbatch on the PATH"))
+    wrapper.write_text(_SLOW_SBATCH.format(sbatch=sbatch, delay=delay, log=shlex.quote(str(log))))
+    wrapper.chmod(0o755)
+    log.touch()
+    os.environ["PATH"] = f"{folder}{os.pathsep}{path}"
+    try:
+        yield lambda: sum(int(call.split()[0]) for call in log.read_text().splitlines())
+    finally:
+        os.environ["PATH"] = path
+
+
+@contextmanager
 def kluster_site(folder: Path, **more: object) -> Iterator[Maker]:
     """A gateway with TLS, which `Cluster` and the `kluster` command then find by themselves."""
     folder.mkdir(exist_ok=True)
@@ -95,13 +158,13 @@ def kluster_site(folder: Path, **more: object) -> Iterator[Maker]:
 
 
 @contextmanager
-def kluster_personal(folder: Path) -> Iterator[Maker]:
+def kluster_personal(folder: Path, tls: bool = True) -> Iterator[Maker]:
     os.environ["XDG_STATE_HOME"] = str(folder)
     # A head on loopback would make no certificate. The traffic still stays on this host.
-    outward = [name for name, address in interfaces().items() if not is_loopback(address)]
-    if not outward:
+    fitting = [name for name, address in interfaces().items() if is_loopback(address) != tls]
+    if not fitting:
         sys.exit("a personal head has TLS only off loopback, and this host has no other address")
-    yield lambda: Cluster(gateway="personal", backend="slurm", scheduler={"interface": outward[0]})
+    yield lambda: Cluster(gateway="personal", backend="slurm", scheduler={"interface": fitting[0]})
 
 
 class _Gateway(Gateway):
