@@ -45,6 +45,22 @@ def _working(tasks: int, at_maximum: bool) -> str:
     return f"working on {tasks} task{'s' * (tasks > 1)}{', at its maximum' * at_maximum}"
 
 
+def _about(seconds: float) -> str:
+    return f"about {seconds:.0f} s" if seconds < 120 else f"about {seconds / 60:.0f} min"
+
+
+def _ready_in(tasks: int, seconds: float) -> str:
+    return f"{tasks} task{'s are' if tasks > 1 else ' is'} ready in {_about(seconds)}"
+
+
+def _with_delay(words: str | Callable[..., str]) -> Callable[..., str]:
+    def with_delay(delay: float, **values: object) -> str:
+        text = words(**values) if callable(words) else words.format(**values)
+        return f"{text}, and the queue takes {_about(delay)}"
+
+    return with_delay
+
+
 def _deadlock(limit: str, held_by: list[str]) -> str:
     groups = " and ".join(it for it in held_by if it != "scheduler")
     kept = "and the group keeps results or its minimum. Put these tasks in one group"
@@ -75,6 +91,10 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "deadlock": _deadlock,
     "paused": _paused,
     "working": _working,
+    "asked_ahead": _with_delay(lambda **ready: f"asked ahead: {_ready_in(**ready)}"),
+    "beside_scheduler": "asked ahead, to wait in the queue beside the scheduler",
+    "enough_workers": _with_delay("working on {tasks} tasks; more workers would find no work"),
+    "tasks_held_back": "holding back {tasks} tasks, until the marked tasks after them catch up",
     "no_tasks": "no tasks",
     "fixed": "fixed at {workers}",
     "at_minimum": "at its minimum of {workers}",
@@ -86,6 +106,8 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "taking_over_results": "taking over results",
     "stopped": "stopped",
     # Why a worker stays, though its group has no tasks for it.
+    "kept_for_graph": _with_delay(lambda **ready: f"kept for the graph: {_ready_in(**ready)}"),
+    "kept_idle": _with_delay(lambda seconds: f"no tasks; workers stay for {_about(seconds)}"),
     "holding_results": "holding results",
     "holding_actor": "holding an actor",
     "holding_shuffle": "holding part of a running shuffle",

@@ -31,6 +31,7 @@ from kluster_runtime.spec.site import load_site
 from .testbed.distributions import installed_paths
 
 ROOT = Path(__file__).parent.parent
+LAST_RELEASE = "07a8cb5"
 QUICK = {"poll_soonest": "0.2s", "submit_gap": "0.2s", "first_retry": "0.5s", "lost_submit": "2s"}
 # By default Dask's profiler and clocks keep each idle cluster at 6% of a core.
 CALM_DASK = {

@@ -143,7 +143,19 @@ PLACEMENT = Feature(
     _SCHEDULER + "bulk_schedule_unrunnable_after_adding_worker(ws)",
     _SCHEDULER + "handle_long_running(...)",
     _SCHEDULER + "_check_no_workers()",
+    "distributed.scheduler:TaskPrefix.duration_average",
     "distributed.collections:HeapSet(key)",
+)
+BACK_PRESSURE = Feature(
+    "back-pressure",
+    *PLACEMENT.interfaces,
+    _SCHEDULER + "stimulus_queue_slots_maybe_opened(stimulus_id)",
+)
+STAGES = Feature(
+    "asking ahead",
+    "distributed.collections:HeapSet(key)",
+    "distributed.scheduler:TaskPrefix.duration_average",
+    "distributed.scheduler:TaskPrefix.states",
 )
 DEATHS = Feature(
     "retries after preemption or walltime",

@@ -129,6 +129,8 @@ class Seen:
     """The `cores`, `memory` and `gpus` that the job was granted, where the backend tells them."""
     ran: float | None = field(default=None, compare=False)
     """The seconds that the job has run since it last started, where the backend tells them."""
+    expected_wait: float | None = field(default=None, compare=False)
+    """For a waiting job: the seconds from its submit to its start, if the backend forecasts it."""
     hopeless: bool = field(default=False, compare=False)
     """For a waiting job: whether it can never start. `reason` then names the key to change."""
     held_by: frozenset[str] | None = field(default=None, compare=False)

@@ -99,6 +99,7 @@ class Service:
             user=caller.user,
             app=caller.app,
             app_is_certain=True,
+            workers_can_wait=not adopted,
             spec=spec,
             uid=uid,
             folder=jobs_dir / cluster_id,

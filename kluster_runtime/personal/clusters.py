@@ -27,6 +27,8 @@ from .pod_head import head_in
 from .records import Records
 from .spec import personal_spec, validate_personal
 
+_OF_THE_QUEUE = ("delay", "delay_from", "expected_start")
+
 
 class Personal:
     def __init__(self) -> None:
@@ -105,6 +107,10 @@ class Personal:
         head = self._head(cluster_id)
         if refusal := head.submit(partial(submit_kluster, *job)):
             raise ClusterFailed(str(refusal))
+        if as_job and not backend.transport:
+            from .early_workers import EarlyWorkers  # Other commands do without its imports.
+
+            head.while_queued(EarlyWorkers(folder, asked, kinds))
         return record.description
 
     def clusters(self, ended: bool) -> Any:
@@ -168,7 +174,7 @@ def _place(backend: Backend) -> str:
 def _first_description(cluster_id: str, spec: ClusterSpec) -> dict[str, Any]:
     unused = {kind: {"held": 0, "busy": 0} for kind in ("core_hours", "gpu_hours")}
     empty = {"running": 0, "pending": 0, "failing": False, "usage": unused}
-    empty |= described(Reason("no_scheduler"))
+    empty |= described(Reason("no_scheduler")) | dict.fromkeys(_OF_THE_QUEUE)
     return {
         "id": cluster_id,
         "name": spec.name,

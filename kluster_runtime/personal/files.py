@@ -84,6 +84,13 @@ class Orders(HeadFile):
     adopted: Adopted | None = None
 
 
+class EarlyJobs(HeadFile):
+    """The workers that queue beside the head. Written by the creator, before each submit."""
+
+    file: ClassVar = "early.json"
+    jobs: list[dict[str, Any]]
+
+
 class Address(HeadFile):
     """Written by the head once it serves."""
 

@@ -17,7 +17,7 @@ from ..backends.account import OwnAccount, own_name, variables
 from ..backends.base import Backend, BackendError
 from ..control.model.description import describe, scheduler_ends_by
 from ..control.model.identity import Caller, User
-from ..control.model.records import ENDED
+from ..control.model.records import ENDED, Job
 from ..control.reconcile.backends import BackendInstance, Backends
 from ..control.reconcile.job_files import agent_archive
 from ..errors import GatewayError
@@ -32,7 +32,8 @@ from ..spec.cluster import SCHEDULER, ClusterSpec
 from ..spec.site import SiteConfig
 from . import head_job
 from .colocated_scheduler import ColocatedScheduler
-from .files import Address, Ending, Lease, Orders, Pulse, StopAsked
+from .files import Address, EarlyJobs, Ending, Lease, Orders, Pulse, StopAsked
+from .head_client import Head
 from .own_jobs import reachable_address
 from .pod_head import PodHeadFiles
 from .spec import policy_keys
@@ -77,6 +78,8 @@ async def _run(
         StopAsked(**described(Reason("abandoned"))).write(folder)
         if pod:
             await pod.leave()
+        else:
+            Head(folder).cancel_early_jobs()
         return
     # SQLite stays on the node's own disk.
     with tempfile.TemporaryDirectory(prefix="kluster-head-") as state:
@@ -138,11 +141,16 @@ async def _serve(
             cluster = await service.create(
                 caller, spec, leased=orders.leased, cluster_id=folder.name, adopted=orders.adopted
             )
+            if early := EarlyJobs.read(folder):
+                service.controller.take_over_jobs(
+                    cluster, list(map(Job.model_validate, early.jobs))
+                )
 
             backend, ends_by = backends.named[spec.backend_of(SCHEDULER)], None
             if pod:
                 cluster.head_job = socket.gethostname()  # A pod has its own name for a host name.
             elif orders.place == "job":
+                head_job.note_wait(cluster, service.controller.delays, folder)
                 service.controller.spawn(head_job.note_grant(cluster, backend, folder))
 
             def look_for_stop(*, signalled: bool) -> None:

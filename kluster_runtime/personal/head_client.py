@@ -11,12 +11,12 @@ from typing import Any, TypeVar, cast
 from ..backends import make_backend
 from ..backends.account import blocking
 from ..backends.account.logs import last_words, read_logs
-from ..backends.base import BackendError, FileTransport, OverQuota, Refused, Seen, State
+from ..backends.base import BackendError, FileTransport, JobRef, OverQuota, Refused, Seen, State
 from ..client.http import Http
 from ..errors import AuthError, ClusterFailed, ClusterNotFound, GatewayError
 from ..protocol import API, SECRET_FILES
 from ..reasons import Reason, described
-from .files import Address, Ending, HeadFile, Lease, Orders, Pulse, Record, StopAsked
+from .files import Address, EarlyJobs, Ending, HeadFile, Lease, Orders, Pulse, Record, StopAsked
 from .own_jobs import own_account
 
 # A record with no job yet is taken for dead after this long: its creator died while submitting.
@@ -39,6 +39,8 @@ class Head:
         self._submit: Callable[[], str] | None = None
         self._submitting = threading.Lock()
         self._retry_at = 0.0
+        self._while_queued: Callable[[Seen], dict[str, Any]] | None = None
+        self._queued: dict[str, Any] = {}
 
     @property
     def record(self) -> Record:
@@ -147,6 +149,17 @@ class Head:
         if seen.id and seen.state is not State.ENDED:
             with suppress(BackendError):
                 blocking(make_backend(self.record.runs_on).cancel(self.account, [seen.id]))
+            self.cancel_early_jobs()
+
+    def cancel_early_jobs(self) -> None:
+        """Cancel the workers that queued beside a head which will not take them over."""
+        if early := EarlyJobs.read(self.folder):
+            backend = make_backend(self.record.runs_on)
+            jobs = [JobRef(self.account, it["tag"], it["index"], it["id"]) for it in early.jobs]
+            with suppress(BackendError, OSError):  # Each then ends as soon as it starts.
+                seen = blocking(backend.poll(self.account, jobs)).values() if jobs else ()
+                if ids := [it.id for it in seen if it.id and it.state is not State.ENDED]:
+                    blocking(backend.cancel(self.account, ids))
 
     def logs(self) -> dict[str, str]:
         logs = blocking(read_logs(self.account, self.folder / "head"))
@@ -164,6 +177,7 @@ class Head:
         ended = {"status": status, **described(reason), "stop_time": time.time(), "groups": groups}
         self._write(Ending(description=first | ended))
         self.remove_secrets()
+        self.cancel_early_jobs()
         for transport in self._transports():
             with suppress(BackendError):
                 blocking(transport.release(self.account, self.folder))
@@ -205,9 +219,24 @@ class Head:
             self._silent_since = self._silent_since or time.monotonic()
             shown |= described(Reason("head_unreachable", message=str(trouble)))
             return shown | {"unreachable_for": time.monotonic() - self._silent_since}
+        shown |= self._beside_head(seen)
         if seen.reason and seen.state is not State.RUNNING:
             return shown | described(Reason("waiting", why=[seen.reason]))
         return shown | described(Reason("starting"))
+
+    def while_queued(self, call: Callable[[Seen], dict[str, Any]]) -> None:
+        """Call this now, and at each look while the head's job waits. It adds to descriptions."""
+        self._while_queued = call
+        self._beside_head(Seen(State.PENDING, id=self.record.job_id))
+
+    def _beside_head(self, seen: Seen) -> dict[str, Any]:
+        is_queued = seen.state is State.PENDING and seen.id
+        if self._while_queued and is_queued and self._submitting.acquire(blocking=False):
+            try:
+                self._queued = self._while_queued(seen)
+            finally:
+                self._submitting.release()
+        return self._queued
 
     def _record_loss(self, record: Record, seen: Seen) -> None:
         if asked := self._read(StopAsked):

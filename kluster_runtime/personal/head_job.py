@@ -5,7 +5,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from ..agent.startup.node import job_start
 from ..backends.base import BackendError, Seen, State
+from ..control.accounting.delays import QueueDelays
 from ..control.model import jobs
 from ..control.model.cluster import Cluster
 from ..control.model.records import Status
@@ -17,6 +19,14 @@ from .files import Record
 # A job that has had its SIGTERM is killed some seconds later.
 _PATIENCE_AT_THE_END = 2
 _NEAR_ITS_END = 90
+
+
+def note_wait(cluster: Cluster, delays: QueueDelays, folder: Path) -> None:
+    """Count the job's wait in the queue, which is all that is known of it for the first workers."""
+    if record := Record.read(folder):
+        spec, started = cluster.record.spec, job_start()
+        waited = started - (record.tried_at or record.description["start_time"])
+        delays.note(spec.backend_of(SCHEDULER), spec.scheduler, waited, started)
 
 
 async def note_grant(cluster: Cluster, backend: BackendInstance, folder: Path) -> None:

@@ -13,7 +13,8 @@ def make_way(groups: list[GroupPlan], snapshot: Snapshot) -> None:
     """While a group is shut out, those that hold its limit keep no job that they can spare."""
     limits = [limit for group in groups if (limit := _shut_out_by(group, snapshot))]
     for group in groups:
-        group.makes_way = any(group.view.name in limit.held_by for limit in limits)
+        if any(group.view.name in limit.held_by for limit in limits):
+            group.idle_timeout = group.patience = 0
 
 
 def find(groups: list[GroupPlan], snapshot: Snapshot) -> dict[str, Reason]:
@@ -47,5 +48,5 @@ def _stands_still(group: GroupPlan, now: float) -> bool:
         has_idled = job.idle_since is not None and now >= job.idle_since + _LONGEST_PAUSE
         if not ((job.queued and view.blocked) or (has_idled and not group.share.tasks)):
             return False
-    grows = len(group.lasting) < group.wanted and group.may_add and not view.blocked
+    grows = group.missing > 0 and group.may_add and not view.blocked
     return len(group.staying) == len(view.jobs) and not (grows or group.expiring)

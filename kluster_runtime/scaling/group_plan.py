@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from typing import NamedTuple
 
 from ..reasons import Reason
 from .model import Amount, GroupView, JobView, Snapshot
@@ -9,6 +10,14 @@ from .sizing import Share, most_jobs
 
 # Dask starts spilling to disk at this share of a worker's memory.
 _USABLE_MEMORY = 0.6
+
+
+class Outlook(NamedTuple):
+    """The jobs that a group needs for `tasks` that become ready in `seconds`."""
+
+    jobs: int = 0
+    tasks: int = 0
+    seconds: float = 0
 
 
 class GroupPlan:
@@ -21,8 +30,19 @@ class GroupPlan:
         """The groups that come before it by cost. They may be grown for its results."""
         self.may_add, _ = room.holds(view.job_size)
         self.for_tasks = share.jobs(view)
-        self.wanted = self.for_tasks
-        """The jobs for the tasks, or more where results need a worker to move to."""
+        """The jobs that would give each of its tasks a worker. It keeps as many."""
+        self.for_work = self.for_tasks
+        """Of those, the jobs that will still find work when they arrive. It asks for as many."""
+        self.for_results = 0
+        """The jobs that results need to move to."""
+        self.ahead = self.soon = Outlook()
+        """What it asks for ahead of the graph, and what it keeps for it."""
+        self.held_tasks = 0
+        self.use = view.use
+        self.idle_timeout = self.patience = view.shape.idle_timeout
+        """How long it keeps a worker that it does not need, and how long a waiting job."""
+        self.longest_idle = 0.0
+        """How long a worker may idle for the sake of the graph."""
         self.taking_in = 0
         """Bytes that are to come from other jobs."""
         self.receiving: set[str] = set()
@@ -31,13 +51,30 @@ class GroupPlan:
         self.expiring = {job.name for job in view.jobs if is_expiring(job, view, now)}
         self.surplus_since: float | None = None
         self.held_back: Reason | None = None
-        self.makes_way = False
-        """Whether its idle jobs are to go at once, since another group waits for their room."""
         self.deadlock: Reason | None = None
         self.most_queued = math.inf
         """The group's share of the limits, where other groups need theirs."""
         self.short_of = ""
         """The resource that ran out as the shares were made. Empty for places in the queue."""
+
+    @property
+    def wanted(self) -> int:
+        return max(self.for_tasks, self.for_results)
+
+    @property
+    def foreseen(self) -> int:
+        return max(self.wanted, self.ahead.jobs, self.soon.jobs)
+
+    @property
+    def missing(self) -> int:
+        """How many more jobs it needs now."""
+        return max(self.for_work, self.for_results) - len(self.lasting)
+
+    def wanted_with(self, job: JobView, now: float) -> int:
+        """How many jobs to keep, if this is one of them. A wrong guess holds none for long."""
+        if job.workers and job.idle_since is not None and now > job.idle_since + self.longest_idle:
+            return self.wanted
+        return self.foreseen
 
     @property
     def lasting(self) -> list[JobView]:
@@ -108,7 +145,8 @@ def share_limits(groups: list[GroupPlan], snapshot: Snapshot) -> None:
 
 def _wants_queued(group: GroupPlan) -> int:
     """A group in trouble tries few jobs at a time, so it could not use more."""
-    count = group.wanted - sum(not job.queued for job in group.lasting)
+    jobs = min(group.wanted, len(group.lasting) + max(0, group.missing))
+    count = jobs - sum(not job.queued for job in group.lasting)
     return min(count, len(group.queued) + 1) if group.view.failing else count
 
 

@@ -49,6 +49,42 @@ class Demand:
     needs: Mapping[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Stage:
+    """Unfinished tasks that are alike: of one name and needs, and equally deep in the graph."""
+
+    needs: Mapping[str, float] = field(default_factory=dict)
+    ready: int = 0
+    """Those that are ready or running."""
+    waiting: int = 0
+    """Those that wait for other tasks."""
+    inputs: Mapping[int, float] = field(default_factory=dict)
+    """For each earlier stage, by its place in the list: how many of its tasks one here reads."""
+    seconds: float | None = None
+    """How long one takes. None until one has finished."""
+    running: int = 0
+    spent: float = 0
+    """The seconds that the running ones have taken so far, in all."""
+    new_for: float | None = None
+    """For tasks of a kind that the cluster has only just met: the seconds since the first began."""
+    held: int = 0
+    """Ready ones that are held back, since tasks that need `held_for` have input enough."""
+    held_for: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Use:
+    """What the plan remembers of how a group has been used."""
+
+    since: float | None = None
+    """When its workers began to work, with no long gap after that."""
+    unused_since: float | None = None
+    gaps: tuple[float, ...] = ()
+    """The latest pauses between its tasks."""
+    guessed: int = 0
+    """The jobs that were asked for ahead, and that have not yet met the tasks they were for."""
+
+
 @dataclass(slots=True)
 class JobView:
     """One job. It is not frozen, which would triple the cost of making one at every look."""
@@ -106,6 +142,9 @@ class GroupView:
     surplus_since: float | None = None
     queue_delay: float = 0
     """The measured time from a submit until its workers join."""
+    delay: float | None = None
+    """The time that its next job is expected to take, which other jobs' times can stand in for."""
+    use: Use = Use()
     task_seconds: float = 0
     """How long the group's longer tasks have lately taken."""
     false_starts: int = 0
@@ -136,6 +175,13 @@ class Snapshot:
     """How many of the cluster's jobs may wait on each backend."""
     held: Mapping[str, Amount] = field(default_factory=dict)
     """The rest of the owner's limits, by its holder: a group, or "other clusters"."""
+    stages: tuple[Stage, ...] = ()
+    """The front of the graph, with each stage after its inputs."""
+    longest_idle: float = 300
+    """The site's cap on `idle_timeout: auto`."""
+    scheduler_wait: float | None = None
+    """Until the scheduler runs: how long its job has waited in the queue."""
+    scheduler_delay: float = 0
 
 
 @dataclass(frozen=True)
@@ -166,11 +212,12 @@ class Keep:
 
 @dataclass(frozen=True)
 class Note:
-    """Why a group has its size. `surplus_since` comes back in the next snapshot."""
+    """Why a group has its size. `surplus_since` and `use` come back in the next snapshot."""
 
     group: str
     reason: Reason
     surplus_since: float | None
+    use: Use = field(default=Use(), compare=False)
 
 
 @dataclass(frozen=True)

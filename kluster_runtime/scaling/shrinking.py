@@ -6,14 +6,11 @@ from .group_plan import GroupPlan, cut_off_at, is_busy, is_due, size_of
 from .model import Action, JobView, Keep, Retire, Warn
 from .sizing import most_jobs
 
-# A backlog dips between the stages of a computation, and a place in the queue is worth keeping.
-_QUEUE_PATIENCE = 5.0
-
 
 def shrink(group: GroupPlan, costlier: list[GroupPlan], now: float) -> Iterator[Action]:
     """Retire the jobs that the group can spare."""
     _make_room(group, [job for job in group.view.jobs if job.name in group.expiring])
-    yield from _undo(group)
+    yield from _undo(group, now)
     _choose(group, now)
     _make_room(group, [job for job in group.draining if job.name not in group.expiring])
 
@@ -35,7 +32,7 @@ def shrink(group: GroupPlan, costlier: list[GroupPlan], now: float) -> Iterator[
             yield Warn(job.name, f"it cannot be drained: {job.must_stay}")
 
 
-def _undo(group: GroupPlan) -> Iterator[Keep]:
+def _undo(group: GroupPlan, now: float) -> Iterator[Keep]:
     """A drain is undone if its job is needed again, or if its results have nowhere to go."""
     for job in list(group.draining):
         if job.name in group.expiring or len(group.lasting) >= most_jobs(group.view):
@@ -43,7 +40,7 @@ def _undo(group: GroupPlan) -> Iterator[Keep]:
         if job.queued and len(group.queued) >= group.most_queued:
             continue
         stranded = job.results and not _has_a_home(group, job, group.draining, group.lasting)
-        if stranded or len(group.lasting) < group.wanted:
+        if stranded or len(group.lasting) < group.wanted_with(job, now):
             group.draining.remove(job)
             group.staying.append(job)
             yield Keep(job.name)
@@ -53,10 +50,10 @@ def _choose(group: GroupPlan, now: float) -> None:
     for job in [job for place, job in enumerate(group.queued) if place >= group.most_queued]:
         group.staying.remove(job)
         group.draining.append(job)
-    if len(group.staying) > group.wanted:
+    if len(group.staying) > group.foreseen:
         since = group.view.surplus_since
         group.surplus_since = now if since is None else since
-    elif not group.expiring:
+    elif len(group.staying) <= group.wanted and not group.expiring:
         return
     newest_first = group.staying[::-1]
     for job in sorted(newest_first, key=_worth):
@@ -87,7 +84,7 @@ def _may_go(group: GroupPlan, job: JobView, now: float) -> bool:
         forced, replaced = len(lasting) > most_jobs(view), False
         # A running worker never makes way for one that has yet to start.
         peers = [other for other in lasting if other.workers] if job.workers else lasting
-        surplus = len(peers) > group.wanted
+        surplus = len(peers) > group.wanted_with(job, now)
     if not surplus or group.receiving.intersection(job.workers):
         return False
     if forced:
@@ -95,18 +92,21 @@ def _may_go(group: GroupPlan, job: JobView, now: float) -> bool:
     if not (replaced or _has_idled(group, job, now)):
         return False
     others = [other for other in lasting if other is not job]
+    going = [*group.draining, job]
+    if is_busy(job) and any(it.for_tasks for it in group.cheaper):  # It works until they come.
+        return bool(_recipients_for(group, job, going, others))
     if job.results or is_busy(job):
-        return _has_a_home(group, job, [*group.draining, job], others)
+        return _has_a_home(group, job, going, others)
     # It may be the one that other jobs' results are going to.
     holders = (it for it in group.draining if it.results)
     return all(_has_a_home(group, it, group.draining, others) for it in holders)
 
 
 def _has_idled(group: GroupPlan, job: JobView, now: float) -> bool:
-    timeout = 0 if group.makes_way else group.view.shape.idle_timeout
+    timeout = group.idle_timeout
     surplus_for = 0 if group.surplus_since is None else now - group.surplus_since
     if not job.workers:
-        return surplus_for >= min(timeout, _QUEUE_PATIENCE)
+        return surplus_for >= group.patience
     # Busy with tasks that others could run, it is as good as idle.
     has_idled = job.idle_since is not None and now - job.idle_since >= timeout
     return has_idled or surplus_for >= timeout
@@ -158,7 +158,7 @@ def _make_room(group: GroupPlan, going: list[JobView]) -> None:
         host = group
     if host:
         jobs = min(host.jobs_to_hold(size_of(holders)), most_jobs(host.view))
-        host.wanted = max(host.wanted, jobs)
+        host.for_results = max(host.for_results, jobs)
         host.taking_in += size_of(holders)
 
 

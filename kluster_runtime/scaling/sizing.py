@@ -1,7 +1,7 @@
 """How many jobs each group needs for the demand."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ..reasons import Reason
@@ -53,10 +53,10 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
 
     # Tasks with the fewest places to go choose first.
     for demand, fits in sorted(_places(snapshot), key=lambda it: (not it[0].needs, len(it[1]))):
-        may_start = _may_start(groups, demand, fits)
+        growing = may_start(groups, demand.needs, fits)
         # Workers that are kept anyway cost nothing more, so they are filled before any is added.
-        offers = [(it, fewest_jobs(it)) for it in may_start if it.name not in unsure]
-        offers += [(it, most_jobs(it)) for it in may_start]
+        offers = [(it, fewest_jobs(it)) for it in growing if it.name not in unsure]
+        offers += [(it, most_jobs(it)) for it in growing]
         left = unplaced = demand.tasks
         for group, jobs in offers:
             share, each = shares[group.name], fits[group.name]
@@ -69,8 +69,8 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
                 # Such a group keeps trying, but only the workers that it has are counted on.
                 present = sum(len(job.workers) for job in group.jobs)
                 left -= min(taken, present * each) if group.name in unsure else taken
-        if unplaced > 0 and may_start:
-            shares[min(may_start, key=lambda it: bool(it.paused)).name].waiting += unplaced
+        if unplaced > 0 and growing:
+            shares[min(growing, key=lambda it: bool(it.paused)).name].waiting += unplaced
     return shares
 
 
@@ -80,28 +80,39 @@ def _is_stalled(group: GroupView, now: float) -> bool:
     return overdue and not any(job.workers for job in group.jobs)
 
 
-def _may_start(groups: list[GroupView], demand: Demand, fits: dict[str, int]) -> list[GroupView]:
-    without_gpus = [] if demand.needs else [it for it in groups if not it.shape.gpus]
+def may_start(
+    groups: list[GroupView], needs: Mapping[str, float], fits: dict[str, int]
+) -> list[GroupView]:
+    """The groups that grow for tasks with these needs."""
+    without_gpus = [] if needs else [it for it in groups if not it.shape.gpus]
     return [group for group in without_gpus or groups if group.name in fits]
 
 
-def _places(snapshot: Snapshot) -> Iterator[tuple[Demand, dict[str, int]]]:
-    """For each demand, the groups that fit, and how many such tasks a worker runs at a time."""
+def slots_for(snapshot: Snapshot) -> Callable[[Mapping[str, float]], dict[str, int]]:
+    """A function that gives the groups that fit some needs, and each worker's slots for them."""
     offered = [(it.name, it.shape.threads, it.shape.offers(it.name)) for it in snapshot.groups]
-    for demand in snapshot.demand:
+
+    def fitting(needs: Mapping[str, float]) -> dict[str, int]:
         fits = {}
         for name, threads, offers in offered:
-            if demand.needs.keys() <= offers.keys():
-                times = (offers[key] / it + 1e-9 for key, it in demand.needs.items() if it > 0)
+            if needs.keys() <= offers.keys():
+                times = (offers[key] / it + 1e-9 for key, it in needs.items() if it > 0)
                 if slots := int(min([threads, *times])):
                     fits[name] = slots
-        yield demand, fits
+        return fits
+
+    return fitting
+
+
+def _places(snapshot: Snapshot) -> Iterator[tuple[Demand, dict[str, int]]]:
+    fitting = slots_for(snapshot)
+    return ((demand, fitting(demand.needs)) for demand in snapshot.demand)
 
 
 def impossible(snapshot: Snapshot, deadlocked: Mapping[str, Reason]) -> Iterator[Refuse]:
     have = ""
     for demand, fits in _places(snapshot):
-        groups = _may_start([*snapshot.groups], demand, fits)
+        groups = may_start([*snapshot.groups], demand.needs, fits)
         if not fits:
             offers = (f"{it.name} has {_listed(it.shape.offers())}" for it in snapshot.groups)
             have = have or "; ".join(offers)

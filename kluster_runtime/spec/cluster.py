@@ -13,6 +13,7 @@ from .files import read_yaml
 from .gpus import DaskCudaChoice, GpuVendor
 from .model import Model, quoted, refuse
 from .pods import Labels, ObjectName, OneOrMore, Overlay, Toleration, Volume
+from .units import AUTO, Auto
 from .values import (
     Count,
     DaskVersion,
@@ -31,7 +32,7 @@ from .values import (
     Positive,
     PythonVersion,
     Queue,
-    Time,
+    TimeOrAuto,
     Variables,
     Walltime,
     Word,
@@ -170,7 +171,8 @@ class Group(JobShape):
     resources: Annotated[dict[Word, Annotated[float, Field(gt=0)]], OrEmpty] = {}
     minimum: Count = 0
     maximum: Count = 10
-    idle_timeout: Time = 30
+    idle_timeout: TimeOrAuto = AUTO
+    ahead: bool = True
     cost: Annotated[float, Field(ge=0)] = 1
     nanny: bool = True
     gpu_check: bool = True
@@ -219,6 +221,13 @@ class ClusterSpec(Model):
         if loose:
             data["groups"] = {DEFAULT_GROUP: {key: data.pop(key) for key in loose}}
         return data
+
+    def shown(self) -> dict[str, Any]:
+        """Programs read a group's `idle_timeout` as seconds, so `auto` gets a key of its own."""
+        shown = super().shown()
+        for name, group in self.groups.items():
+            shown["groups"][name]["idle_timeout_is_auto"] = isinstance(group.idle_timeout, Auto)
+        return shown
 
     def shapes(self) -> dict[str, JobShape]:
         """The scheduler's keys and each group's, by name."""

@@ -95,6 +95,7 @@ class UserLimits(Model):
 class Limits(Model):
     per_user: Annotated[UserLimits, OrEmpty] = UserLimits()
     queued_jobs: Positive = 100
+    auto_idle_timeout: Walltime = 300
     requests_per_second: Positive = 100
 
 

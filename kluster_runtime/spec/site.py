@@ -198,6 +198,11 @@ class SiteConfig(Policy):
         return int(self.listen.rpartition(":")[2])
 
     @property
+    def shared_dir(self) -> Path:
+        """Where what is learned of the queues is kept. A user's heads share their state folder."""
+        return self.jobs_dir.parent if self.personal and self.jobs_dir else self.state_dir
+
+    @property
     def url(self) -> str:
         """Where users find the gateway, and jobs unless `job_url` is set."""
         host = socket.getfqdn() if self.host == "0.0.0.0" else self.host

@@ -7,6 +7,13 @@ from decimal import Decimal
 
 NEVER = math.inf
 
+
+class Auto(float):
+    """A time that Kluster chooses. Its value holds for as long as there is nothing to go by."""
+
+
+AUTO = Auto(30)
+
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _SIZE = re.compile(rf"({_NUMBER}(?:e\+?[0-9]{{1,2}})?)\s*([a-z]*)")
 _SIZE_UNITS = {"": 1, "b": 1} | {

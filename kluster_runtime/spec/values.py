@@ -15,7 +15,7 @@ from pydantic import (
     ValidationInfo,
 )
 
-from .units import NEVER, format_time, parse_memory, parse_time
+from .units import AUTO, NEVER, Auto, format_time, parse_memory, parse_time
 
 MAX_WORKERS = 100_000
 
@@ -92,8 +92,15 @@ def _ports(value: object) -> str:
 
 def _dump_time(seconds: float, info: SerializationInfo) -> Any:
     if seconds == NEVER or not (info.context or {}).get("numbers"):
-        return format_time(seconds)
+        return "auto" if isinstance(seconds, Auto) else format_time(seconds)
     return int(seconds) if seconds == int(seconds) else seconds
+
+
+def _time_or_auto(value: object) -> float:
+    try:
+        return AUTO if value is AUTO or str(value).strip().lower() == "auto" else parse_time(value)
+    except ValueError as error:
+        raise ValueError(f"{error}; or write auto") from None
 
 
 def _dump_memory(size: int, info: SerializationInfo) -> int | str:
@@ -171,5 +178,6 @@ Count = Annotated[int, Field(ge=0, le=MAX_WORKERS), BeforeValidator(_NOT_A_SWITC
 Positive = Annotated[int, Field(ge=1, le=MAX_WORKERS), BeforeValidator(_NOT_A_SWITCH)]
 Memory = Annotated[int, PlainValidator(parse_memory), PlainSerializer(_dump_memory)]
 Time = Annotated[float, PlainValidator(parse_time), PlainSerializer(_dump_time)]
+TimeOrAuto = Annotated[float, PlainValidator(_time_or_auto), PlainSerializer(_dump_time)]
 Walltime = Annotated[Time, AfterValidator(_ABOVE_ZERO)]
 Period = Annotated[Walltime, AfterValidator(_FINITE)]

@@ -23,6 +23,8 @@ NEEDS = {
     compat.SEALING: "P2PBarrierTask",
     compat.NESTED: "_get_client",
     compat.PLACEMENT: "_check_no_workers",
+    compat.BACK_PRESSURE: "stimulus_queue_slots_maybe_opened",
+    compat.STAGES: "duration_average",
     compat.DEATHS: "is_rootish",
     compat.SHUFFLES: "_calculate_worker_for",
     compat.HAND_OVER: "register_plugin",

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ..harness import ROOT, Site, bare_python, eventually, kluster, processes_in, run
+from ..harness import LAST_RELEASE, ROOT, Site, bare_python, eventually, kluster, processes_in, run
 
-LAST_RELEASE = "07a8cb5"
 OLD_HEAD = "kluster_runtime.gateway.head_start"
 # Python imports this as it starts, before it reads any of Kluster. It stands in for a queue.
 QUEUE = """

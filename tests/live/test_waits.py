@@ -37,7 +37,7 @@ def group_here(part):
 
 
 def test_a_task_for_a_worker_that_has_gone_fails_and_starts_no_job(site):
-    with site.cluster(nanny=False) as cluster, cluster.get_client() as client:
+    with site.cluster(nanny=False, idle_timeout="1m") as cluster, cluster.get_client() as client:
         name, address = client.submit(
             lambda: (distributed.get_worker().name, distributed.get_worker().address)
         ).result()

@@ -56,7 +56,8 @@ def test_a_task_that_needs_a_gpu_gets_the_gpu_group(site):
 
 def test_a_waiting_job_shows_slurms_reason_and_one_poll_covers_all_clusters(site, caplog):
     api = site.api()
-    waiting = [api.create({"scheduler": {"queue": "closed"}}, leased=False) for _ in range(5)]
+    closed = {"scheduler": {"queue": "closed"}, "ahead": False}
+    waiting = [api.create(closed, leased=False) for _ in range(5)]
     with site.cluster(queue="closed", minimum=4) as cluster:
         eventually(lambda: f"group default: {QUEUE_CLOSED}" in caplog.text)
         assert group_of(cluster)["pending"] == 4

@@ -78,8 +78,9 @@ def attach(scheduler: Any, settings: Settings) -> None:
         finally:
             link.close()
             scheduler.handlers.update(handlers)
-            for plugin in (scheduler.placement, link.demand, link.drains):
-                scheduler.remove_plugin(plugin.name)
+            for plugin in (scheduler.placement, link.demand, link.stages, link.drains):
+                if plugin and plugin.name in scheduler.plugins:
+                    scheduler.remove_plugin(plugin.name)
         ours = [address for address, worker in scheduler.workers.items() if group_of(worker)]
         await scheduler.retire_workers(ours, close_workers=True)
         for address in ours:  # Those whose results had nowhere to go.

@@ -10,7 +10,8 @@ from .. import compat
 from ..marks import GROUP_RESOURCE
 from .failures import names_hosts
 from .guard import GuardedPlugin
-from .placement import Needs, about, group_of, job_of, needs_of
+from .needs import Needs, needs_of
+from .placement import about, group_of, job_of
 
 _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
 # Further kinds of requirement are reported as these are met.

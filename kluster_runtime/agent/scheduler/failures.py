@@ -8,7 +8,8 @@ from typing import Any
 
 from ..compat import fail_task
 from ..marks import GROUP_RESOURCE
-from .placement import Needs, group_of, is_fresh, needs_of
+from .needs import Needs, needs_of
+from .placement import group_of, is_fresh
 
 UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 _WORKER_NAME = re.compile(r"(.+)\.(\d+\.\d+|joined-\w+)\.\d+")

@@ -19,6 +19,7 @@ from .demand import DemandTracker
 from .drain import Drains
 from .failures import refuse, refuse_stranded
 from .guard import Guard, logger
+from .stages import StageTracker
 
 _GATHER_CHANGES = 0.02
 _BETWEEN_REPORTS = 0.25
@@ -32,6 +33,7 @@ class GatewayLink:
         self.settings = settings
         self.scheduler = scheduler
         self.demand = DemandTracker(scheduler)
+        self.stages = StageTracker(scheduler) if compat.STAGES.is_on else None
         self.drains = Drains(scheduler, self.demand, settings["drain"])
         self._link_guard = Guard(scheduler.outbox, "talk to the gateway")
         self._order_guard = Guard(scheduler.outbox, "follow the gateway's orders")
@@ -172,11 +174,15 @@ class GatewayLink:
         if not (self.demand.guard.has_failed or self._link_guard.has_failed):
             with self.demand.guard:
                 report = self.demand.report()
+        if report and self.stages and not self.stages.guard.has_failed:
+            with self.stages.guard:
+                report["stages"] = self.stages.report()
         with self._estimate_guard:
             self._last_good = report = report or self.demand.estimate()
         if not report:
             has_work = self.scheduler.tasks or self.demand.scatters
-            report = self._last_good | {"demand": [{"needs": {}, "tasks": 1}] if has_work else []}
+            demand = [{"needs": {}, "tasks": 1}] if has_work else []
+            report = self._last_good | {"demand": demand, "stages": []}
         drains = {}
         with self.drains.guard:
             drains = self.drains.report()

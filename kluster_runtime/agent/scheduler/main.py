@@ -11,7 +11,7 @@ from distributed.protocol.pickle import dumps
 
 from .. import compat
 from ..imports import ImportFrom, alias_as_kluster_runtime
-from ..startup import versions
+from ..startup import meeting, versions
 from ..startup.node import (
     Settings,
     dask_security,
@@ -95,6 +95,7 @@ async def run(settings: Settings, job: str) -> None:
     hello = {"started": job_start(), "endpoint": endpoint, "versions": versions.here()}
     link = GatewayLink(settings, scheduler, hello)
     FolderFollower(scheduler, follows=settings["follows_client"])
+    meeting.announce(settings, f"tls://{host}:{scheduler.port}", versions.here())
     try:
         if await first_of(scheduler.finished(), link.run(), terminated()) == 0:
             await link.say_goodbye()

@@ -6,23 +6,17 @@ them. Here they wait on the scheduler until a worker has room, as other tasks do
 
 import asyncio
 import math
-import operator
 import time
 from collections import defaultdict
 from typing import Any
 
-from ..compat import HeapSet
 from ..marks import GROUP_RESOURCE
+from .back_pressure import BackPressure
 from .guard import GuardedPlugin
-
-Needs = tuple[tuple[str, float], ...]
+from .needs import Needs, by_priority, needs_of
 
 # A worker holds a second round of tasks that are known to be shorter than this.
 _SHORT_TASK = 10.0
-
-
-def needs_of(task: Any) -> Needs:
-    return tuple(sorted(task.resource_restrictions.items())) if task.resource_restrictions else ()
 
 
 def _well_formed(needs: Any) -> bool:
@@ -78,9 +72,8 @@ class Placement(GuardedPlugin):
         self.suspended: set[object] = set()
         """Tasks that wait to hear whether they have killed too many workers."""
         self._granted: dict[str, float | None] = {}
-        self._waiting: dict[Needs, Any] = defaultdict(
-            lambda: HeapSet(key=operator.attrgetter("priority"))
-        )
+        self._waiting: dict[Needs, Any] = defaultdict(by_priority)
+        self.back_pressure = BackPressure(scheduler, self._waiting)
         self._waits_as: dict[object, Needs] = {}
         self._given: dict[str, set[Any]] = defaultdict(set)
         self._first_joined: dict[object, float] = {}
@@ -96,6 +89,7 @@ class Placement(GuardedPlugin):
     def fall_back(self) -> None:
         self.holds = False
         self._waiting.clear()
+        self.back_pressure = BackPressure(self.scheduler, self._waiting)
         self.resume_all()
 
     def resume_all(self) -> None:
@@ -121,7 +115,7 @@ class Placement(GuardedPlugin):
         """Of the workers that Dask finds valid, those that may take the task now."""
         if self.guard.has_failed:
             return valid
-        if task.key in self.suspended:
+        if task.key in self.suspended or self.back_pressure.must_wait(task):
             return set()
         if self.is_held(task):
             return {worker for worker in valid or () if self._has_room(worker, task)}
@@ -132,7 +126,7 @@ class Placement(GuardedPlugin):
 
     def fill_soon(self) -> None:
         """Give held tasks to workers with room, once this transition ends: it cannot nest."""
-        if self._waiting and not self._filling:
+        if (self._waiting or self.back_pressure.held) and not self._filling:
             self._filling = True
             asyncio.get_running_loop().call_soon(self.guard.wrap(self._fill))
 
@@ -145,28 +139,47 @@ class Placement(GuardedPlugin):
                 scheduler.tasks[key].resource_restrictions = {unmet: 1}
             elif not pins.isdisjoint(needs):
                 scheduler.tasks[key].resource_restrictions = {"GPU": 1, **needs}
+        if self.back_pressure.held:
+            self.back_pressure.reconsider(kwargs["tasks"])
+            self.fill_soon()
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         task = self.scheduler.tasks.get(key)
         if finish in ("memory", "erred", "forgotten"):
             self.life_needed.pop(key, None)
-        if task is None or not task.resource_restrictions:
+        if task is None:
             return
         if finish == "no-worker":
-            if self.is_held(task) and key not in self._waits_as:
-                needs = self._waits_as[key] = needs_of(task)
-                self._waiting[needs].add(task)
+            self._let_wait(task)
+        elif key in self.back_pressure.held:
+            self.back_pressure.forget(task)
         elif (needs := self._waits_as.pop(key, ())) in self._waiting:
             self._waiting[needs].discard(task)
             if not self._waiting[needs]:
                 del self._waiting[needs]
+            self.back_pressure.remove_reader(task, needs)
+            if self.back_pressure.held:
+                self.fill_soon()
+        if not task.resource_restrictions:
+            return
         if finish == "processing":
             self._given[task.processing_on.address].add(task)
         elif start == "processing":
             self.fill_soon()
 
+    def _let_wait(self, task: Any) -> None:
+        if task.key in self._waits_as:
+            return
+        if readers := self.back_pressure.must_wait(task):
+            self.back_pressure.hold(task, readers)
+        elif self.is_held(task):
+            needs = self._waits_as[task.key] = needs_of(task)
+            self._waiting[needs].add(task)
+            self.back_pressure.add_reader(task, needs)
+
     def add_worker(self, scheduler: Any, worker: str) -> None:
         """Note a worker's age and walltime. One that its nanny restarted is as old as its job."""
+        self.back_pressure.allowances.clear()
         joining = scheduler.workers[worker]
         if facts := about(joining):
             key = joining.name, facts["started"]
@@ -176,6 +189,7 @@ class Placement(GuardedPlugin):
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         self._given.pop(worker, None)
+        self.back_pressure.allowances.clear()
 
     def _has_room(self, worker: Any, task: Any) -> bool:
         rounds = 2 if 0 <= task.prefix.duration_average < _SHORT_TASK else 1
@@ -188,10 +202,15 @@ class Placement(GuardedPlugin):
 
     def _fill(self) -> None:
         self._filling = False
+        self.back_pressure.release()
         for needs in sorted(self._waiting, key=lambda it: self._waiting[it].peek().priority):
             while needs in self._waiting:
                 task = self._waiting[needs].peek()
-                if self.scheduler.valid_workers(task):
+                if self.back_pressure.must_wait(task):
+                    self.back_pressure.place_again(task)
+                    if task.key in self.back_pressure.held:
+                        continue
+                elif self.scheduler.valid_workers(task):
                     self.scheduler.transitions({task.key: "processing"}, "kluster-room")
                 if task.state == "no-worker":
                     break

@@ -53,7 +53,7 @@ class KlusterScheduler(compat.HookedScheduler):
     @compat.PLACEMENT.overrides(Scheduler)
     def is_rootish(self, ts: Any) -> Any:
         with self.placement.guard:
-            if self.placement.is_rerun(ts):
+            if self.placement.is_rerun(ts) or self.placement.back_pressure.must_wait(ts):
                 return False
         return super().is_rootish(ts)
 
@@ -77,12 +77,21 @@ class KlusterScheduler(compat.HookedScheduler):
         with self.placement.guard:
             self.placement.fill_soon()
 
+    @compat.BACK_PRESSURE.overrides(Scheduler)
+    def stimulus_queue_slots_maybe_opened(self, *, stimulus_id: str) -> None:
+        with self.placement.guard:
+            self.placement.back_pressure.hold_queued()
+            if self.placement.back_pressure.held:
+                self.placement.fill_soon()
+        super().stimulus_queue_slots_maybe_opened(stimulus_id=stimulus_id)
+
     def before_no_workers_check(self) -> None:
         """For `no-workers-timeout`, a task that only waits its turn has a worker."""
         with self.placement.guard:
             if self.no_workers_timeout:
-                for task in list(filter(self.placement.is_held, self.unrunnable)):
-                    if self.fitting_workers(task):
+                for task in list(self.unrunnable):
+                    in_turn = self.placement.is_held(task) and self.fitting_workers(task)
+                    if in_turn or task.key in self.placement.back_pressure.held:
                         del self.unrunnable[task]  # Dask keeps them in the order of their times.
                         self.unrunnable[task] = time.monotonic()
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from .. import compat
 from .guard import GuardedPlugin
-from .placement import group_of, is_fresh, is_out_of_time, needs_of, time_left
+from .needs import needs_of
+from .placement import group_of, is_fresh, is_out_of_time, time_left
 
 # A worker with this long to live is as good as any.
 _LONG_ENOUGH = 600

@@ -17,7 +17,7 @@ from distributed.core import Status
 from .. import compat
 from ..imports import alias_as_kluster_runtime, routing_client
 from ..scheduler.folders import WORK_IN
-from ..startup import versions, workdir
+from ..startup import meeting, versions, workdir
 from ..startup.node import (
     Fatal,
     Settings,
@@ -117,6 +117,8 @@ class CrashLimitNanny(compat.HookedNanny):
 
 
 async def run(settings: Settings, job: str) -> None:
+    if not settings["scheduler"]:
+        settings = settings | await meeting.find_scheduler(settings)
     if (required := settings["versions"]) and versions.differ(required, versions.here()):
         raise Fatal(
             f"environment: this worker has {versions.named(versions.here())}, and its scheduler "

@@ -138,12 +138,23 @@ def seen(job: Record, job_id: str) -> Seen:
             return Seen(State.PENDING, f"{remedy} ({fresh})", job_id, hopeless=_is_for_good(job))
         # The jobs of a held array are shown as queued.
         words = fresh or _WAITS["H" if job.get("Hold_Types", "n") != "n" else state]
-        return Seen(State.PENDING, words, job_id, ran=(ran or 1) if state in "SU" else None)
+        if state in "SU":
+            return Seen(State.PENDING, words, job_id, ran=ran or 1)
+        return Seen(State.PENDING, words, job_id, expected_wait=_expected_wait(job))
     granted = duration(job.get("Resource_List.walltime", ""))
     counts = {key: job.get(f"Resource_List.{name}", "") for key, name in _COUNTED.items()}
     size = {key: int(it) for key, it in counts.items() if re.fullmatch("[0-9]{1,9}", it)}
     running = State.RUNNING if state in ("R", "E", "B") else State.UNKNOWN
     return Seen(running, "", job_id, granted, size=size)
+
+
+def _expected_wait(job: Record) -> float | None:
+    """PBS forecasts a start only for the jobs at the top of its queue."""
+    try:
+        times = (time.mktime(time.strptime(job[it])) for it in ("estimated.start_time", "ctime"))
+        return next(times) - next(times)
+    except (KeyError, ValueError):
+        return None
 
 
 def _is_for_good(job: Record) -> bool:

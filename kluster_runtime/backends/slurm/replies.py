@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, NamedTuple
 
 from ...spec.units import NEVER
 from ..account import Reply
@@ -13,7 +15,7 @@ from .waits import Wait, explain
 
 QUEUE_FORMAT = (
     "JobArrayID:|,UserID:|,State: ,TimeLimit: ,TimeUsed: ,PreemptTime: ,tres-alloc: ,"
-    "QOS: ,Partition: ,Account:|,Reason:|,Name:"
+    "QOS: ,Partition: ,Account:;,SubmitTime:;,StartTime:|,Reason:|,Name:"
 )
 
 # Users write parts of these lines, so no pattern may try one stretch again and again.
@@ -103,6 +105,8 @@ class Row(NamedTuple):
     qos: str = ""
     partition: str = ""
     account: str = ""
+    times: str = ""
+    """When it was submitted, and when it is expected to start, as `SUBMIT;START`."""
 
     def covers(self, index: int) -> bool:
         if self.indices is None:
@@ -174,7 +178,14 @@ class Row(NamedTuple):
         held_by = None
         if wait is Wait.OWN_LIMIT:
             held_by = frozenset(it.id for it in running if self._shares_limit(it, reason, qos_of))
-        return Seen(State.PENDING, words, job_id, hopeless=wait is Wait.HOPELESS, held_by=held_by)
+        about: dict[str, Any] = {"hopeless": wait is Wait.HOPELESS, "held_by": held_by}
+        return Seen(State.PENDING, words, job_id, expected_wait=self._expected_wait(), **about)
+
+    def _expected_wait(self) -> float | None:
+        with suppress(ValueError, TypeError):  # "N/A", until the backfill scheduler has looked.
+            submitted, starts = map(datetime.fromisoformat, self.times.split(";"))
+            return (starts - submitted).total_seconds()
+        return None
 
     def _shares_limit(self, other: "Row", reason: str, qos_of: Mapping[str, str]) -> bool:
         if reason.startswith("Assoc"):
@@ -242,8 +253,9 @@ def _rows(lines: list[str]) -> Iterator[Row]:
     cluster = ""
     for line in lines:
         if it := _ROW.fullmatch(line):
-            details = it[5].split(" ", 6)
-            yield Row(it[1], it[2], int(it[3]), it[7].strip(), it[4], it[6], cluster, *details)
+            details, _, times = it[5].partition(";")
+            job = it[1], it[2], int(it[3]), it[7].strip(), it[4], it[6], cluster
+            yield Row(*job, *details.split(" ", 6))._replace(times=times)
         elif heading := _CLUSTER.fullmatch(line):
             cluster = heading[1]
 

@@ -44,9 +44,9 @@ class LimitTracker:
 def _held_by_group(cluster: Cluster) -> dict[str, Amount]:
     """Every job counts, on whichever backend, from before its submit until it is seen to end."""
     record = cluster.record
-    if record.status is Status.PENDING and not record.jobs:
-        return {SCHEDULER: cluster.size(SCHEDULER)}
     held = defaultdict[str, Amount](Amount)
+    if record.status is Status.PENDING and not cluster.jobs_of(SCHEDULER):
+        held[SCHEDULER] = cluster.size(SCHEDULER)
     for job in record.jobs.values():
         if not job.external:
             held[job.group] += cluster.size(job.group, job)

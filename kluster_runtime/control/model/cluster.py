@@ -15,6 +15,7 @@ from ...scaling.model import Amount, Note, Refuse
 from ...spec.cluster import SCHEDULER, JobShape
 from ...spec.units import NEVER, format_time
 from ..accounting.counters import Counters, Failure
+from ..accounting.delays import Delay, Forecast
 from ..accounting.throttles import CpuBudget
 from . import jobs
 from .own_limits import OwnLimit
@@ -45,6 +46,11 @@ class Cluster:
         """By group: how often in a row its jobs were refused, or failed before Dask ran."""
         self.own_limits: dict[str, OwnLimit] = {}
         """By group: the backend's limit on the owner that its jobs last waited for."""
+        self.delays: dict[str, Delay | None] = {}
+        self.forecasts: dict[str, Forecast] = {}
+        """By group, as is `delays`. The scheduler counts as one."""
+        self.timed: set[str] = set()
+        """The tags of the batches whose wait in the queue has been noted."""
         self.head_job: str | None = None
         """The id of the job that a personal head shares with the scheduler."""
         self.submitting: set[str] = set()

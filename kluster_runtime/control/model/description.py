@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from ...backends.base import State
 from ...reasons import Reason, described
 from ...scaling.sizing import job_bounds
 from ...spec.cluster import SCHEDULER
@@ -24,7 +25,8 @@ def describe(cluster: Cluster, now: float | None) -> dict[str, Any]:
         "status": record.status.value,
         **(described(_why_pending(cluster)) if record.status is Status.PENDING else stopped),
         "groups": groups,
-        **({SCHEDULER: {"usage": usage(cluster, SCHEDULER, now)}} if now else {}),
+        SCHEDULER: _queue(cluster, SCHEDULER)
+        | ({"usage": usage(cluster, SCHEDULER, now)} if now else {}),
         "user": str(record.user),
         "app": record.app,
         "backend": record.spec.backend,
@@ -95,8 +97,22 @@ def _group(cluster: Cluster, name: str) -> dict[str, Any]:
         "minimum": state.minimum,
         "maximum": state.maximum,
         **described(reason),
+        **_queue(cluster, name),
         "backend": record.spec.backend_of(name),
         "failing": state.failing or reason["code"] == "deadlock",
+    }
+
+
+def _queue(cluster: Cluster, name: str) -> dict[str, Any]:
+    """The estimate of the delay, and when the backend expects the first waiting job to start."""
+    delay, forecast = cluster.delays.get(name), cluster.forecasts.get(name)
+    states = [job.state for job in cluster.jobs_of(name)]
+    # A personal head's job is not in the record.
+    waits = State.PENDING in states if states else cluster.record.status is Status.PENDING
+    return {
+        "delay": delay and round(delay.seconds, 1),
+        "delay_from": delay and delay.source,
+        "expected_start": forecast.starts_at if forecast and waits else None,
     }
 
 

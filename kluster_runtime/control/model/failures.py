@@ -102,6 +102,8 @@ def lost(cluster: Cluster, job: Job, seen: Seen, log: str, timers: Timers, now: 
     cluster.counters.failures[Failure.WORKER] += job.group != SCHEDULER
     if job.group == SCHEDULER:
         cluster.stop(Reason("scheduler_ended", message=story), failed=True)
+    elif job.early and not job.joined_at:  # It may only have given up on its scheduler.
+        cluster.tell(f"group {job.group}: {story}", now)
     elif _is_proven(job, now):
         group.failures = 0
         cluster.tell(f"group {job.group}: {story}", now)

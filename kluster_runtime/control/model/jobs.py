@@ -10,9 +10,11 @@ from collections.abc import Mapping
 from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, Any
 
-from ...backends.base import Seen, State
+from ...backends.base import Seen, State, new_tag
+from ...spec.cluster import SCHEDULER
+from ..accounting.delays import STARTING
 from . import grants
-from .records import ACTIVE, FOREVER, ClusterRecord, Intent, Job, UnconfirmedSubmit
+from .records import ACTIVE, FOREVER, ClusterRecord, Intent, Job, Status, UnconfirmedSubmit
 from .reports import DrainReport, Report, WorkerReport
 
 if TYPE_CHECKING:
@@ -105,6 +107,17 @@ def _apply(record: ClusterRecord, job: Job, event: Event) -> bool:
     return True
 
 
+def new_batch(record: ClusterRecord, group: str, count: int, now: float) -> list[Job]:
+    """The group's next jobs. They are not yet in the record."""
+    name = SCHEDULER if group == SCHEDULER else f"{group}.{record.groups[group].batches + 1}"
+    early = group != SCHEDULER and record.status is Status.PENDING
+    alike: dict[str, Any] = {"group": group, "tag": new_tag(group), "early": early}
+    return [
+        Job(name=f"{name}.{at}", index=at, since=now, submitted_at=now, **alike)
+        for at in range(count)
+    ]
+
+
 # What a submit tells.
 
 
@@ -195,7 +208,9 @@ def joined(cluster: "Cluster", job: Job, started: float | None, now: float) -> N
     if started is not None:  # A requeued job starts afresh.
         job.started_at = min(max(started, job.submitted_at), now)
     if job.joined_at is None and not job.external:
-        cluster.counters.waited(delay := now - job.submitted_at)
+        # The time that it waited for its scheduler was not the queue's.
+        ready_at = min(now, job.started_at + STARTING) if job.early and job.started_at else now
+        cluster.counters.waited(delay := ready_at - job.submitted_at)
         cluster.false_starts.pop(job.group, None)
         cluster.record.groups[job.group].note_start(delay)
     job.joined_at = job.joined_at or now

@@ -82,6 +82,8 @@ class Job(_Stored):
     warned: bool = False
     external: bool = Field(False, alias="visitor")
     """Whether it came by `kluster join`. No backend knows it, and no limit counts it."""
+    early: bool = False
+    """Whether it was submitted before its scheduler ran, and so may have to wait for that."""
     departing: bool = False
     signalled: bool = False
     """Whether its workers were told to end, and not by Kluster."""
@@ -150,6 +152,8 @@ class ClusterRecord(_Stored):
     app: str
     app_is_certain: bool = False
     """False in records of Kluster 0.1, which took most Keycloak and Entra apps for `default`."""
+    workers_can_wait: bool = False
+    """Whether its workers can queue beside its scheduler. Those of Kluster 0.1's agent cannot."""
     spec: ClusterSpec
     uid: int
     folder: Path

@@ -9,6 +9,7 @@ from ...spec.cluster import Versions
 
 Number = Annotated[int, Field(ge=0, lt=2**63)]
 Seconds = Annotated[float, Field(ge=0, lt=1e15)]
+Needs = dict[str, Annotated[float, Field(allow_inf_nan=False)]]
 Port = Annotated[int, Field(gt=0, lt=65536)]
 
 
@@ -33,8 +34,23 @@ class Goodbye(BaseModel):
 
 
 class DemandReport(BaseModel):
-    needs: dict[str, Annotated[float, Field(allow_inf_nan=False)]]
+    needs: Needs
     tasks: Number
+
+
+class StageReport(BaseModel):
+    """The fields of the plan's `Stage`."""
+
+    needs: Needs
+    ready: Number
+    waiting: Number
+    inputs: Annotated[dict[Number, Seconds], Field(max_length=16)]
+    seconds: Seconds | None
+    running: Number
+    spent: Seconds
+    new_for: Seconds | None
+    held: Number
+    held_for: Needs
 
 
 class WorkerReport(BaseModel):
@@ -68,6 +84,7 @@ class DrainReport(BaseModel):
 class Report(BaseModel):
     op: Literal["report"] = "report"
     demand: Annotated[list[DemandReport], Field(max_length=1000)] = []
+    stages: Annotated[list[StageReport], Field(max_length=100)] = []
     workers: dict[str, WorkerReport] = {}
     drains: dict[str, DrainReport] = {}
     use: dict[str, UseReport] = {}

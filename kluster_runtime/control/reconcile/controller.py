@@ -11,14 +11,15 @@ from functools import partial
 from typing import Any
 
 from ...backends.account import Account
-from ...backends.base import BackendError, OverQuota, Refused, new_tag
+from ...backends.base import BackendError, OverQuota, Refused
 from ...errors import KlusterError
 from ...reasons import Reason
 from ...scaling.model import Action, Amount, Keep, Note, Refuse, Retire, Submit, Warn
 from ...scaling.plan import plan
 from ...spec.cluster import SCHEDULER
-from ..accounting import limits
+from ..accounting import delays, limits
 from ..accounting.counters import Counters
+from ..accounting.delays import QueueDelays
 from ..accounting.limits import LimitTracker
 from ..model import failures, jobs, own_limits
 from ..model.cluster import Cluster
@@ -44,6 +45,7 @@ class Controller:
         self.store = store
         self.backends = backends
         self.counters = Counters()
+        self.delays = QueueDelays(self.site.shared_dir / delays.FILE)
         self.clusters: dict[str, Cluster] = {}
         self.paused_profiles = store.paused_profiles()
         self.on_end: list[Callable[[Cluster], Awaitable[None]]] = []
@@ -73,14 +75,12 @@ class Controller:
         self.spawn(self._queue.serve_woken())
         self.spawn(self._queue.pass_over_all())
         self.spawn(self._stay_present())
+        self.spawn(self._save_delays())
 
     def _take_over(self, cluster: Cluster, now: float) -> None:
         record = cluster.record
-        # The old gateway's submit may still be running.
-        settles_at = now + self.site.timers.lost_submit
-        interrupted = UnconfirmedSubmit(message="the gateway restarted", settles_at=settles_at)
+        self._look_for_submits(record, "the gateway restarted", now)
         for job in list(record.jobs.values()):
-            jobs.unanswered(record, job, interrupted)
             if record.spec.backend_of(job.group) not in self.backends.named:
                 jobs.write_off(cluster, job, now)
         for name in record.spec.backends():
@@ -91,6 +91,20 @@ class Controller:
         self.expect_news(cluster)
         self.spawn(job_files.renew_trust(record, self.backends.of(record, SCHEDULER)))
 
+    def _look_for_submits(self, record: ClusterRecord, why: str, now: float) -> None:
+        """Another process has stored jobs with no id, and its submit may still be running."""
+        unanswered = UnconfirmedSubmit(message=why, settles_at=now + self.site.timers.lost_submit)
+        for job in record.jobs.values():
+            jobs.unanswered(record, job, unanswered)
+
+    def take_over_jobs(self, cluster: Cluster, early: list[Job]) -> None:
+        """Take in the first batches of a new cluster's groups, which its creator has submitted."""
+        for group in {job.group for job in early}:
+            cluster.record.groups[group].batches = 1
+        self.amend(cluster, jobs={job.name: job for job in early})
+        self._look_for_submits(cluster.record, "its submit got no answer", time.time())
+        self.expect_news(cluster)
+
     async def close(self) -> None:
         """Stop controlling. Clusters go on, and the next gateway takes them over."""
         for kind in self.backends.kinds.values():
@@ -98,6 +112,8 @@ class Controller:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        if unsaved := self.delays.take_unsaved():
+            self.delays.save(unsaved)
 
     def of_user(self, user: User) -> list[Cluster]:
         return list(self._by_user.get(user, {}).values())
@@ -145,6 +161,12 @@ class Controller:
             self._allow_for_absence(time.time())
             await asyncio.sleep(1)
 
+    async def _save_delays(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            if unsaved := self.delays.take_unsaved():
+                await asyncio.to_thread(self.delays.save, unsaved)
+
     def _allow_for_absence(self, now: float) -> None:
         away, self._present_at = now - self._present_at, now
         if away > _ABSENCE:
@@ -181,17 +203,34 @@ class Controller:
         room = self._limits.update(cluster)
         if record.status not in ACTIVE:
             self._wind_down(cluster)
-        elif record.status is Status.PENDING:
-            # `room` has this cluster's scheduler taken off already.
-            fits = min(vars(room).values()) >= 0
-            if fits and not record.jobs and now >= record.groups[SCHEDULER].submit_after:
-                self._submit(cluster, SCHEDULER, 1, now)
+            return
+        cluster.delays = {name: self.delays.estimate(cluster, name, now) for name in record.groups}
+        if record.status is Status.PENDING:
+            self._start(cluster, room, now)
         elif cluster.linked:
             self._scale(cluster, room, now)
 
+    def _start(self, cluster: Cluster, room: Amount, now: float) -> None:
+        """Submit the scheduler's job, and then the workers that are to queue beside it."""
+        record, schedulers = cluster.record, cluster.jobs_of(SCHEDULER)
+        # `room` has this cluster's scheduler taken off already.
+        fits = min(vars(room).values()) >= 0
+        if fits and not schedulers and now >= record.groups[SCHEDULER].submit_after:
+            self._submit(cluster, SCHEDULER, 1, now)
+        elif record.workers_can_wait and any(job.id for job in schedulers):
+            self._scale(cluster, room, now)
+
+    def _may_submit(self, record: ClusterRecord, group: str) -> bool:
+        """Before the scheduler runs, a group submits once, and only if they share a folder."""
+        if record.status is not Status.PENDING:
+            return True
+        apart = any(self.backends.of(record, it).transport for it in (SCHEDULER, group))
+        return not (apart or record.groups[group].batches)
+
     def _scale(self, cluster: Cluster, room: Amount, now: float) -> None:
         view = snapshot(cluster, now, self.paused_profiles, room, self.site.limits.queued_jobs)
-        actions = plan(replace(view, held=self._limits.holders(cluster)))
+        held, longest_idle = self._limits.holders(cluster), self.site.limits.auto_idle_timeout
+        actions = plan(replace(view, held=held, longest_idle=longest_idle))
         cluster.refusals = [action for action in actions if isinstance(action, Refuse)]
         # Submits come last, since they alone can fail.
         for action in sorted(actions, key=lambda it: isinstance(it, Submit)):
@@ -200,7 +239,7 @@ class Controller:
     def _act(self, cluster: Cluster, action: Action, now: float) -> None:
         record = cluster.record
         match action:
-            case Submit(group, count):
+            case Submit(group, count) if self._may_submit(record, group):
                 self._submit(cluster, group, count, now)
             case Retire(name, recipients, deadline):
                 jobs.retire(record, record.jobs[name], recipients, deadline)
@@ -214,12 +253,7 @@ class Controller:
     def _submit(self, cluster: Cluster, group: str, count: int, now: float) -> None:
         record, backend = cluster.record, self.backends.of(cluster.record, group)
         number = record.groups[group].batches + 1
-        name = SCHEDULER if group == SCHEDULER else f"{group}.{number}"
-        tag = new_tag(group)
-        batch = [
-            Job(name=f"{name}.{at}", group=group, tag=tag, index=at, since=now, submitted_at=now)
-            for at in range(min(count, backend.kind.largest_batch))
-        ]
+        batch = jobs.new_batch(record, group, min(count, backend.kind.largest_batch), now)
         # The jobs are stored before their submit: after a crash, they are found by their tag.
         next_at = now + self.site.timers.submit_gap
         groups = record.groups_with(group, submit_after=next_at, batches=number)

@@ -67,7 +67,10 @@ async def prepare(record: ClusterRecord, batch: list[Job], backends: Backends) -
     }
     if group == SCHEDULER:  # Written once, so that all jobs have one agent even after an upgrade.
         texts = agent_archive(), record.tls_cert.encode(), record.tls_key.encode()
-        contents |= (common := dict(zip(_COMMON, texts, strict=True)))
+        common = dict(zip(_COMMON, texts, strict=True))
+        if any(job.early for job in record.jobs.values()):  # They may be running it already.
+            del common["agent.zip"]
+        contents |= common
         for other, writer in backends.folders(record).items():
             if other != folder:
                 await writer.write(other, common)
@@ -217,7 +220,8 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
     workers = record.spec.groups[group]
     return common | {
         "role": "worker",
-        "scheduler": record.scheduler_address,
+        "scheduler": record.scheduler_address if record.scheduler or record.adopted else None,
+        "scheduler_patience": _seconds(max(site.limits.auto_idle_timeout, workers.death_timeout)),
         "processes": workers.processes,
         "threads": workers.threads,
         "memory": workers.memory,

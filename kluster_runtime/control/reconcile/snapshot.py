@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from ...backends.base import State
 from ...reasons import Reason
-from ...scaling.model import UNLIMITED, Amount, Demand, GroupView, JobView, Snapshot
+from ...scaling.model import UNLIMITED, Amount, Demand, GroupView, JobView, Snapshot, Stage, Use
+from ...spec.cluster import SCHEDULER
 from ..model import own_limits
 from ..model.cluster import Cluster
-from ..model.records import FOREVER, Intent, Job
+from ..model.records import FOREVER, Intent, Job, Status
 from ..model.reports import UseReport
 
 _TRY_OTHERS_AGAIN = 900
@@ -24,7 +25,18 @@ def snapshot(
     record = cluster.record
     groups = (_group_view(cluster, name, paused_profiles, room, now) for name in record.spec.groups)
     demand = (Demand(entry.tasks, entry.needs) for entry in cluster.report.demand)
-    return Snapshot(now, tuple(groups), tuple(demand), room, queued_jobs)
+    starting, delay = record.status is Status.PENDING, cluster.delays.get(SCHEDULER)
+    queued_at = [it.submitted_at for it in cluster.jobs_of(SCHEDULER) if _is_queued(cluster, it)]
+    return Snapshot(
+        now,
+        tuple(groups),
+        tuple(demand),
+        room,
+        queued_jobs,
+        stages=tuple(Stage(**vars(it)) for it in cluster.report.stages),
+        scheduler_wait=now - min(queued_at, default=now) if starting else None,
+        scheduler_delay=delay.seconds if delay else 0,
+    )
 
 
 def _group_view(
@@ -60,6 +72,8 @@ def _group_view(
         paused=_paused(paused_until, now, by_admin, views) if now < paused_until else None,
         surplus_since=note.surplus_since if note else None,
         queue_delay=state.queue_delay,
+        delay=delay.seconds if (delay := cluster.delays.get(name)) else None,
+        use=note.use if note else Use(),
         task_seconds=cluster.report.use.get(name, UseReport()).longest,
         granted=cluster.size(name) if state.size else None,
         blocked=own_limits.blocking(cluster, name, now),

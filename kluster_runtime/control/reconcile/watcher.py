@@ -17,6 +17,7 @@ from ...backends.slices import in_slices
 from ...spec.cluster import SCHEDULER
 from ...spec.units import format_time
 from ..accounting.counters import Failure
+from ..accounting.delays import Forecast
 from ..model import failures, jobs, own_limits
 from ..model.cluster import Cluster
 from ..model.records import ENDED, Intent, Job
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     from .controller import Controller
 
 log = logging.getLogger("kluster")
+
+# Slurm forecasts a year for a job that it cannot place.
+_FAR_OFF = 30 * 86400
 
 Watched = dict[JobRef, Job]
 
@@ -114,6 +118,8 @@ class Watcher:
                     cluster.hidden.add(job.tag)
                     self.controller.expect_news(cluster)
             elif seen.state is not State.ENDED:
+                if seen.state is State.RUNNING and not job.seen_running:
+                    self._note_wait(cluster, job, now - (seen.ran or 0))
                 jobs.seen_alive(cluster, job, seen, asked_at, now)
                 if seen.state is job.state is State.PENDING and job.intent is Intent.KEEP:
                     waiting[job.group].append((job, seen))
@@ -135,12 +141,31 @@ class Watcher:
         if to_cancel:
             self._in_background(cluster, to_cancel, self._cancel(cluster, to_cancel))
 
+    def _note_wait(self, cluster: Cluster, job: Job, started_at: float) -> None:
+        """A batch's later jobs may only have waited for its first, or for their owner's limits."""
+        if job.tag in cluster.timed:
+            return
+        cluster.timed = {
+            job.tag,
+            *(cluster.timed & {it.tag for it in cluster.record.jobs.values()}),
+        }
+        if (
+            job.group not in cluster.own_limits
+            and self.backend is not self.controller.backends.of_schedulers
+        ):
+            waited, shape = started_at - job.submitted_at, cluster.shape(job.group)
+            self.controller.delays.note(self.backend.name, shape, waited, started_at)
+
     def _take_in_waits(
         self, cluster: Cluster, group: str, waiting: list[tuple[Job, Seen]], now: float
     ) -> None:
         # One job that waits for anything else shows that the group is not at a limit.
         _, first = min(waiting, key=lambda it: it[1].held_by is not None)
         own_limits.note(cluster, group, first.reason, first.held_by, now)
+        cluster.forecasts.pop(group, None)
+        for job, seen in waiting[::-1]:
+            if (wait := seen.expected_wait) is not None and 0 <= wait < _FAR_OFF:
+                cluster.forecasts[group] = Forecast(job.submitted_at + wait, wait)
         if hopeless := [(job, seen) for job, seen in waiting if seen.hopeless]:
             batch, why = [job for job, _ in hopeless], hopeless[0][1].reason
             failures.never_starts(cluster, batch, why, self.timers, now)

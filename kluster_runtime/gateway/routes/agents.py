@@ -127,7 +127,7 @@ class Agents:
                 cluster.stop(reason, failed=True)
         if record.status is Status.PENDING and (where or record.adopted):
             record.scheduler, record.status = where, Status.RUNNING
-            record.versions = hello.versions
+            record.versions, cluster.watched_since = hello.versions, time.time()
             if hello.notice:
                 cluster.tell(hello.notice, time.time())
             for job in cluster.jobs_of(SCHEDULER):

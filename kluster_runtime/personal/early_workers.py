@@ -1,0 +1,101 @@
+"""Submits the workers that queue beside a head's job. The head takes them over as it starts."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..backends.account import blocking
+from ..backends.base import Backend, BackendError, Refused, Seen
+from ..control.accounting import delays
+from ..control.model import jobs
+from ..control.model.cluster import Cluster
+from ..control.model.description import describe
+from ..control.model.identity import User
+from ..control.model.records import ClusterRecord, GroupState
+from ..control.reconcile import job_files
+from ..control.reconcile.backends import Backends
+from ..control.reconcile.snapshot import snapshot
+from ..scaling.model import Note, Submit
+from ..scaling.plan import plan
+from ..spec.cluster import SCHEDULER, ClusterSpec
+from ..spec.site import SiteConfig
+from .files import EarlyJobs, Orders
+from .own_jobs import own_account, with_allowed_walltime
+from .spec import policy_keys, validate_personal
+
+
+class EarlyWorkers:
+    """Call it with each poll that sees the head's job wait. It runs the head's own plan."""
+
+    def __init__(self, folder: Path, asked: ClusterSpec, kinds: Mapping[str, Backend]) -> None:
+        self.folder, self.asked, spec = folder, asked, validate_personal(asked)
+        unused = {"listen": "127.0.0.1:1", "state_dir": folder, "run_as": "self"}
+        self.backends = Backends(SiteConfig.parse(policy_keys(spec) | unused), kinds)
+        self.backend = self.backends.named[spec.backend_of(SCHEDULER)]
+        self.backend.own = own_account()  # type: ignore[assignment]
+        groups = {
+            name: GroupState(minimum=it.minimum, maximum=it.maximum)
+            for name, it in spec.groups.items()
+        }
+        # The head makes the real record, with the keys.
+        blank: dict[str, Any] = dict.fromkeys(("name", "app", "tls_cert", "tls_key", "token"), "")
+        record = ClusterRecord(
+            **blank,
+            id=folder.name,
+            leased=False,
+            published_timeout=None,
+            user=User(""),
+            spec=spec,
+            uid=self.backend.own.uid,
+            folder=folder,
+            start_time=time.time(),
+            groups={SCHEDULER: GroupState(minimum=1, maximum=1), **groups},
+        )
+        self.cluster = Cluster(record, record.start_time)
+        self.delays = delays.QueueDelays(folder.parents[1] / delays.FILE)
+        self._tried: set[str] = set()
+
+    def __call__(self, head: Seen) -> dict[str, object]:
+        """Returns what the cluster's description is to say of its scheduler and its groups."""
+        cluster, record, now = self.cluster, self.cluster.record, time.time()
+        if head.expected_wait is not None:
+            starts_at = record.start_time + head.expected_wait
+            cluster.forecasts[SCHEDULER] = delays.Forecast(starts_at, head.expected_wait)
+        cluster.delays = {it: self.delays.estimate(cluster, it, now) for it in record.groups}
+        view = snapshot(cluster, now, {}, queued_jobs=self.backends.site.limits.queued_jobs)
+        for action in plan(replace(view, scheduler_wait=now - record.start_time)):
+            if isinstance(action, Note):
+                cluster.notes[action.group] = action
+            elif isinstance(action, Submit) and action.group not in self._tried:
+                self._tried.add(action.group)
+                with suppress(BackendError, OSError):  # The head will try again, and tell why.
+                    self._submit(action.group, action.jobs, now)
+        return {key: describe(cluster, now)[key] for key in ("groups", SCHEDULER)}
+
+    def _submit(self, group: str, count: int, now: float) -> None:
+        record, kind = self.cluster.record, self.backend.kind
+        self.asked = with_allowed_walltime(self.asked, group, kind)
+        record.spec = validate_personal(self.asked)
+        if not (self.folder / "agent.zip").exists():
+            blocking(self.backend.own.write(self.folder, {"agent.zip": job_files.agent_archive()}))
+        batch = jobs.new_batch(record, group, min(count, kind.largest_batch), now)
+        prepared = blocking(job_files.prepare(record, batch, self.backends))
+        before = record.jobs
+        record.jobs = before | {job.name: job for job in batch}
+        try:
+            # A head removes its orders and then reads this file, so it misses no job.
+            self._write()
+            if not Orders.read(self.folder):
+                raise Refused("the head has started")
+            for job, job_id in zip(batch, blocking(kind.submit(prepared)), strict=True):
+                jobs.found(record, job, job_id)
+        except (Refused, OSError):
+            record.jobs = before
+        self._write()
+
+    def _write(self) -> None:
+        submitted = [job.model_dump(mode="json") for job in self.cluster.record.jobs.values()]
+        EarlyJobs(jobs=submitted).write(self.folder)
