@@ -54,10 +54,9 @@ def pipeline(client: Client, gpu_step: Callable[..., int], rounds: int) -> float
     return time.monotonic() - started
 
 
-def with_kluster(folder: Path, rounds: int, gpu_idle_timeout: str | None) -> Run:
+def with_kluster(folder: Path, rounds: int, gpu_idle_timeout: str) -> Run:
     gpu = {"gpus": 1, "queue": "gpu", "gpu_check": False, "maximum": WORKERS}
-    if gpu_idle_timeout:
-        gpu["idle_timeout"] = gpu_idle_timeout
+    gpu["idle_timeout"] = gpu_idle_timeout
     groups, run = {"cpu": {"maximum": WORKERS}, "gpu": gpu}, Run()
     with kluster_site(folder) as make, metered(run), make(groups=groups) as cluster:
         run.seconds = pipeline(cluster.get_client(), on("gpu")(step), rounds)
@@ -80,16 +79,14 @@ def with_jobqueue(folder: Path, rounds: int) -> Run:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--gpu-stage", type=int, default=40, help="its length in seconds")
-    parser.add_argument("--idle-timeout", default="2s", help="of the GPU group")
+    parser.add_argument("--idle-timeout", default="auto", help="of the GPU group")
     args = parser.parse_args()
     rounds = args.gpu_stage // TASK_SECONDS
     used = WORKERS * rounds * TASK_SECONDS
     with tempfile.TemporaryDirectory() as name:
         peer = with_jobqueue(Path(name), rounds)
-        runs = {"dask-jobqueue": peer}
-        for timeout in (args.idle_timeout, None):
-            label = f"Kluster, idle timeout {timeout or 'default'}"
-            runs[label] = with_kluster(Path(name), rounds, timeout)
+        ours = with_kluster(Path(name), rounds, args.idle_timeout)
+    runs = {"dask-jobqueue": peer, "Kluster": ours}
     print("| | Seconds | GPU-seconds held | Held / jobqueue's | Held / used | Time / jobqueue's |")
     print("|---|---|---|---|---|---|")
     for label, run in runs.items():
