@@ -10,19 +10,27 @@ from distributed import Client
 
 from kluster_runtime.agent.scheduler.demand import DemandTracker
 from kluster_runtime.agent.scheduler.server import KlusterScheduler
+from kluster_runtime.agent.scheduler.stages import StageTracker
 
 
 async def measure(tasks: int) -> float:
     async with KlusterScheduler(
         groups={}, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as scheduler:
-        tracker = DemandTracker(scheduler)
+        tracker, stages = DemandTracker(scheduler), StageTracker(scheduler)
         async with Client(scheduler.address, asynchronous=True) as client:
-            futures = client.map(abs, range(tasks // 2))
-            futures += client.map(str, range(tasks // 2), resources={"GPU": 1})
-            while sum(entry["tasks"] for entry in tracker.report()["demand"]) < len(futures):
+            futures = client.map(abs, range(tasks // 4))
+            futures += client.map(str, futures, resources={"GPU": 1})
+            # Each task of a chain is a stage of its own.
+            chain = {("link", n): (abs, ("link", n - 1) if n else 0) for n in range(tasks // 2)}
+            futures.append(client.get(chain, ("link", tasks // 2 - 1), sync=False))
+            while len(scheduler.tasks) < tasks:
                 await asyncio.sleep(0.1)
-            times = timeit.repeat(lambda: json.dumps(tracker.report()), number=1, repeat=200)
+
+            def report() -> str:
+                return json.dumps(tracker.report() | {"stages": stages.report()})
+
+            times = timeit.repeat(report, number=1, repeat=200)
     return statistics.median(times)
 
 

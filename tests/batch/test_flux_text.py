@@ -146,6 +146,12 @@ def poll(reply, *ids, owner=None):
     )
 
 
+@pytest.mark.parametrize(("start", "wait"), [(2230.0, 1230), (0, None), (None, None)])
+def test_a_waiting_job_has_the_schedulers_forecast(start, wait):
+    job = {"state": "SCHED", "t_submit": 1000.0, "annotations": {"sched": {"t_estimate": start}}}
+    assert replies.seen(job, "1").expected_wait == wait
+
+
 def test_polls_by_id_and_by_name():
     running, gone = ("running", ""), ("ended", "no longer known to Flux")
     assert poll(recorded("--json fV9HNGf"), "fV9HNGf") == [running]

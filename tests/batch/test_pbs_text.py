@@ -234,6 +234,12 @@ def test_each_state(state, more, expected):
     assert poll({"qstat": (0, record(job_state=state, **more), "")}) == [expected]
 
 
+@pytest.mark.parametrize(("start", "wait"), [("Mon Mar  2 00:10:30 2026", 1230), ("UNKNOWN", None)])
+def test_a_waiting_job_has_the_servers_forecast(start, wait):
+    job = {"job_state": "Q", "ctime": "Sun Mar  1 23:50:00 2026", "estimated.start_time": start}
+    assert replies.seen(job, "1").expected_wait == wait
+
+
 def test_unknown_and_finished_ids_spoil_no_others():
     complaints = "qstat: Unknown Job Id 8.a\nqstat: 9.a Job has finished, use -x or -H to obtain\n"
     answers = {

@@ -261,6 +261,13 @@ def test_a_job_in_two_partitions_may_start_in_the_other(partition, hopeless):
     assert poll("4711", 0, row).hopeless is hopeless
 
 
+@pytest.mark.parametrize(("start", "wait"), [("2026-03-02T00:10:30", 1230), ("N/A", None)])
+def test_a_waiting_job_has_slurms_forecast(start, wait):
+    times = f"2026-03-01T23:50:00;{start}"
+    row = f"4711|1000|PENDING 9:00 0:00 N/A cpu=1 normal cpu a;{times}|Priority|tag"
+    assert poll("4711", 0, row).expected_wait == wait
+
+
 def test_a_limit_is_filled_by_the_owners_running_jobs_under_the_same_rules():
     rows = [
         "4711|1000|PENDING 9:00 0:00 N/A cpu=1 one cpu a|QOSMaxJobsPerUserLimit|tag",

@@ -179,6 +179,17 @@ def test_the_sites_rules_hold(site, keys, message):
         in_effect(site, **keys)
 
 
+@pytest.mark.parametrize(
+    ("typed", "stored", "seconds"), [(" Auto", "auto", 30), ("30s", "30s", 30), ("2m", "2m", 120)]
+)
+def test_auto_is_stored_as_itself_and_shown_as_seconds(typed, stored, seconds):
+    spec = load_spec(groups={"a": {"idle_timeout": typed}})
+    again = ClusterSpec.model_validate_json(spec.model_dump_json())
+    assert again.given()["groups"]["a"]["idle_timeout"] == stored
+    shown = again.shown()["groups"]["a"]
+    assert (shown["idle_timeout"], shown["idle_timeout_is_auto"]) == (seconds, stored == "auto")
+
+
 def test_a_spec_crosses_the_wire_unchanged():
     spec = load_spec(memory="1M", walltime="90.5s", idle_timeout="never", environment="site")
     assert ClusterSpec.parse(spec.given()) == spec

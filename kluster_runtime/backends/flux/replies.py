@@ -92,7 +92,7 @@ def seen(job: Job, job_id: str) -> Seen:
         reason = "held" if job.get("urgency") == 0 else reason
         words = _WAITS[state] + (f": {reason}" if reason else "")
         starts, began = lookup(job, "annotations", "sched", "t_estimate"), _number(job, "t_submit")
-        wait = starts - began if isinstance(starts, int | float) and began else None
+        wait = starts - began if isinstance(starts, int | float) and starts and began else None
         return Seen(State.PENDING, words, job_id, expected_wait=wait)
     # In CLEANUP a job still holds its resources, and one that never ran passes through it too.
     began, ends = job.get("t_run"), job.get("expiration")
