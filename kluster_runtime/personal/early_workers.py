@@ -1,5 +1,6 @@
 """Submits the workers that queue beside a head's job. The head takes them over as it starts."""
 
+import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -56,7 +57,6 @@ class EarlyWorkers:
         )
         self.cluster = Cluster(record, record.start_time)
         self.delays = delays.QueueDelays(folder.parents[1] / delays.FILE)
-        self._tried: set[str] = set()
 
     def __call__(self, head: Seen) -> dict[str, object]:
         """Returns what the cluster's description is to say of its scheduler and its groups."""
@@ -64,13 +64,15 @@ class EarlyWorkers:
         if head.expected_wait is not None:
             starts_at = record.start_time + head.expected_wait
             cluster.forecasts[SCHEDULER] = delays.Forecast(starts_at, head.expected_wait)
+        if head.held_by and any(it.id in head.held_by for it in record.jobs.values()):
+            self._make_room()
         cluster.delays = {it: self.delays.estimate(cluster, it, now) for it in record.groups}
         view = snapshot(cluster, now, {}, queued_jobs=self.backends.site.limits.queued_jobs)
         for action in plan(replace(view, scheduler_wait=now - record.start_time)):
             if isinstance(action, Note):
                 cluster.notes[action.group] = action
-            elif isinstance(action, Submit) and action.group not in self._tried:
-                self._tried.add(action.group)
+            elif isinstance(action, Submit):
+                record.groups[action.group].submit_after = math.inf
                 with suppress(BackendError, OSError):  # The head will try again, and tell why.
                     self._submit(action.group, action.jobs, now)
         return {key: describe(cluster, now)[key] for key in ("groups", SCHEDULER)}
@@ -95,6 +97,16 @@ class EarlyWorkers:
         except (Refused, OSError):
             record.jobs = before
         self._write()
+
+    def _make_room(self) -> None:
+        """The workers have started first, and fill a limit that the head's job waits for."""
+        record = self.cluster.record
+        with suppress(BackendError, OSError):
+            ids = [job.id for job in record.jobs.values() if job.id]
+            blocking(self.backend.kind.cancel(self.backend.own, ids))
+            for job in record.jobs.values():
+                jobs.stop(record, job)
+            self._write()
 
     def _write(self) -> None:
         submitted = [job.model_dump(mode="json") for job in self.cluster.record.jobs.values()]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..spec.units import Auto
 from . import idling
-from .forecast import Timing, forecast
+from .forecast import NEVER, Timing, forecast
 from .group_plan import GroupPlan, Outlook
 from .model import Snapshot, Stage
 from .sizing import most_jobs
@@ -24,20 +24,20 @@ def look_ahead(groups: list[GroupPlan], snapshot: Snapshot, pools: dict[Needs, P
     """Set each group's `ahead` and `soon`, and then how long it keeps what it does not need."""
     stages = snapshot.stages
     cautious, hopeful = (forecast(stages, pools, hopeful=it) for it in (False, True))
-    graph_lasts = max((it.last_done for it in hopeful), default=0)
+    graph_lasts = max((it.last_done for it in hopeful if it.last_done < NEVER), default=0)
     for group in groups:
         view, in_the_way = group.view, _is_in_the_way(group, groups, snapshot)
+        group.longest_idle = min(idling.longest_worth_it(view.delay or 0), snapshot.longest_idle)
+        if view.delay and not in_the_way:
+            # A worker that is a little early costs less than one that is late.
+            lead = 1.1 * view.delay + 1
+            if view.use.guessed or isinstance(view.shape.idle_timeout, Auto):
+                horizon = max(group.longest_idle, lead if view.use.guessed else 0)
+                group.soon = _outlook(group, snapshot, pools, hopeful, horizon)
+            if view.shape.ahead and not view.failing:
+                group.ahead = _outlook(group, snapshot, pools, cautious, lead)
+                _limit_guesses(group)
         idling.choose_timeouts(group, snapshot.longest_idle, graph_lasts, in_the_way=in_the_way)
-        if not view.delay or in_the_way:
-            continue
-        # A worker that is a little early costs less than one that is late.
-        lead = 1.1 * view.delay + 1
-        if view.use.guessed or isinstance(view.shape.idle_timeout, Auto):
-            horizon = max(group.longest_idle, lead if view.use.guessed else 0)
-            group.soon = _outlook(group, snapshot, pools, hopeful, horizon)
-        if view.shape.ahead and not view.failing:
-            group.ahead = _outlook(group, snapshot, pools, cautious, lead)
-            _limit_guesses(group)
     if snapshot.scheduler_wait is not None:
         _ask_beside_scheduler(groups, snapshot.scheduler_wait, snapshot.scheduler_delay)
 
@@ -48,11 +48,8 @@ def _ask_beside_scheduler(groups: list[GroupPlan], waited: float, delay: float) 
     # A worker that a minimum brings will do as well.
     if plain and plain[0].view.shape.ahead and not any(it.wanted for it in plain):
         first = plain[0]
-        if (
-            first.staying
-            or waited >= _LONG_WAIT
-            or max(delay, first.view.delay or 0) >= _LONG_DELAY
-        ):
+        is_slow = waited >= _LONG_WAIT or max(delay, first.view.delay or 0) >= _LONG_DELAY
+        if first.staying or (is_slow and first.view.submit_after < math.inf):
             first.ahead = Outlook(jobs=1)
 
 
@@ -88,7 +85,7 @@ def _due(stage: Stage, timing: Timing, pool: Pool, horizon: float, now: float) -
         # Tasks that trickle in will soon have been measured by the workers that are there.
         return due, min(due, pool.present) if pool.present and spread else due
     work = tasks * seconds
-    keeping_up = math.ceil(work / spread) if spread else due
+    keeping_up = math.ceil(min(due, work / spread)) if spread else due
     return due, min(due, keeping_up, pool.worth_asking_for(work, now, starts_in=first))
 
 

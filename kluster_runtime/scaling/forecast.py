@@ -10,7 +10,8 @@ from .work import Needs, Pool, key, seconds_each
 # What a task counts as, if none of its kind has finished. `_SHORT` is Dask's own guess.
 _LONG = 300
 _SHORT = 0.5
-_NEVER = 1e12
+NEVER = 1e12
+"""When a stage is done that no group can grow for. It is finite, so that it can be subtracted."""
 
 
 class Timing(NamedTuple):
@@ -37,10 +38,10 @@ def forecast(stages: tuple[Stage, ...], pools: dict[Needs, Pool], *, hopeful: bo
                 first, last = max(first, done), max(last, before.last_done)
         if stage.held:  # They go on when the tasks that read them have a worker.
             readers = pools.get(key(stage.held_for))
-            first = _NEVER if not readers else 0 if readers.present else readers.arrives_in
+            first = NEVER if not readers else 0 if readers.present else readers.arrives_in
             last = max(last, first)
         if not (pool := pools.get(key(stage.needs))):
-            timings.append(Timing(first, last, _NEVER, _NEVER))
+            timings.append(Timing(first, last, NEVER, NEVER))
             continue
 
         start = max(0 if stage.ready else first, 0 if pool.present else pool.arrives_in)

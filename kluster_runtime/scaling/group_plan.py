@@ -72,9 +72,10 @@ class GroupPlan:
 
     def wanted_with(self, job: JobView, now: float) -> int:
         """How many jobs to keep, if this is one of them. A wrong guess holds none for long."""
-        if job.workers and job.idle_since is not None and now > job.idle_since + self.longest_idle:
-            return self.wanted
-        return self.foreseen
+        is_overdue = job.idle_since is not None and now > job.idle_since + self.longest_idle
+        # One that keeps results may have had to stay, and would only hand them to a new one.
+        is_a_keeper = job.results and not self.view.shape.gpus
+        return self.wanted if is_overdue and not is_a_keeper else self.foreseen
 
     @property
     def lasting(self) -> list[JobView]:

@@ -15,22 +15,22 @@ _SHORTEST_GAP = 1
 _GAPS = 3
 
 
-def _longest_worth_it(delay: float) -> float:
+def longest_worth_it(delay: float) -> float:
     return 2 * delay + _PAUSE
 
 
-def note_use(groups: list[GroupPlan], now: float) -> None:
-    """Bring each group's `use` up to date."""
+def note_use(groups: list[GroupPlan], awaited: list[GroupPlan], now: float) -> None:
+    """Bring each group's `use` up to date. A pause is no gap while the graph has tasks for it."""
     for group in groups:
         use = group.use
         if not group.share.tasks:
-            if use.since is not None and use.unused_since is None:
+            if use.since is not None and use.unused_since is None and group not in awaited:
                 group.use = replace(use, unused_since=now)
             continue
         if use.unused_since is not None:
             gap = now - use.unused_since
             gaps = (*use.gaps, gap)[-_GAPS:] if gap >= _SHORTEST_GAP else use.gaps
-            goes_on = gap <= _longest_worth_it(group.view.delay or 0)
+            goes_on = gap <= longest_worth_it(group.view.delay or 0)
             use = replace(use, since=use.since if goes_on else None, unused_since=None, gaps=gaps)
         if use.since is None and any(job.workers for job in group.view.jobs):
             use = replace(use, since=now)
@@ -40,12 +40,12 @@ def note_use(groups: list[GroupPlan], now: float) -> None:
 def is_in_steady_use(group: GroupPlan, now: float) -> bool:
     """Whether its work has lasted for a delay, or has come back after a short gap."""
     use, delay = group.use, group.view.delay or 0
-    came_back = bool(use.gaps) and use.gaps[-1] <= _longest_worth_it(delay)
+    came_back = bool(use.gaps) and use.gaps[-1] <= longest_worth_it(delay)
     return use.since is not None and (came_back or now >= use.since + delay)
 
 
 def choose_timeouts(group: GroupPlan, cap: float, graph_lasts: float, *, in_the_way: bool) -> None:
-    """Set the group's `idle_timeout`, `patience` and `longest_idle`."""
+    """Set the group's `idle_timeout` and `patience`."""
     asked, delay = group.view.shape.idle_timeout, group.view.delay
     if not delay:
         timeout, patience = float(AUTO), _PAUSE
@@ -53,7 +53,6 @@ def choose_timeouts(group: GroupPlan, cap: float, graph_lasts: float, *, in_the_
         timeout = patience = _PAUSE
     else:
         timeout = patience = _worth_keeping_for(group, delay, graph_lasts)
-    group.longest_idle = min(_longest_worth_it(delay or 0), cap)
     if isinstance(asked, Auto):
         group.idle_timeout, group.patience = min(timeout, cap), max(patience, _PAUSE)
     else:
@@ -61,13 +60,15 @@ def choose_timeouts(group: GroupPlan, cap: float, graph_lasts: float, *, in_the_
 
 
 def _worth_keeping_for(group: GroupPlan, delay: float, graph_lasts: float) -> float:
-    """The time for jobs that the graph has no use for. `soon` keeps the ones that it has."""
-    longest, gaps = _longest_worth_it(delay), group.use.gaps
+    """The time for the jobs beyond those that `soon` keeps."""
+    longest, gaps = longest_worth_it(delay), group.use.gaps
     usual = max(_PAUSE, min(2 * delay, max(delay, AUTO)))
+    if group.soon.jobs:  # How many it needs varies from moment to moment.
+        return usual
+    if short := [gap for gap in gaps if gap <= longest]:
+        return min(max(usual if graph_lasts <= longest else 0, 1.25 * max(short) + 2), longest)
     if graph_lasts > longest:
         return 0
-    if short := [gap for gap in gaps if gap <= longest]:
-        return min(max(usual, 1.25 * max(short) + 2), longest)
     if group.view.shape.gpus and not group.share.tasks and graph_lasts > max(_PAUSE, delay / 4):
         return 0
     return _PAUSE if len(gaps) > 1 else usual

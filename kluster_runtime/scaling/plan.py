@@ -19,8 +19,8 @@ def plan(snapshot: Snapshot) -> list[Action]:
     groups: list[GroupPlan] = []
     for view in cheapest_first(snapshot):
         groups.append(GroupPlan(view, shares[view.name], [*groups], snapshot.room, snapshot.now))
-    idling.note_use(groups, snapshot.now)
     pools = work.pools_of(groups, snapshot)
+    idling.note_use(groups, work.groups_awaited(snapshot, pools), snapshot.now)
     work.size_groups(groups, snapshot, pools)
     share_limits(groups, snapshot)
     ahead.look_ahead(groups, snapshot, pools)

@@ -65,6 +65,12 @@ def pools_of(groups: list[GroupPlan], snapshot: Snapshot) -> dict[Needs, Pool]:
     return pools
 
 
+def groups_awaited(snapshot: Snapshot, pools: dict[Needs, Pool]) -> list[GroupPlan]:
+    """The groups for which the graph has tasks that are not ready yet."""
+    later = {key(stage.needs) for stage in snapshot.stages if stage.waiting or stage.held}
+    return [pools[needs].group for needs in later & pools.keys()]
+
+
 def key(needs: Mapping[str, float]) -> Needs:
     return frozenset(needs.items())
 

@@ -8,6 +8,7 @@ import yaml
 from kluster_runtime import ClusterFailed, NoWorkerGroup, on
 from kluster_runtime.backends.account import OwnAccount
 from kluster_runtime.backends.slurm import Slurm
+from kluster_runtime.client.api import Api
 from kluster_runtime.personal.spec import validate_offline
 from kluster_runtime.spec.cluster import load_spec
 from kluster_runtime.spec.units import NEVER
@@ -133,3 +134,15 @@ def test_two_groups_with_one_place_take_turns_or_fail_with_the_cause(site, qos):
         assert held.result(60) == 2
         with pytest.raises(NoWorkerGroup, match="the scheduler and the group first hold all"):
             client.submit(on("second")(str), held).result(60)
+
+
+@pytest.mark.parametrize("mode", ["site", "personal"])
+def test_workers_that_start_first_make_room_for_their_scheduler(request, mode):
+    made = request.getfixturevalue(mode)
+    api = made.api() if mode == "site" else Api()
+    scheduler = {"qos": "run1", "interface": "lo", "directives": ["--begin=now+5"]}
+    spec = {"backend": "slurm", "scheduler": scheduler, "qos": "run1", "minimum": 2}
+    name = api.create(spec, leased=False)["name"]
+    eventually(lambda: "default" in str(queue("%j", "--states=RUNNING")))
+    eventually(lambda: api.describe(name)["status"] == "RUNNING", 90)
+    api.stop(name)

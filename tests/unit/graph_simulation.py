@@ -88,7 +88,7 @@ class Run:
         # All that is known at first is how long the scheduler's job has waited.
         self.first_guess = self.queue.delay("cpu", -self.queue.usual["cpu"])
         self.prefixes, self.tick = {}, max(1, self.queue.usual["cpu"] / 20)
-        nothing_held = SimpleNamespace(back_pressure=SimpleNamespace(held={}, full=()))
+        nothing_held = SimpleNamespace(back_pressure=SimpleNamespace(held={}))
         self.scheduler = SimpleNamespace(
             tasks=self.tasks, workers={}, outbox=Outbox(), placement=nothing_held, add_plugin=id
         )
@@ -156,7 +156,7 @@ class Run:
         for job in list(self.jobs):
             if not job.joined and self.now >= job.joins_at:
                 job.joined, job.idle_since = True, self.now
-                self.states[job.group].note_start(self.now - job.submitted_at)
+                self.states[job.group].note_delay(job.submitted_at, self.now - job.submitted_at)
             if job.task and self.now >= job.task.began + job.task.seconds:
                 self._finish(job, job.task)
             if job.group == "gpu" and job.idle_since is not None and not job.results:

@@ -74,6 +74,7 @@ class Queue:
     """Delays from 1 s to 1 h. Each group has a usual one, and one job in ten waits far longer.
 
     A job's delay depends only on when it is submitted, so that every policy meets the same queue.
+    No job is passed by a later one of its group.
     """
 
     def __init__(self, seed):
@@ -82,6 +83,13 @@ class Queue:
         self.seed, self.usual = seed, {"cpu": usual, "gpu": usual * _spread(pick, 1, 3)}
 
     def delay(self, group, now):
+        turn = 3 * self.usual[group]
+        start, later = now + self._unhurried(group, now), (now // turn + 1) * turn
+        while later < start:
+            start, later = min(start, later + self._unhurried(group, later)), later + turn
+        return start - now
+
+    def _unhurried(self, group, now):
         """The queue changes slowly: over a few of its usual delays."""
         turn, part = divmod(now / (3 * self.usual[group]) + 100, 1)
         mixed = (1 - part) * self._factor(group, turn) + part * self._factor(group, turn + 1)

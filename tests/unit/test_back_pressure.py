@@ -44,6 +44,11 @@ class Bed:
         await self.until(lambda: self.scheduler.placement.back_pressure.held)
         await self.until(lambda: not any(it.processing for it in self.scheduler.workers.values()))
 
+    async def most_in_memory(self, future):
+        counts = []
+        await self.until(lambda: counts.append(self.in_memory()) or future.done())
+        return max(counts)
+
     def compute(self, *collections, **options):
         return self.client.compute(list(collections), optimize_graph=False, **options)
 
@@ -103,15 +108,83 @@ def test_input_waits_for_a_worker_that_is_queued_and_for_one_that_is_slow(needs,
         assert (first.held, first.held_for) == (200 - bed.in_memory(), GPU)
         assert (second.ready, second.waiting) == (bed.in_memory(), first.held)
         await bed.worker(GPU=1)
-        most = 0
-        while not total.done():
-            most = max(most, bed.in_memory())
-            await asyncio.sleep(0.01)
-        assert most <= 30
+        assert await bed.most_in_memory(total) <= 30
         assert await total == sum(range(200))
 
     with dask.config.set({"distributed.scheduler.worker-saturation": saturation}):
         check()
+
+
+@pytest.mark.parametrize("gpu_is_up", [False, True])
+@pytest.mark.parametrize("shape", ["model", "training", "paths"])
+def test_input_also_waits_for_tasks_that_follow_other_marked_ones(shape, gpu_is_up):
+    @on_two_workers
+    async def check(bed):
+        paths = bed.client.map(abs, range(100)) if shape == "paths" else range(100)
+        blocks, step = [dask.delayed(load)(it) for it in paths], delayed(infer, GPU)
+        state = step(seconds=1) if shape != "paths" else 0
+        if shape == "training":
+            state = functools.reduce(functools.partial(step, seconds=0.02), blocks, state)
+        else:
+            state = dask.delayed(sum)([step(state, it, seconds=0.02) for it in blocks])
+        if gpu_is_up:
+            await bed.worker(GPU=1)
+        (total,) = bed.compute(state)
+        if not gpu_is_up:
+            await bed.standstill()
+            await bed.worker(GPU=1)
+        await bed.until(lambda: "load" in bed.scheduler.task_prefixes)
+        assert await bed.most_in_memory(total) <= 30
+        assert await total == sum(range(100))
+
+    check()
+
+
+def test_a_task_that_needs_more_input_than_may_wait_gets_it():
+    @on_two_workers
+    async def check(bed):
+        await asyncio.gather(bed.worker(GPU=1), bed.worker(GPU=1))
+        go = Event("go", bed.client)
+        unrelated = bed.client.submit(lambda: Event("go").wait(), resources=GPU)
+        first = delayed(infer, GPU)(seconds=1)
+        total = delayed(infer, GPU)(first, *map(dask.delayed(load), range(45)))
+        try:
+            assert await bed.results(bed.compute(total)) == [sum(range(45))]
+        finally:
+            await go.set()
+        assert await unrelated
+
+    check()
+
+
+@pytest.mark.parametrize(
+    "other", [lambda n, seconds: time.sleep(seconds), infer], ids=["queued", "sent"]
+)
+def test_held_tasks_go_before_those_of_lower_priority(other):
+    @on_two_workers
+    async def check(bed):
+        urgent = bed.compute(pipeline(60)[1], priority=100)
+        await bed.standstill()
+        others = bed.client.map(other, range(500), seconds=0.1, priority=-100)
+        await bed.worker(GPU=1)
+        await bed.results(urgent)
+        assert not all(it.done() for it in others)
+
+    check()
+
+
+def test_one_group_does_not_wait_for_another_that_reads_the_same_input():
+    @on_two_workers
+    async def check(bed):
+        blocks, for_gpu = pipeline(60)
+        futures = bed.compute(
+            for_gpu, dask.delayed(sum)(list(map(delayed(infer, {"B": 1}), blocks)))
+        )
+        await asyncio.sleep(1)
+        await bed.worker(GPU=1)
+        assert await bed.results(futures[:1]) == [sum(range(60))]
+
+    check()
 
 
 def test_other_work_passes_what_is_held():

@@ -32,7 +32,8 @@ def test_the_closest_source_counts(cluster, tmp_path):
     assert estimate() == (30, "like jobs")
     delays.note("local", shape, 40, NOW)
     assert estimate() == (40, "like jobs")
-    cluster.record.groups["default"].note_start(50 + STARTING)
+    for wait in (50, 3600):  # The batch's second job has waited for its first.
+        cluster.record.groups["default"].note_delay(NOW, wait + STARTING)
     assert estimate() == (50, "own jobs")
 
 

@@ -175,6 +175,18 @@ def test_a_worker_leaves_at_once_if_a_long_graph_has_no_use_for_it_soon():
     assert kept.reason["code"] == "kept_for_graph"
 
 
+def test_a_long_task_elsewhere_takes_no_worker_from_a_group_in_regular_use():
+    elsewhere = {"tasks": 1, "stages": (Stage(ready=1, running=1, spent=300),)}
+    assert stays_for(lambda it: gpu(it, use=Use(gaps=(8,))), WORKING, **elsewhere) == 12
+    assert stays_for(gpu, stages=(Stage({"TPU": 1}, ready=1),)) == 30
+
+
+def test_a_pause_that_the_graph_has_announced_is_no_gap():
+    used = gpu(idle("g", NOW), use=Use(since=0))
+    assert note_of("gpu", WORKING, used, **barrier_after(2)).use.unused_since is None
+    assert note_of("gpu", WORKING, used).use.unused_since == NOW
+
+
 def test_a_barrier_that_runs_for_the_first_time_does_not_drop_the_workers_that_wait_for_it():
     stages = Stage(ready=1), Stage(GPU, waiting=15, inputs={0: 1})
     waiting = gpu(idle("g", NOW - 10), idle_timeout="2s", use=Use(guessed=1))

@@ -3,12 +3,12 @@
 Dask loads no more than it can use, since it runs the tasks that read a block before it loads the
 next. That fails when the readers wait for workers of another kind.
 
-A task is held only while all that it leads to would wait for a worker anyway, behind tasks that are
-ready. Those need nothing that is held, so a hold ends as soon as they have run.
+A task is held only while all that it leads to would wait anyway, and only while marked tasks of
+that kind are ready or running. Those need nothing that is held, so every hold comes to an end.
 """
 
+import itertools
 import math
-import operator
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,60 +20,93 @@ from .needs import Needs, by_priority, needs_of
 _SHARE_OF_MEMORY = 1 / 16
 # A task that leads to more than this many, as one before a shuffle does, is never held.
 _MOST_FOLLOWED = 50
+_HELD_AT_A_TIME = 500
 
 
 @dataclass
 class _Input:
-    """The results that tasks read. One that several tasks read is shared out among them."""
+    """Results that wait to be read. One with several readers is shared out among them."""
 
     results: float = 0
     bytes: float = 0
 
 
 @dataclass
+class _Readers:
+    """The marked tasks with the same needs that have input, or that run."""
+
+    input_of: dict[object, _Input] = field(default_factory=lambda: defaultdict(_Input))
+    total: _Input = field(default_factory=_Input)
+    running: set[object] = field(default_factory=set)
+
+
 class BackPressure:
-    scheduler: Any
-    waiting: dict[Needs, Any]
-    """The marked tasks that are ready and wait for a worker, by their needs."""
-    full: set[Needs] = field(default_factory=set)
-    """The needs whose waiting tasks have input enough."""
-    held: dict[object, Needs] = field(default_factory=dict)
-    """For each task that is held, the needs of the tasks that it waits for."""
-    allowances: dict[Needs, float] = field(default_factory=dict)
-    """The bytes of input that may wait. It is to be cleared when workers come or go."""
-    _held_for: dict[Needs, Any] = field(default_factory=lambda: defaultdict(by_priority))
-    _to_reconsider: set[Any] = field(default_factory=set)
-    _input_of: dict[object, _Input] = field(default_factory=dict)
-    _input_for: dict[Needs, _Input] = field(default_factory=lambda: defaultdict(_Input))
+    def __init__(self, scheduler: Any, waiting: dict[Needs, Any], *, is_on: bool) -> None:
+        self.scheduler = scheduler
+        self.waiting = waiting
+        """The marked tasks that are ready and wait for a worker, by their needs."""
+        self.is_on = is_on and compat.BACK_PRESSURE.is_on
+        self.held: dict[object, Needs] = {}
+        """For each task that is held, the needs of the tasks that it waits for."""
+        self.full: set[Needs] = set()
+        """The needs of the tasks that have input enough."""
+        self.allowances: dict[Needs, float] = {}
+        """The bytes of input that may wait. It is to be cleared when workers come or go."""
+        self._tasks_submit = False
+        self._held_for: dict[Needs, Any] = defaultdict(by_priority)
+        self._readers: dict[Needs, _Readers] = defaultdict(_Readers)
+        self._needs_of: dict[object, Needs] = {}
+        self._to_reconsider: set[Any] = set()
+        self._let_go: set[Any] = set()
 
-    def add_reader(self, task: Any, needs: Needs) -> None:
-        self._input_of[task.key] = own = _Input()
-        for result in task.dependencies:
-            readers = len(result.waiters or ()) or 1
-            own.results += 1 / readers
-            own.bytes += result.get_nbytes() / readers
-        self._count(needs, own, 1)
+    def note_graph(self, client: str, keys: Any) -> None:
+        """A new graph may need some of the held tasks for itself."""
+        self._tasks_submit |= str(client).startswith("Client-worker-")
+        if self.held:
+            self._to_reconsider.update(self.scheduler.tasks[it] for it in keys if it in self.held)
 
-    def remove_reader(self, task: Any, needs: Needs) -> None:
-        self._count(needs, self._input_of.pop(task.key), -1)
+    def note_transition(self, task: Any, finish: str) -> None:
+        """Keep the sums of the input that waits, and the held tasks."""
+        if finish != "no-worker" and (needs := self.held.pop(task.key, None)):
+            self._held_for[needs].discard(task)
+            if not self._held_for[needs]:
+                del self._held_for[needs]
+        if task.key in self._needs_of and finish not in ("waiting", "no-worker"):
+            self._remove_reader(task.key)
+        if finish == "processing" and task.resource_restrictions and self.is_on:
+            self._readers_like(task).running.add(task.key)
+        elif finish == "memory" and task.waiters and not task.who_wants and self.is_on:
+            for reader in task.waiters:
+                if reader.resource_restrictions and reader.state == "waiting":
+                    readers = self._readers_like(reader)
+                    for summed in (readers.input_of[reader.key], readers.total):
+                        summed.results += 1 / len(task.waiters)
+                        summed.bytes += task.get_nbytes() / len(task.waiters)
+                    self._weigh(self._needs_of[reader.key])
 
-    def _count(self, needs: Needs, change: _Input, sign: int) -> None:
-        total = self._input_for[needs]
-        total.results += sign * change.results
-        total.bytes += sign * change.bytes
-        if needs not in self.waiting:
-            del self._input_for[needs]
+    def _readers_like(self, task: Any) -> _Readers:
+        return self._readers[self._needs_of.setdefault(task.key, needs_of(task))]
+
+    def _remove_reader(self, key: object) -> None:
+        readers = self._readers[needs := self._needs_of.pop(key)]
+        readers.running.discard(key)
+        if own := readers.input_of.pop(key, None):
+            readers.total.results -= own.results
+            readers.total.bytes -= own.bytes
+            self._weigh(needs)
+        if not (readers.input_of or readers.running):
+            del self._readers[needs]
             self.allowances.pop(needs, None)
-            self.full.discard(needs)
-        elif not compat.BACK_PRESSURE.is_on:
-            return
+
+    def _weigh(self, needs: Needs) -> None:
+        total = self._readers[needs].total
         # With fewer than one result for each thread, the readers could run dry.
-        elif total.results > self.scheduler.total_nthreads and total.bytes > self._allowed(needs):
+        if total.results > self.scheduler.total_nthreads + 0.5 and total.bytes > self._room(needs):
             self.full.add(needs)
         else:
             self.full.discard(needs)
 
-    def _allowed(self, needs: Needs) -> float:
+    def _room(self, needs: Needs) -> float:
         """The input lies on the workers that cannot run its readers, if there are such."""
         if needs not in self.allowances:
             workers = self.scheduler.workers.values()
@@ -84,64 +117,79 @@ class BackPressure:
 
     def must_wait(self, task: Any) -> Needs | None:
         """The needs of the marked tasks that this one is to wait for, if there are any."""
-        if not self.full or task.key in self.held:
-            return self.held.get(task.key)
+        return self.held.get(task.key) or (self._waits_for(task) if self.full else None)
+
+    def _waits_for(self, task: Any) -> Needs | None:
         if task.state == "processing" or task.worker_restrictions or task.host_restrictions:
             return None
-        # Running the last reader of a result frees that result.
-        if task.actor or any(len(it.waiters or ()) <= 1 for it in task.dependencies):
+        frees_input = (len(it.waiters or ()) <= 1 and not it.who_wants for it in task.dependencies)
+        if task.actor or any(frees_input):
             return None
-        readers, ahead = None, [task]
+        ends, ahead = set(), [task]
         for _ in range(_MOST_FOLLOWED):
             step = ahead.pop()
-            needs = needs_of(step)
-            behind = needs in self.full and step.priority > self.waiting[needs].peek().priority
-            if behind and step is not task:
-                readers = needs
+            if step is not task and self._would_wait(step):
+                ends.add(needs_of(step))
             elif step.who_wants or not 0 < len(step.dependents) <= _MOST_FOLLOWED:
                 return None
             else:
                 ahead += step.dependents
-            if not ahead:
-                return readers
+            if not ahead:  # With readers of two kinds, one would be kept waiting for the other.
+                return ends.pop() if len(ends) == 1 else None
         return None
+
+    def _would_wait(self, reader: Any) -> bool:
+        """Whether the task is one of those with input enough, and could not start now anyway."""
+        if (needs := needs_of(reader)) not in self.full:
+            return False
+        if needs in self.waiting:
+            return bool(reader.priority > self.waiting[needs].peek().priority)
+        # It may follow a task that runs, as the steps of a training do. But where tasks submit
+        # tasks, the one that runs may be waiting for this one.
+        if self._tasks_submit or not self._readers[needs].running:
+            return False
+        awaited = itertools.islice(reader.waiting_on or (), _MOST_FOLLOWED)
+        return any(needs_of(it) == needs for it in awaited)
 
     def hold(self, task: Any, readers: Needs) -> None:
         self.held[task.key] = readers
         self._held_for[readers].add(task)
 
-    def forget(self, task: Any) -> None:
-        if (readers := self.held.pop(task.key, None)) is not None:
-            self._held_for[readers].discard(task)
-            if not self._held_for[readers]:
-                del self._held_for[readers]
+    def is_holding(self, readers: Needs) -> bool:
+        """False where the tasks that were held for these readers now only wait for room."""
+        return readers in self._held_for and bool(self._waits_for(self._held_for[readers].peek()))
 
-    def reconsider(self, keys: Any) -> None:
-        """A new graph may need some of the held tasks for itself."""
-        self._to_reconsider.update(self.scheduler.tasks[key] for key in keys if key in self.held)
-
-    def hold_queued(self) -> None:
-        """Take the tasks that must wait off the front of Dask's queue."""
+    def hold_queued(self) -> bool:
+        """Take the tasks that must wait off the front of Dask's queue. False if more are left."""
         queued = self.scheduler.queued
-        while self.full and queued and self.must_wait(task := queued.peek()):
+        for _ in range(_HELD_AT_A_TIME):
+            if not (self.full and queued and self.must_wait(task := queued.peek())):
+                return True
             self.place_again(task)
+        return False
 
     def release(self) -> None:
-        """Let as many held tasks go as there is room for. Each task that ends calls this again."""
+        """Let enough held tasks go to fill the workers. Each task that ends calls this again."""
         while self._to_reconsider:
             if (task := self._to_reconsider.pop()).key in self.held:
                 self.place_again(task)
-        if self._held_for.keys() <= self.full:
+        if not (task := self._next_to_go()):
             return
-        workers = self.scheduler.running
-        room = sum(max(0, it.nthreads + 1 - len(it.processing - it.long_running)) for it in workers)
-        while room and (task := self._next_to_go()):
+        self._let_go = set(filter(_takes_a_slot, self._let_go))
+        for _ in range(sum(it.nthreads + 1 for it in self.scheduler.running) - len(self._let_go)):
             self.place_again(task)
-            room -= task.key not in self.held
+            self._let_go.add(task)
+            if not (task := self._next_to_go()):
+                return
 
     def place_again(self, task: Any) -> None:
         self.scheduler.transitions({task.key: "released"}, "kluster-back-pressure")
 
     def _next_to_go(self) -> Any:
-        firsts = (tasks.peek() for needs, tasks in self._held_for.items() if needs not in self.full)
-        return min(firsts, key=operator.attrgetter("priority"), default=None)
+        firsts = [it.peek() for needs, it in self._held_for.items() if not self.is_holding(needs)]
+        return min(firsts, key=lambda it: it.priority, default=None)
+
+
+def _takes_a_slot(task: Any) -> bool:
+    worker = task.processing_on
+    return task not in worker.long_running if worker else bool(task.state == "queued")

@@ -73,7 +73,7 @@ class Placement(GuardedPlugin):
         """Tasks that wait to hear whether they have killed too many workers."""
         self._granted: dict[str, float | None] = {}
         self._waiting: dict[Needs, Any] = defaultdict(by_priority)
-        self.back_pressure = BackPressure(scheduler, self._waiting)
+        self.back_pressure = BackPressure(scheduler, self._waiting, is_on=holds)
         self._waits_as: dict[object, Needs] = {}
         self._given: dict[str, set[Any]] = defaultdict(set)
         self._first_joined: dict[object, float] = {}
@@ -89,7 +89,7 @@ class Placement(GuardedPlugin):
     def fall_back(self) -> None:
         self.holds = False
         self._waiting.clear()
-        self.back_pressure = BackPressure(self.scheduler, self._waiting)
+        self.back_pressure = BackPressure(self.scheduler, self._waiting, is_on=False)
         self.resume_all()
 
     def resume_all(self) -> None:
@@ -139,8 +139,8 @@ class Placement(GuardedPlugin):
                 scheduler.tasks[key].resource_restrictions = {unmet: 1}
             elif not pins.isdisjoint(needs):
                 scheduler.tasks[key].resource_restrictions = {"GPU": 1, **needs}
+        self.back_pressure.note_graph(kwargs.get("client", ""), kwargs.get("tasks", ()))
         if self.back_pressure.held:
-            self.back_pressure.reconsider(kwargs["tasks"])
             self.fill_soon()
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
@@ -149,22 +149,18 @@ class Placement(GuardedPlugin):
             self.life_needed.pop(key, None)
         if task is None:
             return
+        self.back_pressure.note_transition(task, finish)
         if finish == "no-worker":
             self._let_wait(task)
-        elif key in self.back_pressure.held:
-            self.back_pressure.forget(task)
         elif (needs := self._waits_as.pop(key, ())) in self._waiting:
             self._waiting[needs].discard(task)
             if not self._waiting[needs]:
                 del self._waiting[needs]
-            self.back_pressure.remove_reader(task, needs)
-            if self.back_pressure.held:
-                self.fill_soon()
         if not task.resource_restrictions:
             return
         if finish == "processing":
             self._given[task.processing_on.address].add(task)
-        elif start == "processing":
+        elif start == "processing" or self.back_pressure.held:
             self.fill_soon()
 
     def _let_wait(self, task: Any) -> None:
@@ -175,7 +171,6 @@ class Placement(GuardedPlugin):
         elif self.is_held(task):
             needs = self._waits_as[task.key] = needs_of(task)
             self._waiting[needs].add(task)
-            self.back_pressure.add_reader(task, needs)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         """Note a worker's age and walltime. One that its nanny restarted is as old as its job."""

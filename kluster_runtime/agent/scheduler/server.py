@@ -80,9 +80,12 @@ class KlusterScheduler(compat.HookedScheduler):
     @compat.BACK_PRESSURE.overrides(Scheduler)
     def stimulus_queue_slots_maybe_opened(self, *, stimulus_id: str) -> None:
         with self.placement.guard:
-            self.placement.back_pressure.hold_queued()
-            if self.placement.back_pressure.held:
-                self.placement.fill_soon()
+            self.placement.back_pressure.release()
+            if not self.placement.back_pressure.hold_queued():
+                self.loop.add_callback(
+                    self.stimulus_queue_slots_maybe_opened, stimulus_id=stimulus_id
+                )
+                return
         super().stimulus_queue_slots_maybe_opened(stimulus_id=stimulus_id)
 
     def before_no_workers_check(self) -> None:

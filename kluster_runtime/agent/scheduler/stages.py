@@ -127,8 +127,8 @@ class StageTracker(GuardedPlugin):
         if stage.began is None and (stage.finished or stage.prefix.states["processing"]):
             stage.began = time.monotonic()
         new_for = time.monotonic() - stage.began if stage.is_new and stage.began else _NEW_FOR
-        is_held = stage.held_for in self.scheduler.placement.back_pressure.full
-        held = stage.tasks["held"] * is_held
+        held, back_pressure = stage.tasks["held"], self.scheduler.placement.back_pressure
+        held = held if held and back_pressure.is_holding(stage.held_for) else 0
         return {
             "needs": dict(stage.key[2]),
             "ready": stage.tasks["ready"] + stage.tasks["held"] - held,

@@ -49,8 +49,8 @@ class Cluster:
         self.delays: dict[str, Delay | None] = {}
         self.forecasts: dict[str, Forecast] = {}
         """By group, as is `delays`. The scheduler counts as one."""
-        self.timed: set[str] = set()
-        """The tags of the batches whose wait in the queue has been noted."""
+        self.timed: dict[str, float] = {}
+        """By group: when the latest batch was submitted whose wait other clusters know of."""
         self.head_job: str | None = None
         """The id of the job that a personal head shares with the scheduler."""
         self.submitting: set[str] = set()

@@ -212,7 +212,9 @@ def joined(cluster: "Cluster", job: Job, started: float | None, now: float) -> N
         ready_at = min(now, job.started_at + STARTING) if job.early and job.started_at else now
         cluster.counters.waited(delay := ready_at - job.submitted_at)
         cluster.false_starts.pop(job.group, None)
-        cluster.record.groups[job.group].note_start(delay)
+        cluster.record.groups[job.group].note_start()
+        if job.group not in cluster.own_limits:
+            cluster.record.groups[job.group].note_delay(job.submitted_at, delay)
     job.joined_at = job.joined_at or now
 
 

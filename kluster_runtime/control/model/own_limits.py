@@ -8,6 +8,7 @@ from ...backends.base import State
 from ...scaling.model import Blocked
 from ...spec.cluster import SCHEDULER
 from . import jobs
+from .records import Intent
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -56,6 +57,15 @@ def refused(
     if held_by is not None:
         repeated = before and before.held_by == held_by
         cluster.own_limits[group] = OwnLimit(words, held_by, 0 if repeated else math.inf)
+
+
+def let_scheduler_in(cluster: "Cluster") -> None:
+    """End the workers that queued beside the scheduler, if they have taken its room."""
+    early = [job for job in cluster.record.jobs.values() if job.early]
+    if (limit := cluster.own_limits.get(SCHEDULER)) and any(it.id in limit.held_by for it in early):
+        for job in early:
+            if job.intent is not Intent.END:
+                jobs.stop(cluster.record, job)
 
 
 def blocking(cluster: "Cluster", group: str, now: float) -> Blocked | None:

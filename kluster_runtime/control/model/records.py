@@ -114,6 +114,8 @@ class GroupState(_Stored):
     """Whether `trouble` is a fault, and not just a reason to wait."""
     paused_until: float = 0
     queue_delay: float = 0
+    timed_batch: float = -1
+    """When the latest batch was submitted that `queue_delay` has taken in."""
     job_seconds: float = 0
     """The time that the group's ended jobs have run."""
     extra_seconds: dict[str, float] = {}
@@ -125,9 +127,14 @@ class GroupState(_Stored):
     use: UseReport = UseReport()
     """The time in tasks when this was last stored. A running cluster's report is newer."""
 
-    def note_start(self, delay: float) -> None:
-        """Dask runs in one of the group's jobs, `delay` seconds after its submit."""
-        self.queue_delay = (self.queue_delay + delay) / 2 if self.queue_delay else delay
+    def note_delay(self, submitted_at: float, delay: float) -> None:
+        """Only a batch's first job counts: the others may have waited for it to end."""
+        if submitted_at > self.timed_batch:
+            self.timed_batch = submitted_at
+            self.queue_delay = (self.queue_delay + delay) / 2 if self.queue_delay else delay
+
+    def note_start(self) -> None:
+        """Dask runs in one of the group's jobs."""
         if self.failing:
             self.trouble, self.failing, self.largest_batch = "", False, None
 

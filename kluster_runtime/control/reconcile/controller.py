@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,7 +15,7 @@ from ...backends.account import Account
 from ...backends.base import BackendError, OverQuota, Refused
 from ...errors import KlusterError
 from ...reasons import Reason
-from ...scaling.model import Action, Amount, Keep, Note, Refuse, Retire, Submit, Warn
+from ...scaling.model import Action, Amount, GroupView, Keep, Note, Refuse, Retire, Submit, Warn
 from ...scaling.plan import plan
 from ...spec.cluster import SCHEDULER
 from ..accounting import delays, limits
@@ -218,17 +219,20 @@ class Controller:
         if fits and not schedulers and now >= record.groups[SCHEDULER].submit_after:
             self._submit(cluster, SCHEDULER, 1, now)
         elif record.workers_can_wait and any(job.id for job in schedulers):
+            own_limits.let_scheduler_in(cluster)
             self._scale(cluster, room, now)
 
-    def _may_submit(self, record: ClusterRecord, group: str) -> bool:
+    def _before_scheduler(self, record: ClusterRecord, group: GroupView) -> GroupView:
         """Before the scheduler runs, a group submits once, and only if they share a folder."""
-        if record.status is not Status.PENDING:
-            return True
-        apart = any(self.backends.of(record, it).transport for it in (SCHEDULER, group))
-        return not (apart or record.groups[group].batches)
+        apart = any(self.backends.of(record, it).transport for it in (SCHEDULER, group.name))
+        barred = apart or record.groups[group.name].batches
+        return replace(group, submit_after=math.inf) if barred else group
 
     def _scale(self, cluster: Cluster, room: Amount, now: float) -> None:
         view = snapshot(cluster, now, self.paused_profiles, room, self.site.limits.queued_jobs)
+        if cluster.record.status is Status.PENDING:
+            groups = (self._before_scheduler(cluster.record, it) for it in view.groups)
+            view = replace(view, groups=tuple(groups))
         held, longest_idle = self._limits.holders(cluster), self.site.limits.auto_idle_timeout
         actions = plan(replace(view, held=held, longest_idle=longest_idle))
         cluster.refusals = [action for action in actions if isinstance(action, Refuse)]
@@ -239,7 +243,7 @@ class Controller:
     def _act(self, cluster: Cluster, action: Action, now: float) -> None:
         record = cluster.record
         match action:
-            case Submit(group, count) if self._may_submit(record, group):
+            case Submit(group, count):
                 self._submit(cluster, group, count, now)
             case Retire(name, recipients, deadline):
                 jobs.retire(record, record.jobs[name], recipients, deadline)

@@ -143,16 +143,11 @@ class Watcher:
 
     def _note_wait(self, cluster: Cluster, job: Job, started_at: float) -> None:
         """A batch's later jobs may only have waited for its first, or for their owner's limits."""
-        if job.tag in cluster.timed:
+        if job.submitted_at <= cluster.timed.get(job.group, -1):
             return
-        cluster.timed = {
-            job.tag,
-            *(cluster.timed & {it.tag for it in cluster.record.jobs.values()}),
-        }
-        if (
-            job.group not in cluster.own_limits
-            and self.backend is not self.controller.backends.of_schedulers
-        ):
+        cluster.timed[job.group] = job.submitted_at
+        is_a_job = self.backend is not self.controller.backends.of_schedulers
+        if is_a_job and job.group not in cluster.own_limits:
             waited, shape = started_at - job.submitted_at, cluster.shape(job.group)
             self.controller.delays.note(self.backend.name, shape, waited, started_at)
 
