@@ -20,7 +20,8 @@ def proxy_of(site):
 
 
 def test_a_killed_gateway_cuts_no_client_and_takes_its_clusters_back(site):
-    with site.cluster(nanny=False, maximum=1) as cluster:
+    groups = {"default": {"nanny": False, "maximum": 1, "idle_timeout": "1m"}}
+    with site.cluster(groups=groups) as cluster:
         client = cluster.get_client()
         assert client.submit(abs, -1).result() == 1
         proxy, jobs = proxy_of(site), set(processes_in(site.folder_of(cluster)))
