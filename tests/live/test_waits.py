@@ -37,7 +37,8 @@ def group_here(part):
 
 
 def test_a_task_for_a_worker_that_has_gone_fails_and_starts_no_job(site):
-    with site.cluster(nanny=False, idle_timeout="1m") as cluster, cluster.get_client() as client:
+    groups = {"default": {"nanny": False, "idle_timeout": "1m"}}
+    with site.cluster(groups=groups) as cluster, cluster.get_client() as client:
         name, address = client.submit(
             lambda: (distributed.get_worker().name, distributed.get_worker().address)
         ).result()
@@ -61,6 +62,33 @@ def test_a_task_keeps_the_worker_that_it_names_while_it_waits_for_another(site):
         address = client.submit(on("a")(lambda: distributed.get_worker().address)).result()
         slow = client.submit(on("b")(time.sleep), 8)
         assert client.submit(repr, slow, workers=[address]).result(30) == "None"
+
+
+def test_a_retired_job_whose_end_is_seen_before_the_report_is_no_loss(tmp_path):
+    def report_late():
+        import asyncio
+
+        from kluster_agent.scheduler.link import GatewayLink
+
+        send = GatewayLink._send
+
+        async def late(link, message):
+            if message.get("drains"):
+                await asyncio.sleep(0.6)
+            await send(link, message)
+
+        GatewayLink._send = late
+
+    often = {"poll_soonest": "0.05s", "poll_waiting": "0.1s", "poll_quiet": "0.1s"}
+    with Site(tmp_path, timers=often) as site, site.cluster(**LEAN) as cluster:
+        (client := cluster.get_client()).run_on_scheduler(report_late)
+        cluster.scale(1)
+        cluster.wait_for_workers(1)
+        time.sleep(0.3)  # The agent pauses after each report.
+        first = list(client.nthreads())
+        client.retire_workers(first)
+        eventually(lambda: client.nthreads().keys() - first)
+        assert cluster.describe()["events"] == []
 
 
 @pytest.mark.slow

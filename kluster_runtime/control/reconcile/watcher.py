@@ -31,6 +31,7 @@ log = logging.getLogger("kluster")
 
 # Slurm forecasts a year for a job that it cannot place.
 _FAR_OFF = 30 * 86400
+_REPORT_WAIT = 1
 
 Watched = dict[JobRef, Job]
 
@@ -131,7 +132,8 @@ class Watcher:
                 elif job.id and job.intent is Intent.END and now >= job.cancel_at:
                     to_cancel.append(job)
             elif job.id or (seen.id and submit and not submit.final):
-                self._in_background(cluster, [job], self._ended(cluster, job, seen))
+                wait = self._time_for_a_report(cluster, job, seen)
+                self._in_background(cluster, [job], self._ended(cluster, job, seen), after=wait)
             elif submit and (seen.id or asked_at >= submit.settles_at):
                 refused[job.tag].append(job)
         for group, members in waiting.items():
@@ -166,14 +168,24 @@ class Watcher:
             failures.never_starts(cluster, batch, why, self.timers, now)
             self.expect_news()
 
+    def _time_for_a_report(self, cluster: Cluster, job: Job, seen: Seen) -> float:
+        """A job ends when the user retires its workers. Only the next report can tell that."""
+        is_unexplained = job.intent is Intent.KEEP and not seen.interrupted
+        report_is_behind = cluster.linked and (job.name in cluster.workers or not job.joined_at)
+        if is_unexplained and report_is_behind and job.group != SCHEDULER:
+            return _REPORT_WAIT + 1.25 * pace(len(self.controller.clusters))
+        return 0
+
     def _in_background(
-        self, cluster: Cluster, about: list[Job], work: Coroutine[Any, Any, None]
+        self, cluster: Cluster, about: list[Job], work: Coroutine[Any, Any, None], after: float = 0
     ) -> None:
         """Work in a user's account can hang, and must not hold up the next poll."""
         keys = {job.key for job in about}
         self._in_hand |= keys
 
         async def finish() -> None:
+            if after:
+                await asyncio.sleep(after)
             async with self.backend.turns.of(cluster.record.user):
                 await self._logging_errors(work)
             self._in_hand -= keys
