@@ -33,7 +33,8 @@ class ProcessTree:
             self._known.add(psutil.Process(pid))
 
     def send(self, number: int) -> None:
-        for process in self._living():
+        """By id, which puts parents first. A shell whose child ended first would skip its trap."""
+        for process in sorted(self._living(), key=lambda it: it.pid):
             with suppress(psutil.Error):
                 process.send_signal(number)
 
