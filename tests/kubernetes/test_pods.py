@@ -177,8 +177,10 @@ class Relay:
             "server": "http://{}:{}".format(*runner.addresses[0])
         }
         kubeconfig.write_text(yaml.dump(self.config))
-        yield
-        self.do(runner.cleanup())
+        try:
+            yield
+        finally:
+            self.do(runner.cleanup())
 
 
 def test_one_watch_serves_all_and_survives_a_cut_an_outage_and_an_old_version(space, tmp_path):
