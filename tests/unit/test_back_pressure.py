@@ -163,7 +163,8 @@ def test_a_task_that_needs_more_input_than_may_wait_gets_it():
 def test_held_tasks_go_before_those_of_lower_priority(other):
     @on_two_workers
     async def check(bed):
-        urgent = bed.compute(pipeline(60)[1], priority=100)
+        # It lasts until the GPU worker has stolen some of the others.
+        urgent = bed.compute(pipeline(60, seconds=0.05)[1], priority=100)
         await bed.standstill()
         others = bed.client.map(other, range(500), seconds=0.1, priority=-100)
         await bed.worker(GPU=1)

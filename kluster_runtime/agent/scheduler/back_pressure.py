@@ -159,6 +159,10 @@ class BackPressure:
         """False where the tasks that were held for these readers now only wait for room."""
         return readers in self._held_for and bool(self._waits_for(self._held_for[readers].peek()))
 
+    def skips_queue(self, task: Any) -> bool:
+        """Also one that is let go: Dask's queue stands still while lesser tasks fill workers."""
+        return task in self._let_go or bool(self.must_wait(task))
+
     def hold_queued(self) -> bool:
         """Take the tasks that must wait off the front of Dask's queue. False if more are left."""
         queued = self.scheduler.queued
@@ -177,8 +181,8 @@ class BackPressure:
             return
         self._let_go = set(filter(_takes_a_slot, self._let_go))
         for _ in range(sum(it.nthreads + 1 for it in self.scheduler.running) - len(self._let_go)):
-            self.place_again(task)
             self._let_go.add(task)
+            self.place_again(task)
             if not (task := self._next_to_go()):
                 return
 
@@ -192,4 +196,4 @@ class BackPressure:
 
 def _takes_a_slot(task: Any) -> bool:
     worker = task.processing_on
-    return task not in worker.long_running if worker else bool(task.state == "queued")
+    return worker is not None and task not in worker.long_running

@@ -53,7 +53,7 @@ class KlusterScheduler(compat.HookedScheduler):
     @compat.PLACEMENT.overrides(Scheduler)
     def is_rootish(self, ts: Any) -> Any:
         with self.placement.guard:
-            if self.placement.is_rerun(ts) or self.placement.back_pressure.must_wait(ts):
+            if self.placement.is_rerun(ts) or self.placement.back_pressure.skips_queue(ts):
                 return False
         return super().is_rootish(ts)
 
