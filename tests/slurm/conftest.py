@@ -72,7 +72,9 @@ def _slurm_site(tmp_path_factory, _has_slurm):
         'module() { [ "$2" = gcc ] && export LOADED=$2 || { echo "no module $2" >&2; return 1; }; }'
     )
     env = HOSTILE | {"PATH": f"{commands.folder}:{os.environ['PATH']}", "HOME": str(folder)}
-    with Site(folder, "slurm", env, timers={"command": "5s", "poll_waiting": "1s"}) as site:
+    timers = {"command": "5s", "poll_waiting": "1s"}
+    # Tests count jobs, and a scheduler that starts slowly would bring one more.
+    with Site(folder, "slurm", env, timers=timers, defaults={"group": {"ahead": False}}) as site:
         site.commands = commands
         yield site
 

@@ -196,5 +196,5 @@ def test_a_head_is_not_taken_for_dead_from_another_slurm_that_shares_the_home(co
 )
 def test_a_head_is_submitted_again_after_passing_trouble(commands, words):
     commands.fault("sbatch", f'rm "$0.fault"; echo "sbatch: error: {words}" >&2; exit 1')
-    with Cluster(SPEC) as cluster:
+    with Cluster(SPEC, ahead=False) as cluster:
         assert (cluster.describe()["status"], len(queue())) == ("RUNNING", 1)

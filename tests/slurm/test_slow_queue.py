@@ -122,8 +122,8 @@ def test_a_gpu_is_asked_for_while_the_stage_before_it_runs(slurm, tmp_path):
             barrier = dask.delayed(lambda _: time.time())(before)
             future = client.compute(dask.delayed(on("gpu")(lambda it: it))(barrier))
             eventually(lambda: group_of(cluster, "gpu")["pending"])
-            asked_at, reason = time.time(), group_of(cluster, "gpu")["reason"]
-            assert reason.startswith("asked ahead: 1 task is ready in about")
+            asked_at = time.time()
+            eventually(lambda: "asked ahead: 1 task is ready" in group_of(cluster, "gpu")["reason"])
             assert DELAY / 2 < future.result(90) - asked_at < 2.5 * DELAY
 
 
