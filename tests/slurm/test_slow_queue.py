@@ -116,6 +116,7 @@ def test_a_gpu_is_asked_for_while_the_stage_before_it_runs(slurm, tmp_path):
         slow_down(site.commands)
         groups = {"cpu": {"minimum": 1, "maximum": 1}, "gpu": GPU}
         with site.cluster(groups=groups) as cluster, cluster.get_client() as client:
+            eventually((site.state / "queue-delays.json").exists)
             site.kill()  # The next gateway knows how slow the queue is, too.
             site.start()
             before = [dask.delayed(time.sleep, pure=False)(1) for _ in range(3 * DELAY)]
