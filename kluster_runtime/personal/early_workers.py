@@ -75,7 +75,8 @@ class EarlyWorkers:
                 record.groups[action.group].submit_after = math.inf
                 with suppress(BackendError, OSError):  # The head will try again, and tell why.
                     self._submit(action.group, action.jobs, now)
-        return {key: describe(cluster, now)[key] for key in ("groups", SCHEDULER)}
+        description = describe(cluster, now)
+        return {key: description[key] for key in ("groups", SCHEDULER)}
 
     def _submit(self, group: str, count: int, now: float) -> None:
         record, kind = self.cluster.record, self.backend.kind
