@@ -9,7 +9,7 @@ archive=$cache/${name/:/-}.tar
 packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 procps ca-certificates tzdata
   python3 python3-apt python3-venv python3-fusepy
-  munge slurmctld slurmd slurm-client
+  munge slurmctld slurmd slurm-client lmod nginx-light openssl
 )
 
 if [ ! -e "$archive" ]; then
