@@ -2,6 +2,7 @@ PYTHON ?= python3
 # The release that the roles install, so that clients in .venv match their clusters.
 DASK := $(shell sed -n 's/^kluster_runtime_dask_version: "\(.*\)"/\1/p' roles/kluster_runtime/defaults/main.yml)
 PINS := dask==$(DASK) distributed==$(DASK)
+LOCK := roles/kluster_runtime/files/requirements.txt
 BIN := .venv/bin
 PLAYBOOK := ANSIBLE_CONFIG=ansible.cfg $(BIN)/ansible-playbook -i inventories/local
 # Jobs run in .venv, so a package installed there is on the workers too.
@@ -17,7 +18,7 @@ WORKERS ?= auto
 PYTEST = $(BIN)/pytest --numprocesses=$(WORKERS) --dist=loadgroup --no-loadscope-reorder
 MOLECULE := tests/deploy/test_molecule.py
 
-.PHONY: up down test test-quick test-full test-gpu test-contract bench lint wheelhouse
+.PHONY: up down test test-quick test-full test-gpu test-contract bench lint lock wheelhouse
 
 # Ansible uses one core, so another compiles what the first computation imports meanwhile.
 up: .venv/deploy.done
@@ -60,11 +61,18 @@ lint: .venv/dev.done
 	$(BIN)/mypy
 	$(BIN)/ansible-lint --offline </dev/null
 
+# Renews every pin. `make lock UPGRADE=` changes only what pyproject.toml or Dask's release asks for.
+UPGRADE ?= --upgrade
+lock: | .venv/deploy.done
+	printf '%s\n' $(PINS) | $(BIN)/uv pip compile --quiet --system-certs --universal --python-version=3.11 \
+	  --generate-hashes --no-strip-extras --custom-compile-command='make lock' $(UPGRADE) \
+	  --output-file=$(LOCK) --group=roles pyproject.toml - >/dev/null
+
 # For hosts with no route out. Run it where the system and Python are the same as theirs.
 WHEELHOUSE ?= dist/wheelhouse
 wheelhouse: | $(BIN)/pip
-	$(BIN)/python -m pip wheel --quiet --wheel-dir $(WHEELHOUSE) . hatchling $(PINS) numpy pandas pyarrow $(PACKAGES)
-	rm $(WHEELHOUSE)/kluster_runtime-*.whl
+	$(BIN)/python -m pip wheel --quiet --wheel-dir $(WHEELHOUSE) --no-deps --requirement $(LOCK)
+	$(if $(PACKAGES),$(BIN)/python -m pip wheel --quiet --wheel-dir $(WHEELHOUSE) $(PACKAGES))
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import ensurepip, tomllib' 2>/dev/null \
@@ -75,7 +83,7 @@ $(BIN)/pip: | $(BIN)/python
 	$(BIN)/python -m ensurepip --default-pip >/dev/null
 
 # The benchmark times imports, so its modules are compiled beforehand.
-.venv/%.done: pyproject.toml roles/kluster_runtime/defaults/main.yml | $(BIN)/python
-	$(BIN)/python roles/kluster_runtime/files/install.py $(if $(filter bench,$*),--compile) -- .venv --editable '.[$*]' $(PINS)
+.venv/%.done: pyproject.toml $(LOCK) roles/kluster_runtime/defaults/main.yml | $(BIN)/python
+	$(BIN)/python plugins/module_utils/kluster_installer.py --lock=$(LOCK) $(if $(filter bench,$*),--compile) -- .venv '--editable .[$*]' $(PINS)
 	$(if $(filter dev,$*),install tests/testbed/molecule.sh $(BIN)/molecule)
 	touch $@

@@ -52,8 +52,8 @@ def release_with(tmp_path, monkeypatch):
     """From here on, the roles install this tree with more code at the end of one module."""
 
     def make(module, code):
-        for folder in ("kluster_runtime", "roles"):
-            shutil.copytree(ROOT / folder, tmp_path / folder)
+        for folder in ("kluster_runtime", "plugins", "roles"):
+            shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True)
         for file in ("pyproject.toml", "README.md", "LICENSE"):
             shutil.copy(ROOT / file, tmp_path)
         source = tmp_path / "kluster_runtime" / module

@@ -1,101 +1,71 @@
 ---
-# A host joins a role's group to get that role.
-- name: Build the images, which the gateway offers
+# A host joins a role's group to get that role. vars/wiring.yml says what the roles hand one another.
+- name: Build the images
   ansible.builtin.import_playbook: images.yml
 
 - name: Roll out the gateway
   hosts: kluster_gateway:kluster_environment
   gather_facts: false
   force_handlers: true
-  # Login nodes do not get a release that the gateway could not run.
-  any_errors_fatal: true
-  vars:
-    kluster_runtime_keep_previous: "{{ 'kluster_gateway' in group_names }}"
-  pre_tasks:
-    - name: Let the backends' roles run, which come before the runtime's
-      ansible.builtin.include_role:
-        name: kluster_runtime
-        tasks_from: bootstrap
-        apply: {tags: [kluster_slurm, kluster_pbs, kluster_flux]}
-      tags: [kluster_slurm, kluster_pbs, kluster_flux]
+  any_errors_fatal: true # Login nodes do not get a release that the gateway could not run.
+  vars_files: [vars/wiring.yml]
   roles:
-    - role: kluster_slurm
-      when: "'kluster_slurm' in group_names"
-      tags: [kluster_slurm]
-    - role: kluster_pbs
-      when: "'kluster_pbs' in group_names"
-      tags: [kluster_pbs]
-    - role: kluster_flux
-      when: "'kluster_flux' in group_names"
-      tags: [kluster_flux]
-    - role: kluster_runtime
-      tags: [kluster_runtime, kluster_environment, kluster_gateway]
-    - role: kluster_environment
-      when: "'kluster_environment' in group_names"
-      tags: [kluster_environment]
-    # The gateway learns their versions even in a run that leaves their host or their tag out.
-    - role: kluster_environment
-      when: groups.kluster_environment | default([]) | length > 0 and 'kluster_gateway' in group_names
+    - {role: kluster_slurm, tags: [kluster_slurm], when: "'kluster_slurm' in group_names"}
+    - {role: kluster_pbs, tags: [kluster_pbs], when: "'kluster_pbs' in group_names"}
+    - {role: kluster_flux, tags: [kluster_flux], when: "'kluster_flux' in group_names"}
+    - {role: kluster_runtime, tags: [kluster_runtime, kluster_environment, kluster_gateway]}
+    - {role: kluster_environment, tags: [kluster_environment], when: "'kluster_environment' in group_names"}
+  tasks:
+    - name: Learn which environments there are to offer
+      ansible.builtin.import_role: {name: kluster_environment, tasks_from: describe}
       tags: [kluster_gateway]
-      vars:
-        kluster_environment_state: unchanged
-        kluster_environment_built_on: "{{ groups.kluster_environment | default([]) | first | default(inventory_hostname) }}"
-    - role: kluster_gateway
+      when: "'kluster_gateway' in group_names and __site_environment_hosts | length > 0"
+
+    - name: Run the gateway
+      ansible.builtin.import_role: {name: kluster_gateway}
+      tags: [kluster_gateway]
       when: "'kluster_gateway' in group_names"
-      tags: [kluster_gateway]
-      vars:
-        kluster_gateway_backends: >-
-          {{ ([kluster_slurm_settings] if 'kluster_slurm' in group_names else [])
-             + ([kluster_pbs_settings] if 'kluster_pbs' in group_names else [])
-             + ([kluster_flux_settings] if 'kluster_flux' in group_names else []) }}
-        kluster_gateway_layers: >-
-          {{ [kluster_image_settings | default({})]
-             + ([kluster_environment_settings] if groups.kluster_environment | default([]) else []) }}
 
 - name: Roll out the gateway on Kubernetes
   hosts: kluster_kubernetes
   gather_facts: false
-  vars:
-    kluster_runtime_keep_previous: "{{ 'kluster_gateway' in group_names }}"
+  vars_files: [vars/wiring.yml]
   roles:
-    - role: kluster_kubernetes
-      tags: [kluster_kubernetes]
-      vars:
-        kluster_kubernetes_layers: ["{{ kluster_image_settings | default({}) }}"]
+    - {role: kluster_kubernetes, tags: [kluster_kubernetes]}
 
 - name: Compute, before users are pointed at it
   ansible.builtin.import_playbook: verify.yml
 
+- name: Switch to the environments that the gateway offers, and prune the unused ones
+  hosts: kluster_environment
+  gather_facts: false
+  vars_files: [vars/wiring.yml]
+  tags: [kluster_environment, kluster_gateway]
+  tasks:
+    - name: Follow the gateway
+      ansible.builtin.import_role: {name: kluster_environment, tasks_from: switch}
+
 - name: Point users at the gateway
   hosts: kluster_client
   gather_facts: false
-  vars:
-    kluster_runtime_keep_previous: "{{ 'kluster_gateway' in group_names }}"
-    kluster_client_gateway_host: >-
-      {{ (groups.kluster_gateway | default([]) + groups.kluster_kubernetes | default([])) | first | default('') }}
+  vars_files: [vars/wiring.yml]
+  tags: [kluster_client]
+  pre_tasks:
+    - name: Learn where the gateway is, if this run has left it out
+      ansible.builtin.include_role: {name: "{{ __site_gateway_role }}", tasks_from: describe}
+      when: __site_needs_description
   roles:
-    - role: kluster_client
-      tags: [kluster_client]
-
-- name: Learn how to scrape the gateway
-  hosts: kluster_gateway
-  gather_facts: false
-  tags: [kluster_monitoring]
-  tasks:
-    - name: Ask the gateway
-      ansible.builtin.import_role:
-        name: kluster_gateway
-        tasks_from: scrape
-      vars:
-        kluster_gateway_state: unchanged
-      when: groups.kluster_monitoring | default([]) | length > 0
+    - {role: kluster_runtime, tags: [kluster_runtime], when: not kluster_runtime_provided}
+    - {role: kluster_client}
 
 - name: Have Prometheus watch the gateway
   hosts: kluster_monitoring
   gather_facts: false
-  vars:
-    kluster_monitoring_gateway_host: >-
-      {{ (groups.kluster_gateway | default([]) + groups.kluster_kubernetes | default([])) | first | default('') }}
+  vars_files: [vars/wiring.yml]
+  tags: [kluster_monitoring]
+  pre_tasks:
+    - name: Learn how to scrape the gateway
+      ansible.builtin.include_role: {name: "{{ __site_gateway_role }}", tasks_from: scrape}
+      when: __site_gateway_host | length > 0
   roles:
-    - role: kluster_monitoring
-      tags: [kluster_monitoring]
+    - {role: kluster_monitoring}

@@ -2,15 +2,11 @@
 - name: Compute on a real cluster
   hosts: kluster_gateway
   gather_facts: false
+  any_errors_fatal: true
   tags: [verify]
   tasks:
     - name: Verify the gateway
-      ansible.builtin.import_role:
-        name: kluster_gateway
-        tasks_from: verify
-      vars:
-        # Nothing is installed or changed here.
-        kluster_gateway_state: unchanged
+      ansible.builtin.import_role: {name: kluster_gateway, tasks_from: verify}
 
 - name: Compute on a real cluster of pods
   hosts: kluster_kubernetes
@@ -18,8 +14,6 @@
   tags: [verify]
   tasks:
     - name: Verify the gateway
-      ansible.builtin.import_role:
-        name: kluster_kubernetes
-        tasks_from: verify
+      ansible.builtin.import_role: {name: kluster_kubernetes, tasks_from: verify}
       vars:
         kluster_kubernetes_state: unchanged

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from .. import plugins
+from .. import plugins, release
 from ..errors import KlusterError
 from . import clusters, completion, login, usage
 
@@ -35,8 +35,21 @@ def _admin_commands() -> click.Group:
     return gateway
 
 
+def _print_version(ctx: click.Context, option: click.Parameter, asked: bool) -> None:
+    if asked:
+        click.echo(release.version())
+        ctx.exit()
+
+
 @click.group("kluster", cls=_Kluster, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="kluster-runtime", message="%(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """A Dask cluster for every user and app of a site."""
 

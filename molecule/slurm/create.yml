@@ -4,7 +4,7 @@
   gather_facts: false
   vars:
     project: "{{ playbook_dir | dirname | dirname }}"
-    wheel_inputs: [pyproject.toml, Makefile, roles/kluster_runtime/defaults/main.yml]
+    wheel_inputs: [Makefile, roles/kluster_runtime/files/requirements.txt]
     wheel_digest: "{{ query('ansible.builtin.file', *(wheel_inputs | map('regex_replace', '^', project ~ '/'))) | hash('sha1') }}"
     wheelhouse: "{{ project }}/.cache/wheelhouse-{{ wheel_digest[:12] }}"
   tasks:

@@ -11,6 +11,7 @@ kluster_environment:
 kluster_client:
   hosts:
     gateway:
+    controller:
 site:
   hosts:
     gateway:

@@ -15,7 +15,7 @@ from kluster_runtime.backends.local import Local
 from ..harness import ROOT, Site, kluster, run
 
 PACKAGE = ROOT / "kluster_runtime"
-LEAVES = {"errors", "plugins", "private_files", "protocol", "reasons"}
+LEAVES = {"errors", "plugins", "private_files", "protocol", "reasons", "release"}
 CORE = {
     "gateway": {"control", "scaling", "backends", "spec"},
     "control": {"scaling", "backends", "spec"},

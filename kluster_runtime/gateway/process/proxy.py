@@ -89,7 +89,10 @@ class ProxyProcess:
     def ensure(self, proxy: KlusterProxy) -> None:
         """Leave a running proxy alone, unless its settings or its certificate have changed."""
         settings = self._settings(proxy)
-        if self.find() and settings.items() <= self._record().items():
+        # The program's path is left out, since each release has its own.
+        running = self._record() if self.find() else {"command": [""]}
+        running["command"][0] = settings["command"][0]
+        if settings.items() <= running.items():
             return
         self.stop()
         _check_free(self.site, bind=True)

@@ -8,5 +8,6 @@ galaxy_info:
     - name: Debian
     - name: EL
 dependencies:
+  # For its variables. tasks/main.yml runs it, unless this run has done so.
   - role: kluster_runtime
-    when: kluster_client_state == 'present'
+    when: false

@@ -1,41 +1,27 @@
 ---
+- name: Learn the host's account
+  ansible.builtin.import_role:
+    name: kluster_runtime
+    tasks_from: bootstrap
+
+- name: Look for the system's module folder, and for what each environment holds
+  kluster_query:
+    commands:
+      paths: "{{ ['ls', '-d', '--'] + __kluster_client_module_dirs + __kluster_client_programs }}"
+  register: __kluster_client_asked
+
 - name: Require the gateway's URL
-  ansible.builtin.assert:
-    that: kluster_client_gateway_url is match('https?://')
-    fail_msg: Set kluster_client_gateway_url, or include the gateway's host in this run.
-    quiet: true
+  kluster_check:
+    spelling: true
+    require:
+      - that: "{{ kluster_client_gateway_url is match('https?://') }}"
+        otherwise: Set kluster_client_gateway_url, or include the gateway's host in this run.
+    warn: >-
+      {{ [inventory_hostname ~ ' does not see ' ~ __kluster_client_unseen | join(', ') ~ ', so it gets no module or kernel for that.']
+         if __kluster_client_unseen and not ansible_check_mode else [] }}
 
-- name: Look for Dask's config folder
-  ansible.builtin.stat:
-    path: "{{ kluster_client_config_dir }}"
-  register: __kluster_client_folder
-
-- name: Create Dask's config folder
-  ansible.builtin.file:
-    path: "{{ kluster_client_config_dir }}"
-    state: directory
-    mode: "0755"
-  when: not __kluster_client_folder.stat.exists
-
-- name: Trust the gateway's certificate
-  ansible.builtin.copy:
-    content: "{{ kluster_client_ca }}"
-    dest: "{{ __kluster_client_ca_file }}"
-    mode: "0644"
-  when: kluster_client_ca | length > 0
-
-- name: Point Dask's config at the gateway
-  ansible.builtin.copy:
-    content: |
-      # Written by the kluster_client role.
-      {{ {'kluster': __kluster_client_config} | to_nice_yaml(indent=2) }}
-    dest: "{{ __kluster_client_config_file }}"
-    mode: "0644"
-
-- name: Link the kluster command
-  ansible.builtin.file:
-    src: "{{ kluster_runtime_command }}"
-    dest: "{{ kluster_client_bin_dir }}/kluster"
-    state: link
-    force: "{{ ansible_check_mode }}"
-  when: kluster_client_bin_dir | length > 0
+- name: Write Dask's config, the command's link, and a module and a Jupyter kernel for each environment
+  kluster_files:
+    files: "{{ __kluster_client_files + lookup('ansible.builtin.template', 'environments.yml.j2') | from_yaml }}"
+    replaces: "{{ __kluster_client_patterns }}"
+    mark: "{{ __kluster_client_mark }}"

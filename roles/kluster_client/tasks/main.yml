@@ -1,6 +1,11 @@
 ---
+- name: Provide the runtime
+  ansible.builtin.include_role:
+    name: kluster_runtime
+  when: kluster_client_state == 'present' and not kluster_runtime_provided
+
 - name: Configure the client
-  ansible.builtin.include_tasks: configure.yml
+  ansible.builtin.import_tasks: configure.yml
   when: kluster_client_state == 'present'
 
 - name: Save a login

@@ -8,3 +8,6 @@ kluster_environment_scheduler: ""
 kluster_environment_python: "{{ kluster_runtime_python }}"
 kluster_environment_packages: [numpy, pandas, pyarrow]
 kluster_environment_built_on: "{{ inventory_hostname }}"
+kluster_environment_gateway_host: ""
+kluster_environment_grace_days: 7
+kluster_environment_exclusive: false

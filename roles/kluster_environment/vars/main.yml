@@ -9,7 +9,11 @@ __kluster_environment_names: "{{ kluster_environment_environments | map(attribut
 __kluster_environment_choices: >-
   {{ ({'environment': kluster_environment_default} if kluster_environment_default else {})
      | combine({'scheduler': {'environment': kluster_environment_scheduler} } if kluster_environment_scheduler else {}) }}
-__kluster_environment_probe: [-I, -c, "{{ lookup('ansible.builtin.file', 'describe_python.py') }}"]
+# Behind a gateway, a link is switched only once the gateway offers the new build: see switch.yml.
+__kluster_environment_steps:
+  present: "{{ 'linked' if kluster_environment_gateway_host else 'switched' }}"
+  unchanged: described
+  absent: absent
 # Lines that follow the site's own, which may load a module.
 __kluster_environment_setup:
   rocm:
@@ -23,6 +27,10 @@ __kluster_environment_flavour: >-
      | default(__kluster_environment_given.name if __kluster_environment_given.name in kluster_runtime_flavours else 'cpu') }}
 __kluster_environment_entry: >-
   {{ kluster_runtime_entry_defaults
-     | combine({'python': kluster_environment_python, 'packages': kluster_environment_packages},
+     | combine({'python': kluster_environment_python, 'packages': kluster_environment_packages, 'client': true},
                kluster_runtime_flavours[__kluster_environment_flavour], __kluster_environment_given) }}
-__kluster_environment_path: "{{ kluster_environment_dir }}/{{ __kluster_environment_given.name }}"
+__kluster_environment_lines: "{{ __kluster_environment_entry.setup + __kluster_environment_setup[__kluster_environment_flavour] | default([]) }}"
+__kluster_environment_offer: >-
+  {{ __kluster_environment_found.environments[__kluster_environment_given.name]
+     | combine(__kluster_environment_entry | dict2items | selectattr('key', 'in', ['gpu_vendor', 'env']) | items2dict,
+               {'setup': __kluster_environment_lines} if __kluster_environment_lines else {}) }}

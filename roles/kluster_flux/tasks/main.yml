@@ -1,35 +1,33 @@
 ---
-- name: Require the queue and the bank as text
-  ansible.builtin.assert:
-    that: "[kluster_flux_queue, kluster_flux_account] | reject('string') | length == 0"
-    fail_msg: Put kluster_flux_queue and kluster_flux_account in quotes. Without them, YAML reads 0123 as 83.
-    quiet: true
+- name: Let Ansible's modules run
+  ansible.builtin.import_role:
+    name: kluster_runtime
+    tasks_from: bootstrap
 
 - name: Read the instance's config
-  ansible.builtin.command: flux config get
+  kluster_query:
+    commands:
+      flux: [flux, config, get]
   environment: "{{ __kluster_flux_env }}"
-  register: __kluster_flux_config
-  check_mode: false
-  changed_when: false
-  failed_when: false
+  register: __kluster_flux_asked
 
-- name: Say why Flux cannot be used
-  ansible.builtin.fail:
-    msg: "{{ __kluster_flux_silent if __kluster_flux_config.delta is defined else __kluster_flux_missing }}"
-  when: __kluster_flux_config.rc != 0
+- name: Require the command, an instance that answers, and the default queue
+  kluster_check:
+    spelling: true
+    require:
+      - that: "{{ kluster_flux_queue is string and kluster_flux_account is string }}"
+        otherwise: Put kluster_flux_queue and kluster_flux_account in quotes. Without them, YAML reads 0123 as 83.
+      - that: "{{ not __kluster_flux_config.missing }}"
+        otherwise: "{{ inventory_hostname }} has no flux. Install flux-core there, or give its folder as kluster_flux_bin_dir."
+      - that: "{{ __kluster_flux_config.ok }}"
+        otherwise: >-
+          Flux does not answer on {{ inventory_hostname }}: {{ __kluster_flux_config.stderr }}.
+          Start a broker there, or give an instance's URI as kluster_flux_uri.
+      - that: "{{ kluster_flux_queue in __kluster_flux_queues + [''] }}"
+        otherwise: >-
+          Flux has no queue {{ kluster_flux_queue }}. Leave kluster_flux_queue out{{
+          (', or set it to one of ' ~ __kluster_flux_queues | join(', ')) if __kluster_flux_queues else '' }}.
   vars:
-    __kluster_flux_missing: >-
-      {{ inventory_hostname }} has no flux. Install flux-core there, or give its folder as kluster_flux_bin_dir.
-    __kluster_flux_silent: >-
-      Flux does not answer on {{ inventory_hostname }}: {{ __kluster_flux_config.stderr }}.
-      Start a broker there, or give an instance's URI as kluster_flux_uri.
-
-- name: Require the default queue
-  ansible.builtin.assert:
-    that: kluster_flux_queue in __kluster_flux_queues + ['']
-    fail_msg: >-
-      Flux has no queue {{ kluster_flux_queue }}. Leave kluster_flux_queue out{{
-      (', or set it to one of ' ~ __kluster_flux_queues | join(', ')) if __kluster_flux_queues else '' }}.
-    quiet: true
-  vars:
-    __kluster_flux_queues: "{{ (__kluster_flux_config.stdout_lines | last | from_json).queues | default({}) | list }}"
+    __kluster_flux_config: "{{ __kluster_flux_asked.answers.flux }}"
+    __kluster_flux_queues: >-
+      {{ (__kluster_flux_config.stdout.splitlines() | last | from_json).queues | default({}) | list if __kluster_flux_config.ok else [] }}

@@ -1,11 +1,15 @@
 ---
 kluster_gateway_state: present
 kluster_gateway_purge: false
+kluster_gateway_force: false
 
 kluster_gateway_service: systemd
 kluster_gateway_user: kluster
 kluster_gateway_config_dir: /etc/kluster
 kluster_gateway_state_dir: /var/lib/kluster
+kluster_gateway_bin_dir: /usr/local/bin
+kluster_gateway_dask_config_dir: /etc/dask
+kluster_gateway_runs_on: "{{ inventory_hostname }}"
 
 kluster_gateway_host: 127.0.0.1
 kluster_gateway_bind: "{{ kluster_gateway_host if kluster_gateway_host in __kluster_gateway_loopback else '0.0.0.0' }}"

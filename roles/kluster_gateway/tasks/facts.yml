@@ -1,15 +1,12 @@
 ---
-- name: Read the certificate
-  ansible.builtin.slurp:
-    src: "{{ __kluster_gateway_cert_file }}"
-  register: __kluster_gateway_cert
-  failed_when: __kluster_gateway_cert.content is not defined and not ansible_check_mode
-  when: kluster_gateway_tls | bool
-
-- name: Publish the URL and the certificate
+- name: Publish the URL, the certificate, the environments and the release
   ansible.builtin.set_fact:
     kluster_gateway_url: "{{ __kluster_gateway_site.public_url }}"
-    kluster_gateway_certificate: "{{ __kluster_gateway_cert.content | default('') | b64decode }}"
+    kluster_gateway_certificate: "{{ __kluster_gateway_state.answers.certificate.stdout | default('') }}"
+    kluster_gateway_pythons: "{{ __kluster_gateway_pythons }}"
+    kluster_gateway_release: "{{ kluster_runtime_release }}"
+  vars:
+    __kluster_gateway_served: "{{ __kluster_gateway_site }}"
 
 - name: Publish a token for the login user
   when: kluster_gateway_login_user | length > 0 and not ansible_check_mode

@@ -1,45 +1,61 @@
 ---
-- name: Stop and remove the units
+- name: Look for the units
+  ansible.builtin.find:
+    paths: /etc/systemd/system
+    patterns: "{{ __kluster_gateway_units }}"
+  register: __kluster_gateway_present
   when: __kluster_gateway_systemd
-  block:
-    - name: Look for the units
-      ansible.builtin.find:
-        paths: /etc/systemd/system
-        patterns: "{{ __kluster_gateway_units }}"
-      register: __kluster_gateway_present
 
+- name: Stop everything, before anything is removed
+  vars:
+    __kluster_gateway_installed: "{{ __kluster_gateway_units | select('in', __kluster_gateway_present.files | default([]) | map(attribute='path') | map('basename')) }}"
+  block:
     - name: Stop the units
       ansible.builtin.systemd_service:
         name: "{{ item }}"
         state: stopped
         enabled: false
-      loop: "{{ __kluster_gateway_units }}"
-      when: item in __kluster_gateway_present.files | map(attribute='path') | map('basename')
+      loop: "{{ __kluster_gateway_installed }}"
 
-    - name: Remove the units
-      ansible.builtin.file:
-        path: /etc/systemd/system/{{ item }}
-        state: absent
-      loop: "{{ __kluster_gateway_units }}"
-
-    - name: Have systemd forget them
+    - name: Stop the gateway and every cluster
+      ansible.builtin.command:
+        argv: "{{ __kluster_gateway_cli + ['stop', '--clusters'] + (['--force'] if kluster_gateway_force | bool else []) }}"
+        removes: "{{ __kluster_gateway_config_file }}"
+      environment: "{{ __kluster_gateway_env }}"
+      register: __kluster_gateway_stopped
+      failed_when: __kluster_gateway_stopped.rc != 0 and not kluster_gateway_force | bool
+  rescue:
+    - name: Start the units again
       ansible.builtin.systemd_service:
-        daemon_reload: true
-      when: __kluster_gateway_present.matched > 0
+        name: "{{ item }}"
+        state: started
+        enabled: true
+      loop: "{{ __kluster_gateway_installed }}"
 
-- name: Stop the gateway and every cluster
-  ansible.builtin.command:
-    argv: "{{ __kluster_gateway_cli + ['stop', '--clusters'] }}"
-    removes: "{{ __kluster_gateway_config_file }}"
-  environment: "{{ __kluster_gateway_env }}"
+    - name: Say that nothing is removed
+      ansible.builtin.fail:
+        msg: >-
+          {{ ansible_failed_result.stderr | default(ansible_failed_result.msg, true) }}
+          Nothing was removed. To remove Kluster all the same, and cancel the jobs yourself, add -e kluster_gateway_force=true.
 
-- name: Remove the config, the sudo rule and the launcher
+- name: Name the jobs that are left
+  kluster_check:
+    warn: "{{ __kluster_gateway_stopped.stdout_lines | default([]) + __kluster_gateway_stopped.stderr_lines | default([]) }}"
+  when: kluster_gateway_force | bool
+
+- name: Remove the units, the sudo rule, the launcher, the config, and what an upgrade has kept
   ansible.builtin.file:
     path: "{{ item }}"
     state: absent
   loop: >-
-    {{ [__kluster_gateway_config_file, __kluster_gateway_kept_files, __kluster_gateway_kept_store]
-       + ([__kluster_gateway_sudoers, kluster_gateway_launcher] if __kluster_gateway_systemd else []) }}
+    {{ (__kluster_gateway_service_files + __kluster_gateway_admin_files | map(attribute='path') | select if __kluster_gateway_systemd else [])
+       + [__kluster_gateway_config_file]
+       + [kluster_gateway_config_dir ~ '/', kluster_gateway_state_dir ~ '/store.'] | product(['previous', 'upgrade']) | map('join') }}
+
+- name: Have systemd forget the units
+  ansible.builtin.systemd_service:
+    daemon_reload: true
+  when: __kluster_gateway_present.matched | default(0) > 0
 
 - name: Delete what is kept otherwise
   when: kluster_gateway_purge | bool

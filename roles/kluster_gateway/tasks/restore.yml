@@ -6,12 +6,11 @@
   register: __kluster_gateway_store
 
 # A gateway that came up with an empty store would tell every scheduler to end.
-- name: Look at the inner port's unit, and stop it if the store is lost
+- name: Stop the inner port's unit if the store is lost
   ansible.builtin.systemd_service:
     name: kluster-gateway.socket
-    state: "{{ 'stopped' if kluster_gateway_restore_file | expanduser is file and not __kluster_gateway_store.stat.exists else omit }}"
-  register: __kluster_gateway_socket
-  when: __kluster_gateway_systemd
+    state: stopped
+  when: __kluster_gateway_systemd and kluster_gateway_restore_file | expanduser is file and not __kluster_gateway_store.stat.exists
 
 - name: Provide the state folder
   ansible.builtin.file:
@@ -25,5 +24,5 @@
   ansible.builtin.import_tasks: restore_send.yml
 
 - name: Start the gateway on it
-  ansible.builtin.include_tasks: start_{{ kluster_gateway_service }}.yml
+  ansible.builtin.include_tasks: start.yml
   when: not ansible_check_mode

@@ -1,11 +1,10 @@
 ---
 - name: Require a user to compute as
-  ansible.builtin.assert:
-    that: kluster_gateway_verify_user | length > 0
-    fail_msg: >-
+  ansible.builtin.fail:
+    msg: >-
       Set kluster_gateway_verify_user to a member of {{ kluster_gateway_user_group }},
       or leave this check out with --skip-tags verify.
-    quiet: true
+  when: kluster_gateway_verify_user | length == 0
 
 - name: Compute on a real cluster
   ansible.builtin.command:
@@ -16,6 +15,15 @@
   environment: "{{ __kluster_gateway_env }}"
   register: __kluster_gateway_verified
   changed_when: false
+  # 3: a job started and crashed. A long queue is no fault of the release.
+  failed_when: __kluster_gateway_verified.rc not in ([0, 3] if __kluster_gateway_upgrading else [0])
+
+- name: Go back from a release that this run has brought, since it crashes
+  ansible.builtin.include_tasks: undo.yml
+  vars:
+    __kluster_gateway_failure: "{{ __kluster_gateway_verified.stderr }}"
+    __kluster_gateway_old_store: if_needed
+  when: not ansible_check_mode and __kluster_gateway_verified.rc == 3
 
 - name: Show the result
   ansible.builtin.debug:

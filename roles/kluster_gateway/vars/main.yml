@@ -10,7 +10,8 @@ __kluster_gateway_units: [kluster-proxy.service, kluster-gateway.socket, kluster
 # A first run can fail after a handler is notified and before the units are written.
 __kluster_gateway_has_units: >-
   {{ __kluster_gateway_systemd
-     and (__kluster_gateway_proxy_unit is defined or __kluster_gateway_socket.status.LoadState == 'loaded') }}
+     and (__kluster_gateway_service_written is defined
+          or 'LoadState=not-found' not in __kluster_gateway_found.answers.socket.stdout | default('')) }}
 __kluster_gateway_url: "{{ 'https' if kluster_gateway_tls | bool else 'http' }}://{{ kluster_gateway_host }}:{{ kluster_gateway_port }}"
 
 __kluster_gateway_base:
@@ -48,18 +49,46 @@ __kluster_gateway_site: >-
 
 __kluster_gateway_logs: "{{ 'journalctl -u kluster-gateway' if __kluster_gateway_systemd else kluster_gateway_state_dir ~ '/gateway.log' }}"
 
-__kluster_gateway_upgrading: >-
-  {{ not ansible_check_mode and __kluster_gateway_found.results | default([]) | map(attribute='stat.exists') | list == [true, true] }}
-__kluster_gateway_release_files: >-
-  {{ [__kluster_gateway_config_file]
-     + ([__kluster_gateway_sudoers, kluster_gateway_launcher] + __kluster_gateway_units | map('regex_replace', '^', '/etc/systemd/system/') | list
-        if __kluster_gateway_systemd else []) }}
-__kluster_gateway_kept_files: "{{ kluster_gateway_config_dir }}/previous"
-__kluster_gateway_kept_store: "{{ kluster_gateway_state_dir }}/store.previous"
-__kluster_gateway_way_back: ["{{ kluster_runtime_python }}", -I, "-"]
-__kluster_gateway_way_back_program: "{{ lookup('ansible.builtin.file', 'way_back.py') }}"
+__kluster_gateway_upgrading: "{{ not ansible_check_mode and __kluster_gateway_upgrade.upgrading | default(false) }}"
+
+# What a service runs with, beside its config. An upgrade keeps these, to put them back.
+__kluster_gateway_service_files: >-
+  {{ __kluster_gateway_units | map('regex_replace', '^', '/etc/systemd/system/') + [kluster_gateway_launcher, __kluster_gateway_sudoers] }}
+# The handlers for a file that has changed, by its name.
+__kluster_gateway_handlers:
+  kluster-gateway.socket: [Close the inner port, Restart the gateway]
+  kluster-gateway.service: [Restart the gateway]
+  kluster-proxy.service: [Restart the proxy]
+  gateway.yml: [Restart the gateway]
+  venv: [Restart the gateway]
+# With these, `kluster` on this host finds the gateway.
+__kluster_gateway_admin_files:
+  - path: "{{ kluster_gateway_bin_dir and kluster_gateway_bin_dir ~ '/kluster' }}"
+    state: link
+    content: "{{ kluster_runtime_command }}"
+  - path: "{{ kluster_gateway_dask_config_dir and kluster_gateway_dask_config_dir ~ '/kluster-gateway.yaml' }}"
+    content: |
+      # Written by the kluster_gateway role.
+      kluster:
+        gateway: {{ __kluster_gateway_site.public_url | to_json }}
+        ca-file: {{ (__kluster_gateway_cert_file if kluster_gateway_tls | bool else none) | to_json }}
+        site-config: {{ __kluster_gateway_config_file | to_json }}
+
+# The Python of each environment in __kluster_gateway_served, the default first. Images are left out.
+__kluster_gateway_offers: >-
+  {{ __kluster_gateway_served.environments | default({}, true) | dict2items
+     | selectattr('value.python', 'defined') | rejectattr('value.image', 'defined') }}
+__kluster_gateway_ordered: >-
+  {{ __kluster_gateway_offers | selectattr('key', 'eq', __kluster_gateway_served.defaults.environment | default('')) + __kluster_gateway_offers }}
+__kluster_gateway_pythons: "{{ dict(__kluster_gateway_ordered | map(attribute='key') | zip(__kluster_gateway_ordered | map(attribute='value.python'))) }}"
+
+# For tasks that another host's play delegates to the gateway's.
+__kluster_gateway_there:
+  config_dir: "{{ hostvars[kluster_gateway_runs_on].kluster_gateway_config_dir | default(kluster_gateway_config_dir) }}"
+  cli: ["{{ hostvars[kluster_gateway_runs_on].kluster_runtime_dir | default(kluster_runtime_dir) }}/venv/bin/kluster", gateway]
 
 # Followed by a subcommand, such as [check].
 __kluster_gateway_cli: ["{{ kluster_runtime_command }}", gateway]
+__kluster_gateway_new_cli: ["{{ kluster_runtime_newest }}/bin/kluster", gateway]
 __kluster_gateway_env:
   KLUSTER_CONFIG: "{{ __kluster_gateway_config_file }}"

@@ -7,3 +7,4 @@ kluster_runtime_packages: []
 kluster_runtime_wheelhouse: ""
 kluster_runtime_compile: true
 kluster_runtime_keep_previous: true
+kluster_runtime_own_variables: []

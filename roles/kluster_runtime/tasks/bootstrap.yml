@@ -11,3 +11,8 @@
   register: __kluster_runtime_bootstrap
   changed_when: "'kluster-installed' in __kluster_runtime_bootstrap.stdout"
   when: ansible_facts.os_family is not defined and ansible_python_interpreter is not defined
+
+- name: Learn the host's system and account
+  ansible.builtin.setup:
+    gather_subset: [min]
+  when: ansible_facts.os_family is not defined

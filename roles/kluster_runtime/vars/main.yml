@@ -1,7 +1,11 @@
 ---
 # What other roles may use.
 kluster_runtime_command: "{{ kluster_runtime_dir }}/venv/bin/kluster"
-kluster_runtime_previous: "{{ kluster_runtime_dir }}/venv.previous"
+# On a gateway's host, the link `venv` leads to this release only once the gateway has moved to it.
+kluster_runtime_newest: "{{ kluster_runtime_dir }}/releases/newest"
+kluster_runtime_previous: "{{ kluster_runtime_dir }}/releases/previous"
+# Whether this run has installed it already. A role that needs it includes this one otherwise.
+kluster_runtime_provided: "{{ __kluster_runtime_installed | default([]) == __kluster_runtime_wanted }}"
 # There /usr/bin/python3 is 3.6. Only it has dnf's bindings, so Ansible's package modules cannot run.
 kluster_runtime_on_el8: >-
   {{ ansible_facts.os_family | default('') == 'RedHat' and ansible_facts.distribution_major_version | default('') == '8' }}
@@ -46,7 +50,9 @@ __kluster_runtime_wanted:
   - "{{ kluster_runtime_dask_version }}"
   - "{{ kluster_runtime_packages }}"
   - "{{ ansible_check_mode }}"
-__kluster_runtime_is_new: "{{ __kluster_runtime_installed.stat.checksum | default('') != kluster_runtime_release | hash('sha1') }}"
+# The same on every host. Services restart when it changes.
+__kluster_runtime_release: >-
+  {{ [__kluster_runtime_sent.digest, kluster_runtime_dask_pins, kluster_runtime_packages] | to_json | hash('sha1') }}
 __kluster_runtime_systems:
   Debian: {python: /usr/bin/python3, packages: [python3, python3-venv]}
   RedHat: {python: /usr/bin/python3.12, packages: [python3.12, python3.12-pip]}
