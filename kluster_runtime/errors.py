@@ -50,6 +50,9 @@ class TooLarge(SpecError):
 class ClusterFailed(KlusterError):
     """The cluster, or a job that the caller waits for, did not start or has ended."""
 
+    cluster: dict[str, object] | None = None
+    """The cluster's description, where the error is that it has ended."""
+
 
 class GatewayError(KlusterError):
     """The gateway cannot be reached, or cannot do its work."""

@@ -6,7 +6,7 @@ import click
 
 from .. import plugins
 from ..errors import KlusterError
-from . import clusters, completion, login, usage
+from . import clusters, completion, login, usage, verify
 
 
 class _Kluster(click.Group):
@@ -46,7 +46,7 @@ def gateway() -> None:
     """Run a site's gateway."""
 
 
-for _command in (*clusters.COMMANDS, *login.COMMANDS, usage.usage):
+for _command in (*clusters.COMMANDS, verify.verify, *login.COMMANDS, usage.usage):
     main.add_command(_command)
 for _attach in (*plugins.load("commands"), completion.attach):
     _attach(main)

@@ -1,7 +1,5 @@
 """The commands that users run on their clusters."""
 
-import signal
-import time
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +9,7 @@ from .. import plugins
 from ..client import settings
 from ..client.api import Api, Description
 from ..client.progress.notices import Notices
-from ..errors import ClusterNotFound, Forbidden, WaitTimeout
-from ..spec.units import NEVER, format_time, parse_time
+from ..errors import ClusterNotFound, Forbidden
 from . import output
 from .options import gateway_option, group_option, json_option, prints, set_option, spec_option
 
@@ -165,28 +162,4 @@ def validate(
     (output.print_json if as_json else output.print_spec)(shown)
 
 
-@click.command()
-@spec_option
-@click.option("--timeout", default="10m", type=parse_time, metavar="TIME", show_default=True)
-@gateway_option
-def verify(spec_file: str | None, timeout: float, gateway: str | None) -> None:
-    """Start a cluster, compute on one of its workers, and stop it."""
-    from ..client.cluster import Cluster
-
-    def give_up(*signalled: object) -> None:
-        raise WaitTimeout(f"no result within {format_time(timeout)}; any wait is named above")
-
-    started = time.monotonic()
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(0 if timeout == NEVER else int(timeout) + 1)
-    with Cluster(spec_file, gateway=gateway) as cluster:
-        cluster.scale(1, group=next(iter(cluster.describe()["groups"])))
-        cluster.wait_for_workers(1)
-        total = cluster.get_client().submit(sum, range(101)).result()
-        signal.alarm(0)
-    if total != 5050:
-        raise click.ClickException(f"a worker added 1 to 100 and got {total!r}")
-    click.echo(f"A worker added 1 to 100 and got {total}, in {time.monotonic() - started:.1f} s")
-
-
-COMMANDS = (create, list_, show, scale, adapt, pause, resume, logs, delete, validate, verify)
+COMMANDS = (create, list_, show, scale, adapt, pause, resume, logs, delete, validate)

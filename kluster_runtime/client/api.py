@@ -204,7 +204,9 @@ def unread_by_a_site(backend: str) -> list[str]:
 
 def require_active(cluster: Description) -> Description:
     if cluster["status"] not in ACTIVE:
-        raise ClusterFailed(f"cluster {cluster['name']} has ended: {cluster['reason']}")
+        error = ClusterFailed(f"cluster {cluster['name']} has ended: {cluster['reason']}")
+        error.cluster = cluster
+        raise error
     return cluster
 
 

@@ -26,6 +26,7 @@ from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status
 from .reconcile import job_files
 from .reconcile.backends import unix_groups
 from .reconcile.controller import Controller
+from .reconcile.environments import pin_environments
 from .storage.audit import audit
 
 Result = TypeVar("Result")
@@ -112,6 +113,7 @@ class Service:
             groups={SCHEDULER: GroupState(minimum=1, maximum=1), **groups},
             published_timeout=None,
         )
+        pin_environments(record, self.site)
         for group, shape in spec.shapes().items():
             rules = self.backends.of(record, group).kind
             record.groups[group].fit_walltime = has_default_walltime(asked, group, shape, rules)

@@ -173,7 +173,7 @@ def _place(backend: Backend) -> str:
 
 def _first_description(cluster_id: str, spec: ClusterSpec) -> dict[str, Any]:
     unused = {kind: {"held": 0, "busy": 0} for kind in ("core_hours", "gpu_hours")}
-    empty = {"running": 0, "pending": 0, "failing": False, "usage": unused}
+    empty = {"running": 0, "pending": 0, "failing": False, "last_crash": None, "usage": unused}
     empty |= described(Reason("no_scheduler")) | dict.fromkeys(_OF_THE_QUEUE)
     return {
         "id": cluster_id,

@@ -170,12 +170,12 @@ class Head:
                 logs |= self.ask("GET", "/logs")
         return logs | ({"kluster": ending.description["reason"] + "\n"} if ending else {})
 
-    def fail(self, reason: Reason, status: str = "FAILED") -> None:
+    def fail(self, reason: Reason, status: str = "FAILED", **more: object) -> None:
         """Record an end that the head could not, and remove the secrets that it left."""
         first, stopped = self.record.description, described(Reason("stopped"))
         groups = {name: it | stopped for name, it in first["groups"].items()}
         ended = {"status": status, **described(reason), "stop_time": time.time(), "groups": groups}
-        self._write(Ending(description=first | ended))
+        self._write(Ending(description=first | ended | more))
         self.remove_secrets()
         self.cancel_early_jobs()
         for transport in self._transports():
@@ -247,7 +247,9 @@ class Head:
         how = f": {seen.reason}" if seen.reason else ""
         log = f". The end of its log:\n{words}" if words else ""
         message = f"the head's job {record.job_id or record.tag} ended{how}{log}"
-        self.fail(Reason("head_failed", message=message))
+        crashed = record.job_id and not seen.interrupted
+        scheduler = {"last_crash": message if crashed else None}
+        self.fail(Reason("head_failed", message=message), scheduler=scheduler)
 
     def _poll(self, *, soon: bool) -> Seen:
         """The state of the head's job. Polls thin out as the wait goes on, unless `soon` is set."""

@@ -72,11 +72,11 @@ class PodHead(Head):
         last = LastLogs.read(self.folder)
         return super().logs() | (last.logs if last else {})
 
-    def fail(self, reason: Reason, status: str = "FAILED") -> None:
+    def fail(self, reason: Reason, status: str = "FAILED", **more: object) -> None:
         if "No module named kluster_runtime" in reason.get("message", ""):  # From the pod's log.
             fix = "The scheduler's image needs Kluster; choose another, or add `head: here`"
             reason["message"] += f"\n{fix}"
-        super().fail(reason, status)
+        super().fail(reason, status, **more)
         self._release()
 
     def _from_files(self, trouble: Exception | None) -> Any:

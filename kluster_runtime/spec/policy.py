@@ -101,6 +101,8 @@ class Limits(Model):
 
 class SiteEnvironment(Model):
     python: Line = "python"
+    former_python: Line | None = None
+    """In place of `python`, for the clusters that Kluster 0.1 created: it stored only the name."""
     image: Image | None = None
     dask: DaskVersion | None = None
     python_version: PythonVersion | None = None

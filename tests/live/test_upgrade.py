@@ -129,6 +129,21 @@ def test_a_sites_cluster_outlives_an_upgrade_of_its_gateway(tmp_path, installed,
         installed.run(GO_ON, env=site.user_env())
 
 
+def test_the_last_release_serves_this_ones_store_and_clusters(tmp_path, last_release, spec):
+    installed = Installation(tmp_path / "installed", ROOT)
+    with Site(tmp_path, python=installed.python) as site:
+        added = {"ahead": False, "working_directory": "/", "worker_port": "20000:29999"}
+        with site.cluster(name="ended", **added):
+            pass
+        installed.run(PUBLISH, spec, env=site.user_env())
+        site.gateway("stop", "--keep-proxy")
+        installed.install(last_release)
+        site.start()
+        listed = {it["name"]: it["status"] for it in site.api().clusters(ended=True)}
+        assert listed == {"ended": "STOPPED", "old": "RUNNING"}
+        installed.run(GO_ON, env=site.user_env())
+
+
 @pytest.fixture
 def personal(tmp_path):
     """The variables of a user with no gateway and no clusters."""

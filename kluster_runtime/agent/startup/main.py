@@ -21,13 +21,21 @@ _ROLES = {
     "adopter": "..scheduler.adopter",
     "worker": "..worker.main",
 }
+# After a rollback, the gateway that writes a job's settings is older than the cluster's agent.
+_ADDED_SETTINGS = {
+    "working_directory": None,
+    "follows_client": True,
+    "worker_port": None,
+    "nanny_port": None,
+}
 
 
 def main() -> None:
     settings_file, job = Path(sys.argv[1]), sys.argv[2]
     status, scratch, ran_tasks, job_pid = 1, None, False, os.getpid()
     try:
-        settings = json.loads(settings_file.read_text()) | {"folder": str(settings_file.parent)}
+        settings: Settings = _ADDED_SETTINGS | json.loads(settings_file.read_text())
+        settings["folder"] = str(settings_file.parent)
         if settings["build"]:
             _enter_build(settings)
         if settings.get("joined"):

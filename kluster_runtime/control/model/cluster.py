@@ -19,12 +19,11 @@ from ..accounting.delays import Delay, Forecast
 from ..accounting.throttles import CpuBudget
 from . import jobs
 from .own_limits import OwnLimit
-from .records import ACTIVE, FOREVER, ClusterRecord, Intent, Job, Notice, Status
+from .records import ACTIVE, FOREVER, ClusterRecord, Intent, Job, Status
 from .reports import Report, WorkerReport
 
 log = logging.getLogger("kluster")
 
-_MOST_EVENTS = 50
 _LAST_CALL = 900
 _RECENT = 60
 
@@ -99,10 +98,7 @@ class Cluster:
 
     def tell(self, text: str, now: float) -> None:
         """Give the user a notice, unless it repeats the last one."""
-        events = self.record.events
-        if not events or events[-1].text != text:
-            number = events[-1].number + 1 if events else 1
-            events[:] = [*events, Notice(number=number, time=now, text=text)][-_MOST_EVENTS:]
+        if self.record.add_notice(text, now):
             self.log(logging.INFO, "%r", text.partition("\n")[0])
 
     def log(self, level: int, message: str, *values: object, exc_info: bool = False) -> None:

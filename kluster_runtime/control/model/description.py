@@ -26,6 +26,7 @@ def describe(cluster: Cluster, now: float | None) -> dict[str, Any]:
         **(described(_why_pending(cluster)) if record.status is Status.PENDING else stopped),
         "groups": groups,
         SCHEDULER: _queue(cluster, SCHEDULER)
+        | {"last_crash": record.groups[SCHEDULER].last_crash or None}
         | ({"usage": usage(cluster, SCHEDULER, now)} if now else {}),
         "user": str(record.user),
         "app": record.app,
@@ -100,6 +101,7 @@ def _group(cluster: Cluster, name: str) -> dict[str, Any]:
         **_queue(cluster, name),
         "backend": record.spec.backend_of(name),
         "failing": state.failing or reason["code"] == "deadlock",
+        "last_crash": state.last_crash or None,
     }
 
 

@@ -100,6 +100,8 @@ def lost(cluster: Cluster, job: Job, seen: Seen, log: str, timers: Timers, now: 
     story = f"job {job.id} {seen.reason}" + (f". The end of its log:\n{log}" if log else "")
     group, siblings = cluster.record.groups[job.group], cluster.jobs_of(job.group)
     cluster.counters.failures[Failure.WORKER] += job.group != SCHEDULER
+    if not (seen.interrupted or _may_have_given_up(cluster, job, seen, now)):
+        group.last_crash = story
     if job.group == SCHEDULER:
         cluster.stop(Reason("scheduler_ended", message=story), failed=True)
     elif job.early and not job.joined_at:  # It may only have given up on its scheduler.
@@ -118,6 +120,14 @@ def lost(cluster: Cluster, job: Job, seen: Seen, log: str, timers: Timers, now: 
         else:
             cluster.false_starts[job.group] += not (seen.interrupted or job.joined_at)
             _fail(cluster, job.group, story, timers, now)
+
+
+def _may_have_given_up(cluster: Cluster, job: Job, seen: Seen, now: float) -> bool:
+    """Whether workers that queued beside their scheduler have run long enough to stop waiting."""
+    if job.group == SCHEDULER or job.joined_at or not job.early:
+        return False
+    ran = now - (job.started_at or job.submitted_at) if seen.ran is None else seen.ran
+    return ran >= cluster.record.spec.groups[job.group].death_timeout
 
 
 def _is_proven(job: Job, now: float) -> bool:

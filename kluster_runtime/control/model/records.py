@@ -24,6 +24,7 @@ class Status(StrEnum):
 
 FOREVER = 1e15
 """A time that never comes, and that JSON can hold."""
+_MOST_EVENTS = 50
 ACTIVE = (Status.PENDING, Status.RUNNING)
 ENDED = (Status.STOPPED, Status.FAILED)
 
@@ -112,6 +113,8 @@ class GroupState(_Stored):
     trouble: str = ""
     failing: bool = False
     """Whether `trouble` is a fault, and not just a reason to wait."""
+    last_crash: str = ""
+    """How the latest job ended that failed by itself, and was not taken away."""
     paused_until: float = 0
     queue_delay: float = 0
     timed_batch: float = -1
@@ -152,6 +155,15 @@ class Notice(BaseModel):
     text: str
 
 
+class JobEnvironment(BaseModel):
+    """What a job starts in. `env` and `setup` may hold the site's secrets, so no API shows it."""
+
+    python: str
+    image: str | None = None
+    env: dict[str, str] = {}
+    setup: list[str] = []
+
+
 class ClusterRecord(_Stored):
     id: str
     name: str
@@ -162,6 +174,8 @@ class ClusterRecord(_Stored):
     workers_can_wait: bool = False
     """Whether its workers can queue beside its scheduler. Those of Kluster 0.1's agent cannot."""
     spec: ClusterSpec
+    environments: dict[str, JobEnvironment] = Field({}, repr=False)
+    """By group, as they were when the cluster was created. The store drops them at its end."""
     uid: int
     folder: Path
     status: Status = Status.PENDING
@@ -189,6 +203,15 @@ class ClusterRecord(_Stored):
     """Whether the record came from a backup, so that there may be jobs beyond `jobs`."""
     pruned: bool = False
     """Whether the cluster's folder has been removed."""
+
+    def add_notice(self, text: str, now: float) -> bool:
+        """False, and nothing is added, if it repeats the last one."""
+        events = self.events
+        if events and events[-1].text == text:
+            return False
+        number = events[-1].number + 1 if events else 1
+        events[:] = [*events, Notice(number=number, time=now, text=text)][-_MOST_EVENTS:]
+        return True
 
     def groups_with(self, group: str, **fields: object) -> dict[str, GroupState]:
         """A copy of `groups`, with one of them changed."""

@@ -4,7 +4,6 @@ import asyncio
 import io
 import json
 import marshal
-import sys
 import zipfile
 from contextlib import suppress
 from dataclasses import asdict
@@ -15,15 +14,14 @@ from typing import Any
 
 from ...backends import script
 from ...backends.base import BackendError, JobBatch
-from ...errors import SpecError
 from ...protocol import API, SECRET_FILES
-from ...spec.cluster import SCHEDULER, ClusterSpec, Environment, Group, JobShape
+from ...spec.cluster import SCHEDULER, Group
 from ...spec.gpus import ALL_MASKS, NO_DEVICES, VENDORS
-from ...spec.policy import SiteEnvironment
 from ...spec.site import SiteConfig
 from ...spec.units import NEVER
 from ..model.records import ClusterRecord, Job
 from .backends import BackendInstance, Backends
+from .environments import environment_of
 
 _AGENT = Path(__file__).parents[2] / "agent"
 _RELEASE_PAUSES = (1, 4, 15, 40)
@@ -45,7 +43,7 @@ async def prepare(record: ClusterRecord, batch: list[Job], backends: Backends) -
     group, adopted = batch[0].group, record.adopted
     backend, shape = backends.of(record, group), record.spec.shapes()[group]
     account, folder = backend.account(record), backend.folder(record)
-    environment = _environment(shape.environment, backend.site)
+    environment = environment_of(record, group, backend.site)
     # A directive may ask for GPUs in the batch system's own words.
     hidden = {} if shape.gpus or shape.directives else NO_DEVICES
     env = hidden | environment.env | shape.env
@@ -138,28 +136,14 @@ def _bytecode(name: str, source: bytes) -> bytes:
     return MAGIC_NUMBER + unchecked + marshal.dumps(compile(source, name, "exec", optimize=0))
 
 
-def _environment(choice: Environment | None, site: SiteConfig) -> SiteEnvironment:
-    """The environment that a job starts in. A job that builds its own starts in the default."""
-    if choice and choice.dask:
-        base = Environment(image=choice.image) if choice.image else site.defaults.environment
-        choice = None if base and base.dask else base
-    if choice is None:
-        return SiteEnvironment(python=sys.executable)
-    if choice.name is None:
-        return SiteEnvironment(python=choice.python or "python", image=choice.image)
-    if choice.name not in site.environments:
-        raise SpecError(f"environment: this site no longer offers {choice.name!r}")
-    return site.environments[choice.name]
-
-
-def _build(shape: JobShape, spec: ClusterSpec, site: SiteConfig) -> dict[str, Any] | None:
-    if not ((choice := shape.environment) and choice.dask):
+def _build(record: ClusterRecord, group: str, site: SiteConfig) -> dict[str, Any] | None:
+    if not ((choice := record.spec.shapes()[group].environment) and choice.dask):
         return None
     return {
         "dask": choice.dask,
         "packages": choice.packages,
-        "python": choice.python or spec.client.python,
-        "image": _environment(choice, site).image,
+        "python": choice.python or record.spec.client.python,
+        "image": environment_of(record, group, site).image,
     }
 
 
@@ -193,7 +177,7 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
         "interface": shape.interface,
         "local_directory": shape.local_directory,
         "working_directory": shape.working_directory,
-        "build": _build(shape, record.spec, site),
+        "build": _build(record, group, site),
         "seal": record.seals,
         "adopted": record.adopted and record.adopted.model_dump(),
     }

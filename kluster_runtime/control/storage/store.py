@@ -1,23 +1,19 @@
 """The gateway's state, in SQLite."""
 
 import asyncio
-import json
-import re
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from ...errors import GatewayError
-from ...spec.values import MAX_WORKERS
 from ..model.identity import User
 from ..model.records import ENDED, ClusterRecord
+from .record_text import read_record, record_text
 
 # Entry N takes a store from format N to N + 1. Released entries never change.
 MIGRATIONS = [
@@ -47,11 +43,29 @@ class NewerStore(GatewayError):
 
 
 def require_known_format(path: Path) -> None:
-    """Refuse a newer release's store. It is opened read-only, or closing it would change it."""
-    how = "mode=ro" if Path(f"{path}-wal").exists() else "mode=ro&immutable=1"
+    """Refuse a newer release's store."""
     # One that is missing or damaged is left to whoever opens it.
-    with suppress(sqlite3.Error), closing(_connect(path, how)) as db:
+    with suppress(sqlite3.Error), _untouched(path) as db:
         _known_format(db, path)
+
+
+def read_not_ended(path: Path) -> list[ClusterRecord]:
+    """The clusters that have not ended, whether or not a gateway has the store open."""
+    try:
+        path.stat()
+    except FileNotFoundError:
+        return []
+    with _explained(path), _untouched(path) as db:
+        if not _known_format(db, path):
+            return []
+        rows = db.execute("SELECT record FROM clusters WHERE NOT ended")
+        return [read_record(text) for (text,) in rows]
+
+
+def _untouched(path: Path) -> closing[sqlite3.Connection]:
+    """Open the store read-only, or closing it would change it, and make no file beside it."""
+    how = "mode=ro" if Path(f"{path}-wal").exists() else "mode=ro&immutable=1"
+    return closing(_connect(path, how))
 
 
 def _known_format(db: sqlite3.Connection, path: Path) -> int:
@@ -77,12 +91,26 @@ def _connect(path: Path, how: str) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?{how}", uri=True)
 
 
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise GatewayError(f"the gateway cannot use its store {path}: {error}") from None
+    except ValidationError as error:  # Its own message would quote the record's keys.
+        where = ".".join(map(str, error.errors()[0]["loc"])) or "its text"
+        raise GatewayError(
+            f"the store {path} has a record that this release cannot read, at {where}; "
+            "install the release that wrote it, or restore a backup"
+        ) from None
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         require_known_format(path)
         path.touch(mode=0o600)
-        with self._explained():
+        with _explained(self.path):
             self._db = sqlite3.connect(path, isolation_level=None)
             found = _known_format(self._db, path)
             self._db.executescript(
@@ -99,7 +127,7 @@ class Store:
         self._execute(
             "INSERT INTO clusters VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) "
             "DO UPDATE SET ended = excluded.ended, record = excluded.record",
-            (record.id, user.name, user.issuer, record.name, ended, record.model_dump_json()),
+            (record.id, user.name, user.issuer, record.name, ended, record_text(record)),
         )
         if ended:  # Its keys and variables are still in the write-ahead log.
             self._empty_log()
@@ -152,7 +180,7 @@ class Store:
 
     def take_from(self, other: "Store") -> None:
         """Copy in every row that can still be read in `other`, over the same rows here."""
-        with self._explained(), self._db:
+        with _explained(self.path), self._db:
             self._db.execute("BEGIN")
             for table in ("clusters", "paused_profiles", "spent_tickets"):
                 for row in other._readable(table):
@@ -174,17 +202,17 @@ class Store:
 
     def spend(self, ticket: str, expires: float, now: float) -> bool:
         """Whether this is the ticket's first use."""
-        with self._explained():
+        with _explained(self.path):
             self._db.execute("DELETE FROM spent_tickets WHERE expires < ?", (now,))
             insert = "INSERT OR IGNORE INTO spent_tickets VALUES (?, ?)"
             return self._db.execute(insert, (ticket, expires)).rowcount == 1
 
     def _execute(self, statement: str, values: Sequence[object] = ()) -> list[Any]:
-        with self._explained():
+        with _explained(self.path):
             return self._db.execute(statement, values).fetchall()
 
     def _select(self, condition: str, *values: object) -> list[ClusterRecord]:
-        with self._explained():
+        with _explained(self.path):
             rows = self._db.execute(f"SELECT record FROM clusters WHERE {condition}", values)
             return [read_record(text) for (text,) in rows]
 
@@ -201,47 +229,3 @@ class Store:
             for record in self._select(where, *names, *values):
                 yield record
             await asyncio.sleep(0)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            raise GatewayError(f"the gateway cannot use its store {self.path}: {error}") from None
-        except ValidationError as error:  # Its own message would quote the record's keys.
-            where = ".".join(map(str, error.errors()[0]["loc"])) or "its text"
-            raise GatewayError(
-                f"the store {self.path} has a record that this release cannot read, at {where}; "
-                "install the release that wrote it, or restore a backup"
-            ) from None
-
-
-_LARGEST_SIZE = r"\d{19,}B", "1024PiB"
-_SHORTEST_TIME = "0s", "1ms"
-# What the first release wrote, and the nearest valid value. Anything else is damage, or newer.
-_NEAREST: dict[object, tuple[str, object]] = {
-    "job_cpu": (r"\d{6,}", MAX_WORKERS),
-    "queue": (r".*[:/=].*", None),
-    **dict.fromkeys(("memory", "job_mem"), _LARGEST_SIZE),
-    **dict.fromkeys(
-        ("walltime", "idle_timeout", "lease", "death_timeout", "published_timeout"), _SHORTEST_TIME
-    ),
-}
-
-
-def read_record(text: str) -> ClusterRecord:
-    """Read a record, also where the first release wrote a value past its own bounds."""
-    try:
-        return ClusterRecord.model_validate_json(text)
-    except ValidationError as error:
-        faults = error.errors()
-        if not all(fault["loc"] and fault["loc"][-1] in _NEAREST for fault in faults):
-            raise
-        data = json.loads(text)
-        for fault in faults:
-            *path, key = fault["loc"]
-            written, nearest = _NEAREST[key]
-            if not re.fullmatch(written, str(fault["input"])):
-                raise
-            reduce(getitem, path, data)[key] = nearest
-    return ClusterRecord.model_validate_json(json.dumps(data))

@@ -23,6 +23,7 @@ from ..process.proxy import KlusterProxy, ProxyProcess
 from ..process.state import InUse, StateDir
 from .backup import finish_restore, stage_restore, write_backup
 from .check import check_backends, check_config, verify_as
+from .in_use import pythons_and_images
 
 gateway = click.Group()
 
@@ -167,9 +168,16 @@ def status(config: Path, wait: bool, steady: bool) -> None:
 @click.option("-f", "--file", "spec", type=click.File(), help="A YAML spec.")
 @click.option("--timeout", default="10m", show_default=True)
 def verify(config: Path, user: str, spec: TextIO | None, timeout: str) -> None:
-    """Compute on a real cluster, as one of the site's users."""
+    """Compute on a real cluster, as one of the site's users. Exits with 3 if a job crashed."""
     site, text = _site(config, as_owner=False), spec.read() if spec else ""
     sys.exit(verify_as(site, user, text, timeout))
+
+
+@_with_config("in-use")
+def in_use(config: Path) -> None:
+    """Print each Python and image that the config offers, or that a cluster still uses."""
+    for line in pythons_and_images(_site(config)):
+        click.echo(line)
 
 
 @_with_config()

@@ -1,0 +1,43 @@
+"""A stored record opens under earlier and later releases of its format."""
+
+import json
+
+import pytest
+from pydantic import ValidationError
+
+from kluster_runtime.control.model import jobs
+from kluster_runtime.control.storage.record_text import read_record, record_text
+from kluster_runtime.spec.units import Auto
+
+from .records import running_cluster
+
+
+@pytest.fixture
+def record():
+    record = running_cluster(jobs.external("default.1", "default", 0)).record
+    record.spec = record.spec.with_shape("default", ahead=False, working_directory="/work")
+    return record
+
+
+def test_a_record_comes_back_whole(record):
+    read = read_record(record_text(record))
+    assert read.model_dump_json() == record.model_dump_json()
+    assert isinstance(read.spec.groups["default"].idle_timeout, Auto)
+
+
+def test_a_later_releases_additions_are_ignored_and_the_user_is_told(record):
+    data = json.loads(record_text(record)) | {"novelty": 1}
+    data["groups"]["default"]["novelty"] = data["jobs"]["default.1"]["novelty"] = 1
+    data["spec_additions"][""] |= {"priority": 3, "unset": None}
+    data["spec_additions"]["default"] |= {"nodes": 2, "idle_timeout": "learned"}
+    read = read_record(json.dumps(data))
+    group = read.spec.groups["default"]
+    assert (group.ahead, group.working_directory, group.idle_timeout) == (False, "/work", 30)
+    (notice,) = read.events
+    assert notice.text.endswith("priority, groups.default.idle_timeout, groups.default.nodes")
+
+
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"spec": 1}', '{"spec": {"groups": []}}'])
+def test_damage_is_refused(text):
+    with pytest.raises(ValidationError):
+        read_record(text)
