@@ -68,11 +68,22 @@ lock: | .venv/deploy.done
 	  --generate-hashes --no-strip-extras --custom-compile-command='make lock' $(UPGRADE) \
 	  --output-file=$(LOCK) --group=roles pyproject.toml - >/dev/null
 
-# For hosts with no route out. Run it where the system and Python are the same as theirs.
+# For hosts with no route out. Run it on their architecture. FOR_PYTHON=3.13 if theirs is another Python.
 WHEELHOUSE ?= dist/wheelhouse
+FETCH = $(BIN)/python -m pip --quiet $(if $(FOR_PYTHON),download --only-binary=:all: --python-version=$(FOR_PYTHON) --dest,wheel --wheel-dir) $(WHEELHOUSE)
+# pip would read the lock's markers for its own Python.
+define PINS_FOR_PYTHON
+import platform, re, sys
+from pip._vendor.packaging.markers import Marker
+python = {"python_full_version": "$(FOR_PYTHON)" or platform.python_version()}
+for pin, marker in re.findall(r"(?m)^(\w\S*) (?:; (.*) )?\\$$", sys.stdin.read()):
+    if not marker or Marker(marker).evaluate(python):
+        print(pin)
+endef
+export PINS_FOR_PYTHON
 wheelhouse: | $(BIN)/pip
-	$(BIN)/python -m pip wheel --quiet --wheel-dir $(WHEELHOUSE) --no-deps --requirement $(LOCK)
-	$(if $(PACKAGES),$(BIN)/python -m pip wheel --quiet --wheel-dir $(WHEELHOUSE) $(PACKAGES))
+	$(FETCH) --no-deps $$($(BIN)/python -c "$$PINS_FOR_PYTHON" <$(LOCK))
+	$(if $(PACKAGES),$(FETCH) $(PACKAGES))
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import ensurepip, tomllib' 2>/dev/null \

@@ -55,7 +55,7 @@
       ansible.builtin.include_role: {name: "{{ __site_gateway_role }}", tasks_from: describe}
       when: __site_needs_description
   roles:
-    - {role: kluster_runtime, tags: [kluster_runtime], when: not kluster_runtime_provided}
+    - {role: kluster_runtime, when: not kluster_runtime_provided}
     - {role: kluster_client}
 
 - name: Have Prometheus watch the gateway

@@ -6,7 +6,8 @@
     project: "{{ playbook_dir | dirname | dirname }}"
     wheel_inputs: [Makefile, roles/kluster_runtime/files/requirements.txt]
     wheel_digest: "{{ query('ansible.builtin.file', *(wheel_inputs | map('regex_replace', '^', project ~ '/'))) | hash('sha1') }}"
-    wheelhouse: "{{ project }}/.cache/wheelhouse-{{ wheel_digest[:12] }}"
+    python: "{{ {'trixie': '3.13'}[lookup('ansible.builtin.env', 'KLUSTER_TEST_DEBIAN')] | default('') }}"
+    wheelhouse: "{{ project }}/.cache/wheelhouse{{ python }}-{{ wheel_digest[:12] }}"
   tasks:
     - name: Build the image
       ansible.builtin.command:
@@ -14,9 +15,12 @@
       register: image
       changed_when: true
 
+    # With an older Dask too, for a site that changes its release.
     - name: Fill the wheelhouse
       ansible.builtin.shell:
-        cmd: make wheelhouse WHEELHOUSE=.cache/wheels.part && mv .cache/wheels.part {{ wheelhouse | quote }}
+        cmd: >-
+          part=.cache/wheels.$$ && make wheelhouse WHEELHOUSE=$part FOR_PYTHON={{ python }}
+          PACKAGES='dask==2025.12.0 distributed==2025.12.0' && mv --no-target-directory $part {{ wheelhouse | quote }}
         chdir: "{{ project }}"
         creates: "{{ wheelhouse }}"
 

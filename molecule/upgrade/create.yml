@@ -3,7 +3,7 @@
   hosts: localhost
   gather_facts: false
   vars:
-    commit: "3998131"
+    commit: "07a8cb5"
     earlier: "{{ molecule_ephemeral_directory }}/earlier"
   tasks:
     - name: Take it from the history # noqa: command-instead-of-module

@@ -51,9 +51,9 @@ class Builds:
         return [*filter(None, [self.in_place]), *sorted(beside)]
 
     def with_release(self, release: str) -> Path | None:
-        """The build that has this release of Kluster. The current one comes first."""
+        """The build with the release whose name starts so. The current one comes first."""
         builds = filter(None, [self.current, self.previous, *self.all()])
-        return next((it for it in builds if release_of(it) == release), None)
+        return next((it for it in builds if release_of(it).startswith(release)), None)
 
     def holding(self, path: str) -> Path | None:
         """The build that a program is in, such as BUILD/bin/python."""

@@ -27,7 +27,7 @@ from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.kluster_builds import Builds, command_lines, release_of
+from ..module_utils.kluster_builds import Builds, command_lines
 
 
 def gateway_runs_from(folder: Path) -> bool:
@@ -46,12 +46,11 @@ def use_newest(module: AnsibleModule, builds: Builds) -> None:
 
 def use_previous(module: AnsibleModule, builds: Builds) -> None:
     release = module.params["release"]
-    if release and release == release_of(builds.current):
-        return
-    if build := builds.with_release(release) if release else builds.previous:
-        builds.switch(build)
-    else:
+    build = builds.with_release(release) if release else builds.previous
+    if not build:
         module.warn(f"{builds.folder} does not have that earlier release, so {builds.link} stays.")
+    elif build != builds.current:
+        builds.switch(build)
 
 
 def main() -> None:

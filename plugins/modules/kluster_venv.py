@@ -14,6 +14,7 @@ description:
 author: The Kluster developers
 options:
   builds: {description: The folder of the builds., type: path, required: true}
+  link: {description: The link to the build in use. It is only read., type: path}
   python: {description: The Python to build with., type: str, required: true}
   source: {description: What M(kluster.dask.kluster_source) has sent., type: path, required: true}
   release: {description: A name that changes whenever the source does., type: str, required: true}
@@ -33,6 +34,7 @@ options:
 
 RETURN = """
 path: {description: The build's folder., type: str, returned: success}
+in_use: {description: Whether I(link) leads to it., type: bool, returned: success}
 ready: {description: Whether the build is whole; in check mode it may not be., type: bool, returned: success}
 """
 
@@ -218,6 +220,7 @@ def main() -> None:
     module = AnsibleModule(
         {
             "builds": {"type": "path", "required": True},
+            "link": {"type": "path"},
             "python": {"required": True},
             "source": {"type": "path", "required": True},
             "release": {"required": True},
@@ -248,6 +251,7 @@ def main() -> None:
         changed=bool(changes),
         diff={"prepared": "\n".join(changes)},
         path=str(build.folder),
+        in_use=Path(module.params["link"] or "/").resolve() == build.folder.resolve(),
         ready=not (changes and module.check_mode),
     )
 

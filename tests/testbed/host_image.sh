@@ -1,10 +1,13 @@
 #!/bin/bash
 # Builds the image of the test hosts from this machine's apt sources, and prints its name.
 # The archive is kept in CACHE, under a name that changes with this file. Run it as root.
+# KLUSTER_TEST_DEBIAN names a release, such as trixie, in place of this machine's.
 set -euo pipefail
 
 cache=$(realpath -m "${1:?usage: $0 CACHE}")
-name=kluster-test-host:$(sha256sum <"$0" | cut -c-12)
+own=$(. /etc/os-release && echo "$VERSION_CODENAME")
+suite=${KLUSTER_TEST_DEBIAN:-$own}
+name=kluster-test-host:$suite-$(sha256sum <"$0" | cut -c-12)
 archive=$cache/${name/:/-}.tar
 packages=(
   systemd systemd-sysv dbus openssh-server sudo iproute2 procps ca-certificates tzdata
@@ -14,10 +17,8 @@ packages=(
 
 if [ ! -e "$archive" ]; then
   mkdir -p "$cache"
-  # The hosts are this machine's release, so that its wheels fit them.
-  suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
   # shellcheck disable=SC2016
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Codename: $suite" | sed -n 1p)
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Codename: $own" | sed -n 1p)
   # shellcheck disable=SC2016
   mmdebstrap --quiet --mode=root --variant=apt --format=tar --include="${packages[*]}" \
     --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \

@@ -1,5 +1,6 @@
 """A site that is not ready is told what to do."""
 
+import os
 import subprocess
 
 import pytest
@@ -15,7 +16,8 @@ def without_sbatch(gateway):
 @pytest.fixture
 def closed_port():
     """Only the compute node's own network is changed."""
-    ip_rule = ["ip", "-netns", "kluster-compute", "rule"]
+    space = f"kluster{os.environ.get('KLUSTER_TEST_HOSTS', '')}-compute"
+    ip_rule = ["ip", "-netns", space, "rule"]
     rule = ["ipproto", "tcp", "dport", "8000", "prohibit"]
     subprocess.run([*ip_rule, "add", *rule], check=True)
     yield

@@ -1,9 +1,10 @@
 ---
-- name: Look for the account, sudo, and who holds the inner port
+- name: Look for the account and sudo, and at who holds the key and the inner port
   kluster_query:
     commands:
       account: [getent, passwd, "{{ kluster_gateway_user }}"]
       sudo: [ls, /usr/bin/sudo, "{{ kluster_runtime_system_python if kluster_runtime_on_el8 else '/' }}"]
+      key_owner: [stat, --format=%U %a, "{{ __kluster_gateway_key_file }}"]
       socket: [systemctl, show, "--property=LoadState,ActiveState,Listen", kluster-gateway.socket]
   register: __kluster_gateway_found
   when: __kluster_gateway_systemd

@@ -19,4 +19,6 @@
     path: "{{ __kluster_gateway_key_file }}"
     owner: "{{ __kluster_gateway_owner }}"
     mode: "0600"
-  when: __kluster_gateway_made.stdout | default('') is match('Made|Kept')
+  when:
+    - __kluster_gateway_systemd and __kluster_gateway_made.stdout | default('') is match('Made|Kept')
+    - __kluster_gateway_made is changed or __kluster_gateway_found.answers.key_owner.stdout | trim != kluster_gateway_user ~ ' 600'

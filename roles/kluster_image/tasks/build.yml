@@ -38,6 +38,7 @@
       - "{{ kluster_runtime_source_digest if __kluster_image_flavour == 'gateway' else '' }}"
       - "{{ __kluster_image_wheels.files | default([]) | map(attribute='checksum') | sort }}"
       - "{{ kluster_image_revision }}"
+      - "{{ kluster_image_build_options }}"
 
 - name: Look for an image with that tag
   ansible.builtin.command:

@@ -1,22 +1,18 @@
 ---
 - name: Refuse settings that do not fit together
-  ansible.builtin.assert:
-    that: item.holds
-    fail_msg: "{{ item.otherwise }}"
-    quiet: true
-  loop:
-    - holds: "{{ __kluster_image_names | unique | length == __kluster_image_names | length }}"
-      otherwise: Two of kluster_image_images have one name. Rename one of {{ __kluster_image_names | join(', ') }}.
-    - holds: "{{ [kluster_image_default, kluster_image_scheduler] is subset(__kluster_image_for_jobs + ['']) }}"
-      otherwise: kluster_image_default and kluster_image_scheduler must each be one of {{ __kluster_image_for_jobs | join(', ') }}, or empty.
-    - holds: "{{ kluster_image_sif_dir is match('/') or (not kluster_image_sif_dir and kluster_image_offer != 'sif') }}"
-      otherwise: kluster_image_sif_dir must be a full path, such as /shared/apps/kluster.
-    - holds: "{{ [kluster_image_dir, kluster_runtime_wheelhouse or '/'] | reject('match', '/[^:]*$') | length == 0 }}"
-      otherwise: kluster_image_dir and kluster_runtime_wheelhouse must be full paths with no colon, since podman mounts them.
-    - holds: "{{ kluster_image_registry is match('([\\w-]+[.:][\\w.:-]+|localhost)(/[a-z0-9._-]*)*$|$') }}"
-      otherwise: kluster_image_registry must be a host and a path, with no scheme, such as registry.example.org/dask.
-  loop_control:
-    label: "{{ item.holds }}"
+  kluster_check:
+    spelling: true
+    require:
+      - that: "{{ __kluster_image_names | unique | length == __kluster_image_names | length }}"
+        otherwise: Two of kluster_image_images have one name. Rename one of {{ __kluster_image_names | join(', ') }}.
+      - that: "{{ [kluster_image_default, kluster_image_scheduler] is subset(__kluster_image_for_jobs + ['']) }}"
+        otherwise: kluster_image_default and kluster_image_scheduler must each be one of {{ __kluster_image_for_jobs | join(', ') }}, or empty.
+      - that: "{{ kluster_image_sif_dir is match('/') or (not kluster_image_sif_dir and kluster_image_offer != 'sif') }}"
+        otherwise: kluster_image_sif_dir must be a full path, such as /shared/apps/kluster.
+      - that: "{{ [kluster_image_dir, kluster_runtime_wheelhouse or '/'] | reject('match', '/[^:]*$') | length == 0 }}"
+        otherwise: kluster_image_dir and kluster_runtime_wheelhouse must be full paths with no colon, since podman mounts them.
+      - that: "{{ kluster_image_registry is match('([\\w-]+[.:][\\w.:-]+|localhost)(/[a-z0-9._-]*)*$|$') }}"
+        otherwise: kluster_image_registry must be a host and a path, with no scheme, such as registry.example.org/dask.
 
 - name: Refuse names that a registry would
   ansible.builtin.assert:

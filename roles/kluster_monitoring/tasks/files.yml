@@ -1,19 +1,14 @@
 ---
-- name: Require a Prometheus
-  ansible.builtin.assert:
-    that: __kluster_monitoring_config.stat.exists
-    fail_msg: There is no {{ kluster_monitoring_config_file }}. Install Prometheus, or set kluster_monitoring_config_file.
-    quiet: true
-
-- name: Require the gateway's URL and key
-  ansible.builtin.assert:
-    that:
-      - kluster_monitoring_gateway_url is match('https?://')
-      - kluster_monitoring_key | length > 0 or ansible_check_mode
-    fail_msg: >-
-      Set kluster_monitoring_gateway_url, and kluster_monitoring_key to what `kluster gateway metrics-key` prints,
-      or include the gateway's host in this run.
-    quiet: true
+- name: Require a Prometheus, and the gateway's URL and key
+  kluster_check:
+    spelling: true
+    require:
+      - that: "{{ __kluster_monitoring_config.stat.exists }}"
+        otherwise: There is no {{ kluster_monitoring_config_file }}. Install Prometheus, or set kluster_monitoring_config_file.
+      - that: "{{ kluster_monitoring_gateway_url is match('https?://') and (kluster_monitoring_key | length > 0 or ansible_check_mode) }}"
+        otherwise: >-
+          Set kluster_monitoring_gateway_url, and kluster_monitoring_key to what `kluster gateway metrics-key` prints,
+          or include the gateway's host in this run.
 
 - name: Create the folder
   ansible.builtin.file:

@@ -8,3 +8,4 @@ kluster_runtime_wheelhouse: ""
 kluster_runtime_compile: true
 kluster_runtime_keep_previous: true
 kluster_runtime_own_variables: []
+kluster_runtime_back_to: ""

@@ -1,4 +1,10 @@
 ---
+- name: Let Ansible's modules run
+  ansible.builtin.import_tasks: bootstrap.yml
+
+- name: Check the variables and the host
+  ansible.builtin.import_tasks: preflight.yml
+
 - name: Send Kluster's source
   kluster_source:
     dest: "{{ kluster_runtime_dir }}/source.tar"
@@ -7,6 +13,7 @@
 - name: Build this release, or repair it
   kluster_venv:
     builds: "{{ kluster_runtime_dir }}/releases"
+    link: "{{ kluster_runtime_dir }}/venv"
     python: "{{ kluster_runtime_python }}"
     source: "{{ kluster_runtime_dir }}/source.tar"
     release: "{{ __kluster_runtime_release }}"
@@ -20,6 +27,7 @@
     dir: "{{ kluster_runtime_dir }}"
     state: newest
     keep_previous: "{{ kluster_runtime_keep_previous }}"
+  when: not __kluster_runtime_built.in_use
 
 - name: Tell the other roles
   ansible.builtin.set_fact:

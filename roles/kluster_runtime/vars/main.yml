@@ -50,9 +50,10 @@ __kluster_runtime_wanted:
   - "{{ kluster_runtime_dask_version }}"
   - "{{ kluster_runtime_packages }}"
   - "{{ ansible_check_mode }}"
-# The same on every host. Services restart when it changes.
+# Services restart when it changes. Its first half is the same on hosts that have other packages.
 __kluster_runtime_release: >-
-  {{ [__kluster_runtime_sent.digest, kluster_runtime_dask_pins, kluster_runtime_packages] | to_json | hash('sha1') }}
+  {{ ([__kluster_runtime_sent.digest, kluster_runtime_dask_pins] | to_json | hash('sha1'))[:20]
+     ~ (kluster_runtime_packages | to_json | hash('sha1'))[:20] }}
 __kluster_runtime_systems:
   Debian: {python: /usr/bin/python3, packages: [python3, python3-venv]}
   RedHat: {python: /usr/bin/python3.12, packages: [python3.12, python3.12-pip]}

@@ -9,12 +9,16 @@ argument_specs:
       kluster_slurm_bin_dir:
         description: The folder of sbatch, if that is not on a service's PATH.
         type: str
+        default: ""
       kluster_slurm_conf:
         description: The path of slurm.conf, if that is not Slurm's default.
         type: str
+        default: ""
       kluster_slurm_queue:
         description: The partition for jobs whose spec names none. Without it, Slurm chooses.
         type: str
+        default: ""
       kluster_slurm_account:
         description: The account for jobs whose spec names none, in quotes.
         type: str
+        default: ""

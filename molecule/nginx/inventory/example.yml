@@ -1,0 +1,1 @@
+../../../inventories/nginx/hosts.yml
