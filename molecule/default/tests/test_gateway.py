@@ -88,7 +88,7 @@ def test_a_config_change_keeps_the_proxy_and_the_clusters(playbook, host, kluste
 @pytest.mark.parametrize(
     ("file", "fault", "words"),
     [
-        ("cli/__init__.py", "import a_missing_library", "so the old one is restored"),
+        ("cli/__init__.py", "import a_missing_library", "Nothing in use has changed"),
         (
             "gateway/process/serving.py",
             "notify_ready = lambda: signal.alarm(4)",
@@ -107,6 +107,24 @@ def test_a_broken_release_is_undone(playbook, kluster, site, release_with, file,
     assert words in playbook(CONVERGE, fails=True)
     assert standing() == before
     assert kluster("show", "kept")["status"] == "RUNNING"
+
+
+def test_an_upgrade_and_its_rollback_keep_the_proxy(playbook, as_user, site, release_with, tmp_path):
+    def standing():
+        return as_user(site / "kluster", "--version"), *pids(site).values()
+
+    first = standing()
+    release_with("errors.py", "# Another release.")
+    playbook(CONVERGE)
+    second = standing()
+    (back := tmp_path / "back.yml").write_text(
+        "- {hosts: all, gather_facts: false,"
+        "   tasks: [import_role: {name: kluster_gateway, tasks_from: rollback}]}"
+    )
+    playbook(back)
+    versions, gateways, proxies = zip(first, second, standing(), strict=True)
+    assert versions[0] == versions[2] != versions[1]
+    assert (len(set(gateways)), len(set(proxies))) == (3, 1)
 
 
 def test_a_new_host_starts_from_a_backup(playbook, as_user, kluster, site, tmp_path):

@@ -79,7 +79,7 @@ def test_a_gpu_image_is_scheduler_and_worker_with_no_gpu(name, cupy, look_into, 
 @pytest.mark.parametrize(("name", "cupy"), [("nvidia", "cupy-cuda12x"), ("amd", "cupy-rocm-7-0")])
 def test_a_gpu_environment_works_under_a_light_scheduler(name, cupy, look_into, site):
     scheduler, worker = look_into(groups={"gpu": {"environment": name}})
-    assert scheduler["prefix"] == str(site / "shared/light")
+    assert scheduler["prefix"] == str((site / "shared/light").resolve())
     assert not scheduler["packages"] & {"numpy", "pandas", "bokeh"}
     assert cupy_of(worker) == [cupy]
     assert scheduler["has_uv"] and worker["has_uv"]
@@ -147,13 +147,15 @@ def test_a_run_for_the_gateway_alone_offers_the_same(playbook):
     assert "changed=0 " in playbook(SITE, "--tags=kluster_gateway", "--check")
 
 
-def test_an_environment_does_not_change_its_vendor_under_its_jobs(playbook, site):
-    said = playbook(
+def test_an_environment_of_another_vendor_is_built_beside_the_one_that_jobs_use(playbook, site):
+    def cupy(build):
+        return [it.name.split("-")[0] for it in build.glob("lib/*/site-packages/cupy_*-info")]
+
+    playbook(
         SITE,
         "--tags=kluster_environment",
-        fails=True,
         kluster_environment_environments=[{"name": "nvidia", "flavour": "rocm"}],
         kluster_environment_scheduler="",
     )
-    assert "with cupy-cuda12x, and cannot be changed to" in said
-    assert list(site.glob("shared/nvidia/lib/*/site-packages/cupy_rocm*")) == []
+    assert cupy(site / "shared/nvidia") == ["cupy_cuda12x"]
+    assert cupy(site / "shared/.builds/nvidia/newest") == ["cupy_rocm_7_0"]

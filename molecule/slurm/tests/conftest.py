@@ -5,7 +5,10 @@ import shlex
 import pytest
 
 # The later files change the site, and the last removes it.
-ORDER = ["users", "launcher", "hanging_home", "personal", "preflight", "changes", "uninstall"]
+ORDER = [
+    *("users", "launcher", "hanging_home", "personal", "clients", "preflight", "runs"),
+    *("changes", "releases", "lost_users", "uninstall"),
+]
 
 
 def pytest_collection_modifyitems(items):
@@ -15,6 +18,11 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def compute(host_named):
     return host_named("compute")
+
+
+@pytest.fixture(scope="session")
+def login_node(host_named):
+    return host_named("controller")
 
 
 class User:
@@ -32,6 +40,10 @@ class User:
         done = self.run(*argv)
         assert done.rc == 0, done.stdout + done.stderr
         return done.stdout
+
+    def shell(self, line):
+        """The output of a line typed at the prompt."""
+        return self.output("bash", "--login", "-ec", line).strip()
 
     def kluster(self, *args):
         return json.loads(self.output("kluster", *args, "--json"))

@@ -13,8 +13,8 @@ from tests.harness import eventually
 
 STATE, CONFIG = "/var/lib/kluster", "/etc/prometheus/prometheus.yml"
 PATIENCE = 90
-# The earlier release refuses this key.
-NEW = {"kluster_gateway_config": {"retention": {"logs": "4s"}}}
+# The earlier release refuses the second key.
+NEW = {"kluster_gateway_config": {"retention": {"logs": "4s"}, "backends": {}}}
 BROKEN = """
 MIGRATIONS.append("ALTER TABLE clusters RENAME TO mislaid")
 FORMAT += 1
@@ -76,7 +76,7 @@ def installed(gateway):
 
 def leftovers(gateway):
     return gateway.check_output(
-        f"find /opt/kluster /etc/kluster {STATE} -maxdepth 1 -name '*previous*'"
+        f"find /etc/kluster {STATE} -maxdepth 1 -name '*upgrade*'"
     )
 
 
@@ -102,7 +102,21 @@ def test_a_release_that_spoils_the_store_and_does_not_come_up_is_undone(
     assert load.is_unharmed()
 
 
-def test_an_upgrade_keeps_clusters_and_clients(playbook, gateway, kluster, load):
+def test_a_rollback_to_the_earlier_release_keeps_the_clusters_of_both(
+    playbook, gateway, kluster, load
+):
+    before = installed(gateway)
+    playbook("playbooks/site.yml", "--skip-tags=verify", **NEW)
+    assert installed(gateway) != before
+    kluster("bob", "create", "--name=between")
+    playbook("playbooks/rollback.yml")
+    assert (installed(gateway), gateway.check_output("kluster --version")) == (before, "0.1.0")
+    assert kluster("bob", "show", "between")["status"] == "RUNNING"
+    assert kluster("bob", "delete", "between")["status"] == "STOPPED"
+    assert load.is_unharmed()
+
+
+def test_an_upgrade_keeps_clusters_and_clients(playbook, gateway, host_named, kluster, load):
     assert "got 5050" in playbook("playbooks/site.yml", **NEW)
     assert leftovers(gateway) == ""
     assert load.is_unharmed()
@@ -117,6 +131,9 @@ def test_an_upgrade_keeps_clusters_and_clients(playbook, gateway, kluster, load)
             lambda n=count: kluster("bob", "show", "early")["groups"]["default"]["running"] == n,
             PATIENCE,
         )
+        # Its new worker runs in the environment that the earlier release built.
+        programs = host_named("compute").check_output("ps --no-headers --user=bob --format=cmd")
+        assert "/.builds/" not in programs
 
 
 def test_another_run_changes_nothing(playbook):
