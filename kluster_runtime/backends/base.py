@@ -192,6 +192,10 @@ class Backend(BackendRules):
     async def check(self, account: Account, policy: Policy) -> str:
         """Show that the resource manager answers, and describe it in a line."""
 
+    async def gpu_types(self, account: Account) -> set[str] | None:
+        """The values of `gpu_type` that some node has. None where the system cannot tell."""
+        return None
+
     async def place(self, account: Account) -> str:
         """A name that tells this system from others that share its users' homes."""
         return socket.gethostname()

@@ -23,7 +23,13 @@ from ..protocol import is_loopback
 from ..reasons import Reason
 from ..spec.cluster import SCHEDULER, ClusterSpec, Group
 from ..spec.policy import Policy
-from .own_jobs import own_account, reachable_address, submit_kluster, with_allowed_walltime
+from .own_jobs import (
+    listener,
+    own_account,
+    reachable_address,
+    submit_kluster,
+    with_allowed_walltime,
+)
 from .records import Records
 from .spec import personal_spec, validate_personal
 
@@ -46,7 +52,7 @@ def examine(spec: ClusterSpec, say: Say) -> dict[str, Any]:
         say(f"Batch commands: {blocking(backend.check(account, Policy(backend='local')))}")
         shape = validate_personal(with_allowed_walltime(whole, SCHEDULER, backend)).scheduler
         asked = {"backend": kind, "interface": shape.interface, "peer": socket.gethostname()}
-        write_private(folder / "question.json", json.dumps(asked))
+        write_private(folder / "question.json", json.dumps(asked | {"ports": shape.ports}))
         probing = ["doctor", "--probe", str(folder)]
         job_id = undone_if_interrupted(
             lambda: submit_kluster(backend, shape, folder, "probe", tag, probing),
@@ -173,7 +179,8 @@ def _reachable_interface(node: dict[str, Any]) -> str:
                 return str(name)
     raise KlusterError(
         f"this host cannot connect to {node['host']} by any of {', '.join(node['ports'])}; "
-        "run your client inside a job, or ask the admin to open compute nodes' ports to it"
+        "run your client inside a job, or ask the admin which of compute nodes' ports are open "
+        "to it, and give those as `ports`"
     )
 
 
@@ -197,17 +204,17 @@ def probe(folder: Path) -> None:
     # The one that a head would choose comes first.
     by_choice = sorted(found, key=lambda it: found[it] != usual)
     names = [asked["interface"]] if asked["interface"] else by_choice
-    listeners = {name: socket.create_server((found[name], 0)) for name in names}
+    listeners = {name: listener(found[name], asked["ports"]) for name in names}
     answer = {
         "host": socket.gethostname(),
         "interfaces": found,
-        "ports": {name: listener.getsockname()[1] for name, listener in listeners.items()},
+        "ports": {name: it.getsockname()[1] for name, it in listeners.items()},
         "refusal": refusal,
         "greeting": secrets.token_hex(8),
     }
     write_private(folder / "answer.json", json.dumps(answer))
     deadline = time.monotonic() + _PROBE_SECONDS
     while time.monotonic() < deadline and not (folder / "done").exists():
-        for listener in select.select(list(listeners.values()), [], [], 0.2)[0]:
-            with suppress(OSError), listener.accept()[0] as link:
+        for ready in select.select(list(listeners.values()), [], [], 0.2)[0]:
+            with suppress(OSError), ready.accept()[0] as link:
                 link.sendall(str(answer["greeting"]).encode())

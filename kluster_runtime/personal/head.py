@@ -34,7 +34,7 @@ from . import head_job
 from .colocated_scheduler import ColocatedScheduler
 from .files import Address, EarlyJobs, Ending, Lease, Orders, Pulse, StopAsked
 from .head_client import Head
-from .own_jobs import reachable_address
+from .own_jobs import listener, reachable_address
 from .pod_head import PodHeadFiles
 from .spec import policy_keys
 
@@ -81,9 +81,13 @@ async def _run(
         else:
             Head(folder).cancel_early_jobs()
         return
-    # SQLite stays on the node's own disk.
-    with tempfile.TemporaryDirectory(prefix="kluster-head-") as state:
-        site = _config(orders, spec, folder, Path(state), in_pod=in_pod)
+    alone = spec.backends() == ["local"] and not (orders.adopted or spec.scheduler.interface)
+    host = "127.0.0.1" if alone else reachable_address(spec.scheduler.interface, orders.peer)
+    with (
+        listener(host, spec.scheduler.ports or spec.ports) as reserved,
+        tempfile.TemporaryDirectory(prefix="kluster-head-") as state,  # SQLite needs a local disk.
+    ):
+        site = _config(orders, spec, folder, Path(state), reserved.getsockname(), in_pod=in_pod)
         backends, in_job = Backends(site, kinds), orders.place == "job"
         if backend.transport and not in_job:
             # It named one of this host's interfaces, and the scheduler's job has its own.
@@ -93,18 +97,21 @@ async def _run(
         if in_job or orders.adopted:
             beside = ColocatedScheduler(standby, in_job=in_job, in_pod=bool(backend.transport))
             backends.of_schedulers = BackendInstance(spec.backend_of(SCHEDULER), beside, site)
-        failed = await _serve(backends, orders, spec, folder, pod)
+        failed = await _serve(backends, orders, spec, folder, pod, reserved)
     if pod and not failed:  # A failure stays, for its owner to read.
         await pod.leave()
 
 
 def _config(
-    orders: Orders, spec: ClusterSpec, folder: Path, state: Path, *, in_pod: bool
+    orders: Orders,
+    spec: ClusterSpec,
+    folder: Path,
+    state: Path,
+    address: tuple[str, int],
+    *,
+    in_pod: bool,
 ) -> HeadConfig:
-    alone = spec.backends() == ["local"] and not (orders.adopted or spec.scheduler.interface)
-    host = "127.0.0.1" if alone else reachable_address(spec.scheduler.interface, orders.peer)
-    with socket.create_server((host, 0)) as probe:
-        port = probe.getsockname()[1]
+    host, port = address
     config: dict[str, Any] = {
         "listen": f"{host}:{port}",
         "state_dir": state,
@@ -126,12 +133,18 @@ def _config(
 
 
 async def _serve(
-    backends: Backends, orders: Orders, spec: ClusterSpec, folder: Path, pod: PodHeadFiles | None
+    backends: Backends,
+    orders: Orders,
+    spec: ClusterSpec,
+    folder: Path,
+    pod: PodHeadFiles | None,
+    reserved: socket.socket,
 ) -> bool:
     """Run the gateway until its cluster has ended. True if the cluster failed."""
     caller = Caller(User(own_name()), "personal", frozenset({USER_SCOPE}))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        async with running(backends, listener) as (service, proxy):
+    with socket.create_server(("127.0.0.1", 0)) as inner:
+        async with running(backends, inner) as (service, proxy):
+            reserved.close()  # Only now, since other jobs on this host look for ports too.
             proxy.start_proxy_process()  # It ends with this process.
             agent_archive()  # Compiled while the proxy starts.
             try:

@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..agent.startup.node import Fatal, own_address
+from ..agent.startup.ports import PortRange
 from ..backends import script
 from ..backends.account import BlockingAccount, blocking, variables
 from ..backends.base import Backend, JobBatch
-from ..errors import SpecError
+from ..errors import KlusterError, SpecError
 from ..protocol import is_loopback
 from ..spec.cluster import ClusterSpec, JobShape
 from ..spec.effective import has_default_walltime
@@ -53,6 +54,13 @@ def submit_kluster(
     command = [python, "-P", "-m", module, *arguments]
     batch = JobBatch(account, folder, name, tag, 1, shape, command, "job.env", "job.setup", False)
     return blocking(backend.submit(replace(batch, image=image, files=reads, submits=True)))[0]
+
+
+def listener(host: str, ports: str | None) -> socket.socket:
+    try:
+        return PortRange(ports).listener(host)
+    except Fatal as error:
+        raise KlusterError(str(error)) from None
 
 
 def reachable_address(interface: str | None, peer: str) -> str:

@@ -28,6 +28,7 @@ from .values import (
     OrEmpty,
     Package,
     Period,
+    PortRange,
     Ports,
     Positive,
     PythonVersion,
@@ -131,6 +132,7 @@ class JobShape(Model):
     walltime: Walltime = 3600
     environment: EnvironmentChoice | None = None
     interface: Word | None = None
+    ports: PortRange | None = None
     local_directory: Line | None = None
     working_directory: Line | None = None
     env: Variables = {}
@@ -198,6 +200,7 @@ class ClusterSpec(Model):
     backend: Name | None = None
     head: Literal["job", "here"] = "job"
     environment: EnvironmentChoice | None = None
+    ports: PortRange | None = None
     scheduler: Annotated[JobShape, OrEmpty] = JobShape()
     groups: Annotated[dict[Name, Annotated[Group, OrEmpty]], OrEmpty] = {}
     idle_timeout: Walltime = 3600

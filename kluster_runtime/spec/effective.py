@@ -14,6 +14,7 @@ from .model import nearest
 from .pods import POD_KEYS
 from .policy import SYSTEM_KEYS, Allow, Policy
 from .units import NEVER, format_memory, format_time
+from .values import port_numbers
 
 Shape = TypeVar("Shape", bound=JobShape)
 
@@ -22,6 +23,7 @@ Keys = dict[str, Any]
 _PLACEMENT = (*SYSTEM_KEYS, "env")
 _ALLOW_LISTS = {"queue": "queues", "account": "accounts", "qos": "qos", "gpu_type": "gpu_types"}
 _SIZE = ("cores", "memory", "gpus", "gpu_type", "gpu_vendor", "processes", "job_cpu", "job_mem")
+_OWN_PORTS = ("worker_port", "nanny_port")
 SCHEDULER_WALLTIME = 8 * 3600
 
 
@@ -72,11 +74,14 @@ def effective_spec(
 
     def filled(shape: Shape, site: Policy, defaults: Keys, *layers: Keys) -> Shape:
         """`shape` over `layers`, over the defaults of its backend, whose policy is `site`."""
-        rules, layers = backends[site.backend], (*layers, {"environment": spec.environment})
+        rules = backends[site.backend]
+        layers = (*layers, {"environment": spec.environment, "ports": spec.ports})
         _check_asked(shape, site, rules)
         check_offered(site.defaults.environment, site)
         chosen = any(it.get("environment") for it in (shape.set_keys(), *layers))
-        shape = layered(shape, {"environment": site.defaults.environment}, defaults, *layers)
+        sites = {"environment": site.defaults.environment, "ports": site.ports}
+        shape = layered(shape, sites, defaults, *layers)
+        _check_open(shape, site.ports)
         shape = with_environment(shape, site, wanted, named=chosen, needs_image=rules.has_pods)
         return _fill_job(shape.changed(backend=site.backend), site, rules)
 
@@ -317,13 +322,26 @@ def _fill_group(group: Group, rules: BackendRules) -> Group:
     return group
 
 
-def _check_ports(group: Group) -> None:
-    if group.nanny_port and not (group.nanny or group.processes > 1):
-        raise SpecError("nanny_port: this group has no nanny; remove it, or set nanny: true")
-    for key in ("worker_port", "nanny_port"):
-        if ports := getattr(group, key):
-            first, _, last = ports.partition(":")
-            if int(last or first) - int(first) + 1 < group.processes:
+def _check_open(shape: JobShape, open_ports: str | None) -> None:
+    for key in ("ports", *_OWN_PORTS):
+        if open_ports and (ports := getattr(shape, key, None)):
+            asked, allowed = port_numbers(ports), port_numbers(open_ports)
+            if asked[0] not in allowed or asked[-1] not in allowed:
                 raise SpecError(
-                    f"{key}: {group.processes} processes need a port each; give a range"
+                    f"{key}: {ports} is not within this site's ports, {open_ports}; "
+                    "choose among those, or remove the key"
                 )
+
+
+def _check_ports(group: Group) -> None:
+    has_nannies = group.nanny or group.processes > 1
+    if group.nanny_port and not has_nannies:
+        raise SpecError("nanny_port: this group has no nanny; remove it, or set nanny: true")
+    keys = [key if getattr(group, key) else "ports" for key in _OWN_PORTS[: 1 + has_nannies]]
+    for key in keys:
+        needed = keys.count(key) * group.processes
+        if (ports := getattr(group, key)) and len(port_numbers(ports)) < needed:
+            raise SpecError(
+                f"{key}: one job needs {needed} ports, and {ports} has fewer; "
+                "give a wider range, or lower processes"
+            )

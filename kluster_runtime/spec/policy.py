@@ -21,6 +21,7 @@ from .values import (
     OrEmpty,
     People,
     Period,
+    PortRange,
     Positive,
     PythonVersion,
     Variables,
@@ -34,7 +35,7 @@ ANY: Literal["*"] = "*"
 
 
 SYSTEM_KEYS = (
-    "queue", "account", "qos", "interface", "local_directory", "working_directory",
+    "queue", "account", "qos", "interface", "ports", "local_directory", "working_directory",
     "setup", "directives", "skip_directives", *POD_KEYS,
 )  # fmt: skip
 """The job keys whose values make sense on one batch system only."""
@@ -134,6 +135,7 @@ class BackendSettings(Model):
     kind: Name | None = None
     """Such as `slurm`. By default, the entry's name."""
     command_env: Variables = {}
+    ports: PortRange | None = None
     defaults: Annotated[JobDefaults, OrEmpty] = JobDefaults()
     allow: Annotated[Allow, OrEmpty] = Allow()
 
@@ -147,6 +149,8 @@ class BackendSettings(Model):
 class Policy(Model):
     backend: Name
     backends: Annotated[dict[Name, Annotated[BackendSettings, OrEmpty]], OrEmpty] = {}
+    ports: PortRange | None = None
+    """The ports that the nodes' firewall leaves open. Jobs listen on no others."""
     defaults: Annotated[Defaults, OrEmpty] = Defaults()
     allow: Annotated[Allow, OrEmpty] = Allow()
     limits: Annotated[Limits, OrEmpty] = Limits()
@@ -182,4 +186,6 @@ class Policy(Model):
         if allow.directives and kinds.get(name) != kinds[self.backend]:
             allow = allow.changed(directives=None)
         allow = allow.changed(**own.allow.set_keys())
-        return self.changed(backend=name, defaults=defaults, allow=allow)
+        return self.changed(
+            backend=name, defaults=defaults, allow=allow, ports=own.ports or self.ports
+        )

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import (
     AfterValidator,
@@ -84,10 +84,33 @@ def _directive(value: object) -> str:
 
 
 def _ports(value: object) -> str:
-    match = re.fullmatch(r"([0-9]{1,5})(?: *[:-] *([0-9]{1,5}))?", str(value).strip())
+    is_pair = isinstance(value, list | tuple) and len(value) == 2
+    text = "{}:{}".format(*cast(list[object], value)) if is_pair else str(value)
+    match = re.fullmatch(
+        r"([0-9]{1,5})(?:\s*(?:[:\u2010-\u2015-]|\.\.|to)\s*([0-9]{1,5}))?", text.strip()
+    )
     if not match or not 0 < int(match[1]) <= int(match[2] or match[1]) < 2**16:
-        raise ValueError('is not a port or a range of them; write it as in 9000 or "9000:9100"')
-    return ":".join(filter(None, match.groups()))
+        raise ValueError(
+            "is not a port or a range of them; write the first and the last, as in 20000-20100"
+        )
+    return ":".join(str(int(it)) for it in match.groups() if it)
+
+
+def port_numbers(ports: str) -> range:
+    first, _, last = ports.partition(":")
+    return range(int(first), int(last or first) + 1)
+
+
+def _port_range(value: object) -> str:
+    numbers = port_numbers(ports := _ports(value))
+    if len(numbers) == 1:
+        raise ValueError(
+            "is one port, and jobs need a range; write it as in 20000-20100, "
+            "since YAML may read a range with a colon as one number"
+        )
+    if numbers.start < 1024:
+        raise ValueError("has ports that only root may use; start at 1024 or above")
+    return ports
 
 
 def _dump_time(seconds: float, info: SerializationInfo) -> Any:
@@ -174,6 +197,7 @@ Variables = Annotated[
     OrEmpty,
 ]
 Ports = Annotated[str, BeforeValidator(_ports)]
+PortRange = Annotated[str, BeforeValidator(_port_range)]
 Count = Annotated[int, Field(ge=0, le=MAX_WORKERS), BeforeValidator(_NOT_A_SWITCH)]
 Positive = Annotated[int, Field(ge=1, le=MAX_WORKERS), BeforeValidator(_NOT_A_SWITCH)]
 Memory = Annotated[int, PlainValidator(parse_memory), PlainSerializer(_dump_memory)]

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import warnings
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,6 +23,7 @@ from ..startup.node import (
     own_address,
     terminated,
 )
+from ..startup.ports import ListensInRange, PortRange
 from . import dashboard
 from .folders import FolderFollower
 from .guard import Guard
@@ -29,10 +31,11 @@ from .link import GatewayLink
 from .server import KlusterScheduler
 
 
-class JobScheduler(KlusterScheduler):
+class JobScheduler(ListensInRange, KlusterScheduler):
     """A cluster's own scheduler. Its HTTP server answers only holders of the cluster's key."""
 
     def __init__(self, settings: Settings, **kwargs: Any) -> None:
+        self.port_range = PortRange(settings["ports"])
         with dashboard.deferred(self):
             super().__init__(settings["groups"], dashboard=False, **kwargs)
         # Set before the loop accepts a connection, and after Dask has applied its own
@@ -46,6 +49,17 @@ class JobScheduler(KlusterScheduler):
         self._version_guard = Guard(self.outbox, "compare a client's versions")
         self._import_guard = Guard(self.outbox, "import from a client's folder")
         self.handlers["kluster_import_from"] = self._import_from
+
+    def start_http_server(self, routes: Any, address: str, *args: Any, **kwargs: Any) -> None:
+        """In place of a port that is taken, Dask listens on any other, with a warning."""
+        for port in self.port_range.tries():
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                there = f"{address.removesuffix(':0')}:{port}"
+                super().start_http_server(routes, there, *args, **kwargs)
+            if port in (0, self.http_server.port):
+                return
+            self.http_server.stop()
 
     @compat.VERSION_CHECK.overrides(Scheduler)
     async def add_client(self, comm: Any, client: str, versions: dict[str, Any]) -> None:

@@ -25,6 +25,7 @@ _ROLES = {
 _ADDED_SETTINGS = {
     "working_directory": None,
     "follows_client": True,
+    "ports": None,
     "worker_port": None,
     "nanny_port": None,
 }

@@ -27,6 +27,7 @@ from ..startup.node import (
     job_start,
     own_address,
 )
+from ..startup.ports import ListensInRange, PortRange
 from ..startup.prespawn import has_nannies
 from . import devices, leaving, prefork
 
@@ -37,11 +38,14 @@ _CLOSING_TOGETHER = 3
 _SCHEDULER_GONE = ("scheduler-close", "worker-handle-scheduler-connection-broken")
 
 
-class GroupWorker(compat.HookedWorker):
+class GroupWorker(ListensInRange, compat.HookedWorker):
     was_terminated = False
     """Whether the process has had a SIGTERM, which may have ended what its tasks had started."""
 
-    def __init__(self, *args: Any, about: dict[str, Any], **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, about: dict[str, Any], port_range: PortRange, **kwargs: Any
+    ) -> None:
+        self.port_range = port_range
         alias_as_kluster_runtime()
         if about["by_hand"]:
             ignore_leave_signals()
@@ -93,7 +97,7 @@ class GroupWorker(compat.HookedWorker):
             client.seals = self._seals
 
 
-class CrashLimitNanny(compat.HookedNanny):
+class CrashLimitNanny(ListensInRange, compat.HookedNanny):
     """Gives up on a worker that keeps dying, so that the job ends and its log is shown."""
 
     crashes: tuple[float, ...] = ()
@@ -147,14 +151,14 @@ async def run(settings: Settings, job: str) -> None:
         "memory_limit": settings["memory"],
         "death_timeout": settings["death_timeout"],
         "about": about,
+        "port_range": _port_range(settings, "worker_port", "nanny_port"),
     }
-    if has_nannies(settings):
-        options |= {"worker_port": settings["worker_port"] or 0, "port": settings["nanny_port"]}
-    else:
-        options["port"] = settings["worker_port"]
 
     def make(process: int) -> Any:
-        return _worker(settings, masks[process], options | {"name": f"{job}.{process}"})
+        made = _worker(settings, masks[process], options | {"name": f"{job}.{process}"})
+        if isinstance(made, CrashLimitNanny):
+            made.port_range = _port_range(settings, "nanny_port", "worker_port")
+        return made
 
     workers = list(map(make, range(len(masks))))
     try:
@@ -167,6 +171,11 @@ async def run(settings: Settings, job: str) -> None:
         with suppress(Exception):
             closing = asyncio.gather(*(worker.close(timeout=1) for worker in workers))
             await asyncio.wait_for(closing, 3)
+
+
+def _port_range(settings: Settings, own: str, other: str) -> PortRange:
+    key = own if settings[own] else "ports"
+    return PortRange(settings[key], key, spare=settings[other])
 
 
 def _worker(settings: Settings, mask: dict[str, str], options: dict[str, Any]) -> Any:

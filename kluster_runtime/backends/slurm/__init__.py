@@ -101,6 +101,10 @@ class Slurm(Backend):
         check_queues(policy, queues, "Slurm has no partition")
         return f"Slurm, with the partitions {', '.join(queues)}"
 
+    async def gpu_types(self, account: Account) -> set[str] | None:
+        reply = await account.run(["scontrol", "--oneliner", "--all", "show", "node"])
+        return replies.gpu_types(reply.out)
+
     async def place(self, account: Account) -> str:
         return f"the Slurm cluster {(await self._settings(account))['ClusterName']}"
 

@@ -270,3 +270,10 @@ def shown_jobs(reply: Reply) -> list[Row] | None:
     if rows and not failed and len(rows) == reply.out.count("JobName="):
         return rows
     return [] if not rows and GONE.search(reply.err + reply.out) else None
+
+
+def gpu_types(nodes: str) -> set[str] | None:
+    """The types in `scontrol show node`, as in `Gres=gpu:a100:4(S:0-1)`. None with no node."""
+    of_nodes = re.findall(r"^NodeName=.*? Gres=(\S*)", nodes, re.M)
+    found = re.findall(r"(?:^|,)gpu:(?!no_consume:)([^:,(]+):(?=\d|no_consume)", ",".join(of_nodes))
+    return set(found) if of_nodes else None

@@ -175,6 +175,7 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
     site, shape = backend.site, record.spec.shapes()[group]
     common = {
         "interface": shape.interface,
+        "ports": shape.ports,
         "local_directory": shape.local_directory,
         "working_directory": shape.working_directory,
         "build": _build(record, group, site),

@@ -24,6 +24,7 @@ from ..process.state import InUse, StateDir
 from .backup import finish_restore, stage_restore, write_backup
 from .check import check_backends, check_config, verify_as
 from .in_use import pythons_and_images
+from .unknown_names import unknown_gpu_types, unknown_groups
 
 gateway = click.Group()
 
@@ -78,7 +79,9 @@ def check(config: Path, backend: bool, port: bool, converted: bool) -> None:
     check_config(site)
     if port:
         ProxyProcess(site).check_port()
-    backends = check_backends(site) if backend else site.backend_kinds()
+    backends = list(check_backends(site) if backend else site.backend_kinds())
+    for warning in (*unknown_groups(site), *(unknown_gpu_types(site) if backend else ())):
+        click.echo(f"Warning: {warning}", err=True)
     click.echo(f"The config is valid: {'; '.join(backends)}, at {site.url}")
 
 
