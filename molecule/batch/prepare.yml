@@ -1,5 +1,5 @@
 ---
-- name: Give each host a user and a batch system that hides users' jobs from one another
+- name: Give each host a user
   hosts: kluster_gateway
   gather_facts: false
   tasks:
@@ -15,22 +15,5 @@
         home: /srv/alice
         shell: /bin/bash
 
-    - name: Copy the stand-in
-      ansible.builtin.copy:
-        src: "{{ item.key }}"
-        dest: "{{ item.value }}"
-        mode: "0644"
-      with_dict:
-        ../../tests/testbed/batch: /usr/local/lib/
-        stand-in@.service: /etc/systemd/system/
-
-    - name: Start it
-      ansible.builtin.systemd_service:
-        name: stand-in@{{ stand_in }}
-        state: started
-
-    - name: Hide the jobs
-      ansible.builtin.copy:
-        content: '{"private": true}'
-        dest: /opt/{{ stand_in }}/settings.json
-        mode: "0644"
+- name: Give each host a batch system
+  ansible.builtin.import_playbook: stand_ins.yml

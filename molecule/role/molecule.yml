@@ -4,10 +4,10 @@ platforms:
   - name: gateway
 provisioner:
   playbooks:
-    converge: converge.yml
-  inventory:
-    links:
-      hosts: inventories/${ROLE:-kluster_runtime}.yml
+    create: ../slurm/create.yml
+    converge: ${MOLECULE_EPHEMERAL_DIRECTORY}/example.yml
+    destroy: ../slurm/destroy.yml
   env:
     ANSIBLE_SSH_COMMON_ARGS: -F ${MOLECULE_EPHEMERAL_DIRECTORY}/hosts/ssh_config
     KLUSTER_TEST_HOSTS: "7"
+    ROLE: ${ROLE:-kluster_runtime}

@@ -12,17 +12,27 @@ from ..harness import ROOT, run
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 
 HOST_TOOLS = ("ip", "mmdebstrap", "podman", "runc", "ssh")
-MORE_TOOLS = {"images": ("apptainer", "docker-registry"), "upgrade": ("git", "prometheus")}
+MORE_TOOLS = {
+    "images": ("apptainer", "docker-registry"),
+    "image_role": ("apptainer",),
+    "upgrade": ("git", "prometheus"),
+    "role": ("prometheus",),
+}
+SITES = ["default", "slurm", "debian13", "nginx", "batch", "images", "image_role", "upgrade"]
+ROLES = ["runtime", "environment", "client", "gateway", "monitoring", "slurm", "pbs", "flux"]
 
 
-@pytest.mark.parametrize("scenario", ["default", "slurm", "batch", "images", "upgrade"])
-def test_the_scenario_passes(scenario, env):
+@pytest.mark.parametrize(
+    ("scenario", "role"), [*((it, "") for it in SITES), *(("role", it) for it in ROLES)]
+)
+def test_the_scenario_passes(scenario, role, env):
     if scenario != "default":
         tools = HOST_TOOLS + MORE_TOOLS.get(scenario, ())
         need(os.geteuid() == 0 and all(map(shutil.which, tools)), f"root, and {', '.join(tools)}")
     command = [sys.executable, "-m", "molecule", "test", "--scenario-name", scenario]
     # A socket's path holds 107 bytes, which is too few for one in a test's home.
     with tempfile.TemporaryDirectory() as sockets:
-        env = env | {"NO_COLOR": "1", "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets}
+        env = env | {"ROLE": f"kluster_{role}", "NO_COLOR": "1", "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets}
         done = run(*command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL)
-    assert " passed" in done.stdout + done.stderr
+    proof = "idempotence: Executed: Successful" if scenario == "image_role" else " passed"
+    assert proof in done.stdout + done.stderr
