@@ -1,8 +1,8 @@
 """The action kluster_check: stops a role before it changes anything, and says what to fix.
 
-    require:     a list of {that: BOOLEAN, otherwise: MESSAGE}. The first that is false fails.
-    warn:        lines to show as warnings.
-    spelling:    whether to refuse a variable whose name is nearly one of the roles'.
+require:     a list of {that: BOOLEAN, otherwise: MESSAGE}. The first that is false fails.
+warn:        lines to show as warnings.
+spelling:    whether to refuse a variable whose name is nearly one of the roles'.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import yaml
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-NAME = re.compile(r"\bkluster_\w+")
+NAME = re.compile(r"(?i)\bklus\w+")
 
 
 def names_in(value: object) -> Iterator[str]:
@@ -39,7 +39,7 @@ def check_spelling(variables: Mapping[str, Any], roles: Path) -> tuple[list[str]
     """The errors and the warnings. A site may have variables of its own, whatever their names."""
     files = [*roles.glob("kluster_*/*/*.yml")]
     known = {name for it in files for name in NAME.findall(it.read_text())}
-    unknown = {it for it in variables if it.lower().startswith("klus")} - known
+    unknown = {it for it in variables if NAME.fullmatch(it)} - known
     for name in variables.keys() - {"hostvars", "vars"} if unknown else ():
         unknown -= set(names_in(variables[name])) - {name}
     errors, warnings, options = [], [], options_of(roles) if unknown else set()
@@ -61,10 +61,10 @@ def nearest(name: str, options: set[str]) -> str | None:
 
     def likeness(option: str) -> tuple[float, float]:
         theirs = option.split("_")
-        same = next((n for n, (a, b) in enumerate(zip(words, theirs)) if a != b), 2)
-        ends = ("_".join(it[min(same, 2) :]) for it in (words, theirs))
+        same = next((n for n, (a, b) in enumerate(zip(words, theirs, strict=False)) if a != b), 2)
+        ours, others = ("_".join(it[min(same, 2) :]) for it in (words, theirs))
         whole = difflib.SequenceMatcher(None, name.lower(), option).ratio()
-        return difflib.SequenceMatcher(None, *ends).ratio(), whole
+        return difflib.SequenceMatcher(None, ours, others).ratio(), whole
 
     close = difflib.get_close_matches(name.lower(), options, n=10, cutoff=0.8)
     best = max(close, key=likeness, default=None)
@@ -83,11 +83,9 @@ class ActionModule(ActionBase):
                 "spelling": {"type": "bool", "default": False},
             }
         )
-        errors, warnings = [], asked["warn"]
-        if asked["spelling"]:
-            errors, more = check_spelling(task_vars, Path(task_vars["role_path"]).resolve().parent)
-            warnings = warnings + more
-        for warning in warnings:
+        roles = Path(task_vars["role_path"]).resolve().parent
+        errors, warnings = check_spelling(task_vars, roles) if asked["spelling"] else ([], [])
+        for warning in warnings + asked["warn"]:
             Display().warning(warning)
         errors = errors or [it["otherwise"] for it in asked["require"] if not it["that"]][:1]
         return {"failed": True, "msg": " ".join(errors)} if errors else {"changed": False}

@@ -32,7 +32,7 @@ class Builds:
     @property
     def in_place(self) -> Path | None:
         """An earlier release's build that stands where the link belongs."""
-        return self.link if (self.link / "bin").is_dir() and not self._target(self.link) else None
+        return self.link if self.link.is_dir() and not self._target(self.link) else None
 
     @property
     def current(self) -> Path | None:
@@ -48,7 +48,9 @@ class Builds:
 
     def all(self) -> list[Path]:
         beside = [it for it in self.folder.glob("*") if it.is_dir() and not it.is_symlink()]
-        return [*filter(None, [self.in_place]), *sorted(beside)]
+        # Whatever else someone has put in the link's place is not Kluster's to delete.
+        earlier = [self.link] if self.in_place and (self.link / "pyvenv.cfg").exists() else []
+        return earlier + sorted(beside)
 
     def with_release(self, release: str) -> Path | None:
         """The build with the release whose name starts so. The current one comes first."""
@@ -142,8 +144,7 @@ def release_of(build: Path | None) -> str:
 def installed(build: Path) -> dict[str, Path]:
     """The folder that describes each package of a build, by NAME==VERSION."""
     infos = sorted(build.glob("lib/python*/site-packages/*.dist-info"))
-    named = ((*it.stem.split("-", 1), it) for it in infos)
-    return {f"{name.lower().replace('_', '-')}=={version}": it for name, version, it in named}
+    return {it.stem.lower().replace("-", "==", 1).replace("_", "-"): it for it in infos}
 
 
 def command_lines() -> Iterator[list[str]]:

@@ -225,7 +225,9 @@ class Installer:
         assert self.uv
         common = ["--quiet", f"--python={self.python}"]
         common += dict.fromkeys(self.uv_options + self.sources)
-        run(self.uv, "pip", verb, *common, *arguments, env=os.environ | self.uv_variables, **options)
+        run(
+            self.uv, "pip", verb, *common, *arguments, env=os.environ | self.uv_variables, **options
+        )
 
     def _fetch_uv(self) -> str | None:
         """Unpack the locked uv, or failing that any, so that nothing of it runs unchecked."""
@@ -254,7 +256,9 @@ class Installer:
     def _install_with_pip(self, requirements: Sequence[str]) -> None:
         if self.pip_wheel:
             run(self.python, "-Im", "ensurepip", "--default-pip")
-        words = [word for it in requirements for word in (it.split(" ", 1) if it[0] == "-" else [it])]
+        words = [
+            word for it in requirements for word in (it.split(" ", 1) if it[0] == "-" else [it])
+        ]
         named = set(map(name_of, requirements))
         lines = re.findall(r"(?m)^\w[^\\\n]*", re.sub(r"\[.*?\]", "", self.lock))
         limits = self._file("limits", [it for it in lines if name_of(it) not in named])

@@ -32,6 +32,7 @@ environments: {description: Keys of the site config for each name., type: dict, 
 spare: {description: The builds that only a cluster may still need., type: list, returned: success}
 """
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,9 @@ def withdraw(builds: Builds, asked: dict[str, Any]) -> None:
         for link in filter(Path.is_symlink, (builds.link, builds.folder / NEWEST)):
             builds.changes.append(f"deleted {link}")
             link.unlink()
-    builds.prune([builds.in_place, *map(builds.holding, asked["in_use"])], asked["grace_days"] * 86400)
+    builds.prune(
+        [builds.in_place, *map(builds.holding, asked["in_use"])], asked["grace_days"] * 86400
+    )
     if not any(builds.folder.glob("[!.]*")) and not builds.in_place:
         builds.remove()
 
@@ -102,8 +105,8 @@ def main() -> None:
                 withdraw(builds, asked)
         elif state == "switched" or (state == "linked" and not builds.current):
             switch(builds, asked)
-    if state == "absent" and not module.check_mode and (top / ".builds").is_dir():
-        if not any((top / ".builds").iterdir()):
+    if state == "absent" and not module.check_mode:
+        with suppress(OSError):  # Another list's builds may be in it.
             (top / ".builds").rmdir()
     changes = [it for builds in every.values() for it in builds.changes]
     spare = [str(it) for builds in every.values() for it in builds.all() if it != builds.newest]

@@ -86,7 +86,9 @@ def write(module: AnsibleModule, path: Path, entry: dict[str, Any]) -> None:
 def set_attributes(module: AnsibleModule, path: Path, entry: dict[str, Any]) -> bool:
     mode = entry["mode"] or ("0755" if entry["state"] == "directory" else "0644")
     keys = {"path": str(path), "mode": mode, "owner": entry["owner"], "group": entry["group"]}
-    return bool(module.set_fs_attributes_if_different(module.load_file_common_arguments(keys), False))
+    return bool(
+        module.set_fs_attributes_if_different(module.load_file_common_arguments(keys), False)
+    )
 
 
 def main() -> None:
@@ -114,7 +116,8 @@ def main() -> None:
     stale = {it for it in matching - {*entries} if module.params["mark"] in (shown(it) or "")}
     entries |= {it: {"state": "absent", "content": ""} for it in sorted(stale)}
 
-    diffs, changed = [], []
+    diffs = []
+    changed: list[str] = []
     for path, entry in entries.items():
         # A site may have moved a folder to another disk, and left a link.
         place = path.resolve() if entry["state"] == "directory" else path

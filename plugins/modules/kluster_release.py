@@ -17,7 +17,7 @@ options:
     choices: [newest, previous, pruned, absent]
     required: true
   release:
-    description: With C(previous), the release to go back to. A host that has it in use stays as it is.
+    description: With C(previous), how the name of the release to go back to starts.
     default: ""
   keep_previous: {description: Whether the replaced release stays., type: bool, default: true}
   in_use: {description: Programs whose releases stay., type: list, elements: str, default: []}
@@ -38,7 +38,11 @@ def gateway_runs_from(folder: Path) -> bool:
 
 
 def use_newest(module: AnsibleModule, builds: Builds) -> None:
-    if builds.newest and builds.newest != builds.current and not gateway_runs_from(builds.link.parent):
+    if (
+        builds.newest
+        and builds.newest != builds.current
+        and not gateway_runs_from(builds.link.parent)
+    ):
         replaced = builds.current if module.params["keep_previous"] else None
         builds.switch(builds.newest, previous=replaced)
         builds.prune()

@@ -31,7 +31,7 @@ options:
 """
 
 RETURN = """
-upgrading: {description: Whether an upgrade has begun and not finished., type: bool, returned: success}
+upgrading: {description: Whether an upgrade is under way., type: bool, returned: success}
 switch: {description: Whether the link has yet to be switched., type: bool, returned: success}
 paths: {description: What C(undo) has put back., type: list, returned: success}
 """

@@ -6,10 +6,10 @@ DOCUMENTATION = """
 module: kluster_venv
 short_description: Build a virtual environment with Kluster, beside the earlier ones
 description:
-  - The build's folder is named for all that goes into it, so a build is made once and never changed.
-    Only packages that have gone missing from it are installed again.
-  - Packages get the versions of Kluster's lock wherever the requirements allow, and are then checked
-    against its hashes.
+  - The build's folder is named for all that goes into it, so a build is made once and never
+    changed. Only packages that have gone missing from it are installed again.
+  - Packages get the versions of Kluster's lock wherever the requirements allow, and are then
+    checked against its hashes.
   - The link C(newest) among the builds leads to it.
 author: The Kluster developers
 options:
@@ -27,7 +27,7 @@ options:
     elements: str
     default: []
   without: {description: Packages to leave out., type: list, elements: str, default: []}
-  wheelhouse: {description: A folder of wheels to use in place of any index., type: str, default: ""}
+  wheelhouse: {description: Wheels to use in place of any index., type: str, default: ""}
   compile: {description: Whether to copy and compile every module., type: bool, default: true}
   uv: {description: A uv to use if it exists. Otherwise one is fetched., type: str, default: ""}
 """
@@ -35,7 +35,7 @@ options:
 RETURN = """
 path: {description: The build's folder., type: str, returned: success}
 in_use: {description: Whether I(link) leads to it., type: bool, returned: success}
-ready: {description: Whether the build is whole; in check mode it may not be., type: bool, returned: success}
+ready: {description: False if check mode has left it unmade., type: bool, returned: success}
 """
 
 import csv
@@ -95,7 +95,9 @@ class Build:
             shutil.rmtree(self.folder, ignore_errors=True)
             raise
         self.record.touch(mode=0o600)
-        self.record.write_text(json.dumps({"packages": [*installed(self.folder)], "chosen": chosen}))
+        self.record.write_text(
+            json.dumps({"packages": [*installed(self.folder)], "chosen": chosen})
+        )
         (self.folder / RELEASE).write_text(self.asked["release"])
 
     def repair(self, damaged: list[str]) -> None:
@@ -137,7 +139,9 @@ class Build:
         if not any(shelf.glob("*.whl")):
             builder = self._installer_for(self.scratch / "builder", project, installer.uv or "")
             builder.install(["hatchling"])
-            run(builder.python, "-Im", "hatchling", "build", "-t", "wheel", "-d", shelf, cwd=project)
+            run(
+                builder.python, "-Im", "hatchling", "build", "-t", "wheel", "-d", shelf, cwd=project
+            )
         return next(shelf.glob("*.whl"))
 
     def _install(self, installer: Installer, wheel: Path) -> list[str]:
@@ -155,7 +159,7 @@ class Build:
         named = {name_of(it) for it in wanted if name_of(it) != it and "uv>" not in it}
         if others := [it for it in installer.unlocked(chosen) if name_of(it) not in named]:
             self.module.warn(
-                f"{self.folder} has {', '.join(others)} in place of the versions in Kluster's lock. "
+                f"{self.folder} has {', '.join(others)} in place of the locked versions. "
                 "Either your packages need that, or your index or wheelhouse lacks those versions."
             )
         return chosen

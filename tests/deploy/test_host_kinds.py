@@ -24,7 +24,7 @@ VARIABLES = [
 def ansible(tmp_path, env):
     """Runs a playbook on a host whose python3 is too old, and returns what dnf was asked."""
     (folder := tmp_path / "bin").mkdir()
-    for name in ("sh", "sleep", "mkdir", "chmod", "rm", "ln"):
+    for name in ("sh", "sleep", "uname", "mkdir", "chmod", "rm", "ln"):
         (folder / name).symlink_to(shutil.which(name))
     install = f'echo "$@" >>{tmp_path}/dnf.log; ln -sf {sys.executable} {folder}/python3.12'
     for name, script in {"python3": "exit 1", "dnf": install}.items():
@@ -74,12 +74,7 @@ def test_on_el8_the_launchers_python_is_installed_with_dnfs_command(play, tmp_pa
     need(os.getuid() == 0 and Path("/usr/bin/sudo").exists(), "root and sudo")
     asked = play(
         {"include_role": {"name": "kluster_gateway", "tasks_from": "sudo"}},
-        kluster_gateway_state="absent",  # The runtime's role then does nothing.
-        kluster_runtime_ready=False,
         kluster_runtime_system_python=f"{tmp_path}/bin/python3.12",
-        kluster_gateway_user_group="users",
-        kluster_gateway_launcher=f"{tmp_path}/libexec/launcher",
-        __kluster_gateway_sudoers=f"{tmp_path}/sudoers",
     )
     assert asked == ["install -y python3.12"]
 

@@ -1,9 +1,11 @@
-"""The installer of `make up` and of the runtime's role takes packages from where pip would."""
+"""The installer of `make` and of the roles takes the lock's packages from where pip would."""
 
+import hashlib
 import os
 import shutil
 import ssl
 import stat
+import subprocess
 import sys
 import threading
 import zipfile
@@ -14,10 +16,13 @@ from pathlib import Path
 
 import pytest
 
+from plugins.module_utils.kluster_builds import installed
+from plugins.module_utils.kluster_installer import name_of, read_lock
+
 from ..conftest import need
 from ..harness import ROOT, free_port, run
 
-INSTALLER = ROOT / "roles/kluster_runtime/files/install.py"
+INSTALLER = ROOT / "plugins/module_utils/kluster_installer.py"
 # Unlike the tests' own Python, this one has no uv beside it.
 NEWCOMERS_PYTHON = Path(sys.executable).resolve()
 
@@ -78,13 +83,42 @@ def install(tmp_path):
         "PIP_CONFIG_FILE": os.devnull,
     }
 
-    def install(*options, python=sys.executable, folder=tmp_path / "venv", umask=-1, **variables):
-        run(python, INSTALLER, *options, "--", folder, "sample", env=own | variables, umask=umask)
+    def install(*options, wanted="sample", lock="", python=sys.executable, **variables):
+        (tmp_path / "lock.txt").write_text(lock)
+        folder, options = tmp_path / "venv", [*options, f"--lock={tmp_path}/lock.txt"]
+        run(python, INSTALLER, *options, "--", folder, wanted, env=own | variables)
         (tool,) = folder.glob("lib/*/site-packages/sample-*/INSTALLER")
         assert (folder / "bin/pip").exists()
         return int(run(folder / "bin/python", "-Bm", "sample").stdout), tool.read_text().strip()
 
     return install
+
+
+def pin(name, version, content):
+    return f"{name}=={version} \\\n    --hash=sha256:{hashlib.sha256(content).hexdigest()}\n"
+
+
+@pytest.fixture
+def lock(packages):
+    return pin("sample", 1, next(packages.glob("sample/sample-1-*")).read_bytes())
+
+
+@pytest.mark.parametrize(("wanted", "version"), [("sample", 1), ("sample>1", 2)])
+def test_the_locks_version_holds_unless_another_is_needed(install, packages, lock, wanted, version):
+    got = install(f"--wheelhouse={packages}/sample", wanted=wanted, lock=lock)
+    assert got == (version, "uv")
+
+
+def test_a_file_with_another_hash_is_refused(install, packages, tmp_path):
+    with pytest.raises(AssertionError, match="Hash mismatch"):
+        install(f"--wheelhouse={packages}/sample", lock=pin("sample", 1, b"other"))
+    assert list(tmp_path.glob("venv/lib/*/site-packages/sample*")) == []
+
+
+def test_a_uv_with_another_hash_is_not_run(install, packages):
+    lock = pin("uv", metadata.version("uv"), b"other")
+    with pytest.raises(AssertionError, match="does not have the hash"):
+        install(f"--wheelhouse={packages}/uv", lock=lock, python=NEWCOMERS_PYTHON)
 
 
 def test_uv_is_fetched_from_pips_mirror_and_then_uses_it(install, mirror, tmp_path):
@@ -102,19 +136,29 @@ def test_uv_is_fetched_from_pips_mirror_and_then_uses_it(install, mirror, tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("why", ["a setting that uv lacks", "a wheelhouse without uv"])
-def test_pip_installs_what_uv_cannot(install, packages, why):
+def test_pip_installs_what_uv_cannot(install, packages, lock, why):
     options = {"PIP_PREFER_BINARY": "1"} if "setting" in why else {"python": NEWCOMERS_PYTHON}
-    assert install(f"--wheelhouse={packages}/sample", **options) == (2, "pip")
+    assert install(f"--wheelhouse={packages}/sample", lock=lock, **options) == (1, "pip")
 
 
 @pytest.mark.slow
-def test_a_shared_installation_is_open_to_all_and_outlives_the_cache(install, packages, tmp_path):
-    wheelhouse, shared = f"--wheelhouse={packages}/sample", tmp_path / "shared"
-    assert install(wheelhouse, umask=0o077) == (2, "uv")
-    assert install(wheelhouse, "--shared", "--compile", folder=shared, umask=0o077) == (2, "uv")
-    found = {path: path.lstat() for path in shared.rglob("*")}
-    assert [path for path, it in found.items() if not it.st_mode & stat.S_IROTH] == []
+@pytest.mark.timeout(600)
+def test_the_role_installs_the_lock_open_to_all_and_apart_from_the_cache(tmp_path, env):
+    settings = {"dir": tmp_path / "kluster", "python": sys.executable}
+    options = [f"-ekluster_runtime_{key}={it}" for key, it in settings.items()]
+    options += [f"-eansible_python_interpreter={sys.executable}", "-aname=kluster_runtime"]
+    command = ["ansible", "-ilocalhost,", "-clocal", "all", "-minclude_role", *options]
+    said = run(*command, cwd=ROOT, env=env, umask=0o077, stdin=subprocess.DEVNULL)
+    assert "lock" not in said.stderr
+
+    build = (tmp_path / "kluster/venv").resolve()
+    assert [it.stat().st_mode & 0o777 for it in (build, *build.parents[:2])] == [0o755] * 3
+    found = {path: path.lstat() for path in build.rglob("*")}
+    private = [path.name for path, it in found.items() if not it.st_mode & stat.S_IROTH]
+    assert private == ["installed.json"]
     assert {it.st_nlink for it in found.values() if stat.S_ISREG(it.st_mode)} == {1}
-    assert list(shared.glob("lib/*/site-packages/__pycache__/sample.*.pyc"))
-    shutil.rmtree(tmp_path / ".cache/uv")
-    assert run(shared / "bin/python", "-m", "sample").stdout == "2\n"
+    assert list(build.glob("lib/*/site-packages/click/__pycache__/core.*.pyc"))
+    pins = read_lock((ROOT / "roles/kluster_runtime/files/requirements.txt").read_text())
+    locked = {f"{name}=={it.version}" for name in pins for it in pins[name]}
+    others = [name_of(it) for it in installed(build) if it not in locked]
+    assert others == ["kluster-runtime", "pip"]

@@ -32,7 +32,11 @@ def test_the_scenario_passes(scenario, role, env):
     command = [sys.executable, "-m", "molecule", "test", "--scenario-name", scenario]
     # A socket's path holds 107 bytes, which is too few for one in a test's home.
     with tempfile.TemporaryDirectory() as sockets:
-        env = env | {"ROLE": f"kluster_{role}", "NO_COLOR": "1", "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets}
+        env = env | {
+            "ROLE": f"kluster_{role}",
+            "NO_COLOR": "1",
+            "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets,
+        }
         done = run(*command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL)
     proof = "idempotence: Executed: Successful" if scenario == "image_role" else " passed"
     assert proof in done.stdout + done.stderr

@@ -2,17 +2,14 @@
 
 import shutil
 import sqlite3
-import sys
 from contextlib import closing
+from functools import partial
 
 import pytest
 
-from ..harness import ROOT, run
+from plugins.module_utils.kluster_store import as_owner, keep_store, put_store, require_same_format
+
 from .conftest import SAMPLES
-
-
-def way_back(*args):
-    run(sys.executable, "-I", ROOT / "roles/kluster_gateway/files/way_back.py", *args)
 
 
 def clusters(path):
@@ -21,18 +18,28 @@ def clusters(path):
 
 
 @pytest.mark.parametrize(
-    ("migrated", "left", "expected"),
+    ("migrated", "always", "expected"),
     [
-        (False, [], {"store.sqlite": 3}),
-        (False, ["left"], {"store.sqlite": 1}),
-        (True, [], {"store.sqlite": 3, "store.undone": 1}),
-        (True, ["left"], {"store.sqlite": 3, "store.undone": 1}),
+        (False, True, {"store.sqlite": 3}),
+        (False, False, {"store.sqlite": 1}),
+        (True, True, {"store.sqlite": 3, "store.undone": 1}),
+        (True, False, {"store.sqlite": 3, "store.undone": 1}),
     ],
 )
-def test_an_old_copy_never_takes_the_only_later_store_away(tmp_path, migrated, left, expected):
+def test_an_old_copy_never_takes_the_only_later_store_away(tmp_path, migrated, always, expected):
     store = shutil.copy(SAMPLES / "1/store.sqlite", tmp_path)
-    way_back("keep-store", kept := tmp_path / "store.previous")
+    as_owner(keep_store, kept := tmp_path / "store.previous")
     with closing(sqlite3.connect(store)) as db:
         db.executescript(f"DELETE FROM clusters WHERE ended; PRAGMA user_version = {1 + migrated}")
-    way_back("put-store", kept, *left)
+    as_owner(partial(put_store, always=always), kept)
     assert {it.name: clusters(it) for it in list(tmp_path.glob("store*"))} == expected
+
+
+def test_a_rollback_that_would_lose_clusters_must_be_forced(tmp_path):
+    store = shutil.copy(SAMPLES / "1/store.sqlite", tmp_path)
+    as_owner(keep_store, kept := tmp_path / "store.previous")
+    as_owner(require_same_format, kept)
+    with closing(sqlite3.connect(store)) as db:
+        db.execute("PRAGMA user_version = 2")
+    with pytest.raises(OSError, match="set kluster_gateway_force"):
+        as_owner(require_same_format, kept)

@@ -109,7 +109,9 @@ def test_a_broken_release_is_undone(playbook, kluster, site, release_with, file,
     assert kluster("show", "kept")["status"] == "RUNNING"
 
 
-def test_an_upgrade_and_its_rollback_keep_the_proxy(playbook, as_user, site, release_with, tmp_path):
+def test_an_upgrade_and_its_rollback_keep_the_proxy(
+    playbook, as_user, site, release_with, tmp_path
+):
     def standing():
         return as_user(site / "kluster", "--version"), *pids(site).values()
 

@@ -102,7 +102,9 @@ def test_a_failed_build_leaves_the_old_image_on_offer(build, folder):
 def test_a_new_base_wheel_or_build_option_is_a_change(build, folder, site, output):
     def would_build(**changes):
         said = build("--check", **changes)
-        return re.search(r"Look for an image with that tag\] \*+ (ok|changed)", said)[1] == "changed"
+        return (
+            re.search(r"Look for an image with that tag\] \*+ (ok|changed)", said)[1] == "changed"
+        )
 
     assert not would_build()
     assert would_build(kluster_image_build_options=["--label=site=ours"])

@@ -4,9 +4,8 @@ import json
 import re
 
 PROGRAM = """
-import asyncio, json, socket, ssl, sys, time
+import json, ssl, time
 from pathlib import Path
-import aiohttp
 from kluster_runtime import Cluster
 
 def certificate():
@@ -30,7 +29,8 @@ from kluster_runtime import Cluster
 async def watch(link):
     async with aiohttp.ClientSession() as browser:
         page = await browser.get(link)
-        framed = page.url.join(aiohttp.client.URL(re.search(r'iframe[^>]* src="([^"]+)', await page.text())[1]))
+        source = re.search(r'iframe[^>]* src="([^"]+)', await page.text())[1]
+        framed = page.url.join(aiohttp.client.URL(source))
         token = re.search(r'"token":"([^"]+)', await (await browser.get(framed)).text())[1]
         address = framed.with_query(None) / "ws"
         async with browser.ws_connect(address, protocols=["bokeh", token], origin="null") as socket:

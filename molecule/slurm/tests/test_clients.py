@@ -30,7 +30,9 @@ def test_a_module_gives_a_python_with_kluster_and_pandas(visitor, module):
 
 
 def test_unloading_the_module_takes_it_away(visitor):
-    line = "before=$PATH; module load kluster; echo $PATH; module unload kluster; echo $PATH $before"
+    line = (
+        "before=$PATH; module load kluster; echo $PATH; module unload kluster; echo $PATH $before"
+    )
     loaded, unloaded, before = visitor.shell(line).split()
     assert loaded != unloaded == before
 

@@ -26,7 +26,9 @@ def test_a_login_node_alone_gets_all_that_it_lacks(playbook, login_node):
 
 
 def test_what_has_gone_missing_is_installed_again(playbook, gateway):
-    runtime, cpu = (f"{it}/lib/*/site-packages" for it in ("/opt/kluster/venv", "/shared/kluster/cpu"))
+    runtime, cpu = (
+        f"{it}/lib/*/site-packages" for it in ("/opt/kluster/venv", "/shared/kluster/cpu")
+    )
     gateway.check_output("/opt/kluster/venv/bin/pip uninstall --yes click")
     gateway.check_output(f"rm -r {runtime}/kluster_runtime/spec {cpu}/toolz/itertoolz.py")
     assert gateway.run("kluster --version").failed

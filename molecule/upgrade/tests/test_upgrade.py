@@ -75,9 +75,7 @@ def installed(gateway):
 
 
 def leftovers(gateway):
-    return gateway.check_output(
-        f"find /etc/kluster {STATE} -maxdepth 1 -name '*upgrade*'"
-    )
+    return gateway.check_output(f"find /etc/kluster {STATE} -maxdepth 1 -name '*upgrade*'")
 
 
 def ask_prometheus(host, route):

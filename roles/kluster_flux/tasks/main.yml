@@ -23,7 +23,7 @@
         otherwise: >-
           Flux does not answer on {{ inventory_hostname }}: {{ __kluster_flux_config.stderr }}.
           Start a broker there, or give an instance's URI as kluster_flux_uri.
-      - that: "{{ kluster_flux_queue in __kluster_flux_queues + [''] }}"
+      - that: "{{ kluster_flux_queue == '' or kluster_flux_queue in __kluster_flux_queues }}"
         otherwise: >-
           Flux has no queue {{ kluster_flux_queue }}. Leave kluster_flux_queue out{{
           (', or set it to one of ' ~ __kluster_flux_queues | join(', ')) if __kluster_flux_queues else '' }}.

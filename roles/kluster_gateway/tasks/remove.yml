@@ -8,7 +8,8 @@
 
 - name: Stop everything, before anything is removed
   vars:
-    __kluster_gateway_installed: "{{ __kluster_gateway_units | select('in', __kluster_gateway_present.files | default([]) | map(attribute='path') | map('basename')) }}"
+    __kluster_gateway_installed: >-
+      {{ __kluster_gateway_units | select('in', __kluster_gateway_present.files | default([]) | map(attribute='path') | map('basename')) }}
   block:
     - name: Stop the units
       ansible.builtin.systemd_service:

@@ -28,7 +28,7 @@
         otherwise: >-
           PBS does not answer on {{ inventory_hostname }}: {{ __kluster_pbs_asked.answers.qstat.stderr }}.
           Start its server, or give the path of pbs.conf as kluster_pbs_conf.
-      - that: "{{ kluster_pbs_queue in __kluster_pbs_queues + [''] or '@' in kluster_pbs_queue | string }}"
+      - that: "{{ kluster_pbs_queue == '' or kluster_pbs_queue in __kluster_pbs_queues or '@' in kluster_pbs_queue | string }}"
         otherwise: PBS has no queue {{ kluster_pbs_queue }}. Set kluster_pbs_queue to one of {{ __kluster_pbs_queues | join(', ') }}.
   vars:
     __kluster_pbs_missing: "{{ __kluster_pbs_asked.answers | dict2items | selectattr('value.missing') | map(attribute='key') }}"
