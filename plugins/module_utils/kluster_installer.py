@@ -3,7 +3,7 @@
 They come from where pip would take them. uv reads none of pip's settings, so those are translated.
 pip does the work if one has no translation, or if uv cannot use the index.
 
-The Makefile runs this file as a program, before there is an Ansible.
+The Makefile and the builds of images run this file as a program, where there is no Ansible.
 """
 
 from __future__ import annotations
@@ -47,8 +47,10 @@ IGNORED = {
 }
 
 _ABOUT_PYTHON = """
-import ensurepip, glob, json, os, site, sys, sysconfig
-folders = [sysconfig.get_config_var("WHEEL_PKG_DIR"), ensurepip.__path__[0] + "/_bundled"]
+import glob, importlib.util, json, os, site, sys, sysconfig
+ensurepip = importlib.util.find_spec("ensurepip")
+bundled = ensurepip and os.path.dirname(ensurepip.origin) + "/_bundled"
+folders = [sysconfig.get_config_var("WHEEL_PKG_DIR"), bundled] if ensurepip else []
 wheels = [path for it in folders if it for path in sorted(glob.glob(it + "/pip-*.whl"))]
 pips = [it + "/pip/__pip-runner__.py" for it in site.getsitepackages([sys.base_prefix, sys.prefix])]
 print(json.dumps({
@@ -159,9 +161,10 @@ class Installer:
             # uv installs pip, which saves ensurepip's seconds. Until then it runs from elsewhere.
             about = about_python(base_python)
             self.pip_wheel = about["pip_wheel"] or ""
-            run(base_python, "-Im", "venv", *["--without-pip"] * bool(self.pip_wheel), folder)
-            if self.pip_wheel:
-                self.pip = [self.python, "-I", about["compiled_pip"] or f"{self.pip_wheel}/pip"]
+            borrowed = about["compiled_pip"] or (self.pip_wheel and f"{self.pip_wheel}/pip")
+            run(base_python, "-Im", "venv", *["--without-pip"] * bool(borrowed), folder)
+            if borrowed:
+                self.pip = [self.python, "-I", borrowed]
         settings = pip_settings(run(*self.pip, "config", "list"))
         if wheelhouse:
             settings = {key: it for key, it in settings.items() if not key.endswith("index-url")}

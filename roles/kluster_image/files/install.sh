@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs in the image that is being built:
-#   install.sh PYTHON_VERSION FOLDER PIP_ARGUMENT...
+#   install.sh PYTHON_VERSION FOLDER REQUIREMENT...
 set -euo pipefail
 umask 022
 base=python$1 python=$2/bin/python
@@ -11,15 +11,18 @@ if ! command -v "$base" >/dev/null; then
   exit 1
 fi
 
-if "$base" -c 'import ensurepip' 2>/dev/null; then
-  "$base" -m venv "$2"
-  pip=("$python" -m pip)
-else
-  # As in AMD's images, which have Ubuntu's python3-pip and not its python3-venv.
-  "$base" -m venv --without-pip "$2"
-  pip=("$base" -m pip --python "$python")
+requirements=("${@:3}")
+# uv takes no plain tar file.
+if [ "$3" = /mnt/context/source.tar ]; then
+  source=$(mktemp --directory)
+  trap 'rm -r "$source"' EXIT
+  "$base" -m tarfile --extract "$3" "$source"
+  requirements[0]=$source/kluster_runtime
 fi
-"${pip[@]}" install --quiet --disable-pip-version-check --no-cache-dir --compile "${@:3}"
+wheelhouse=$([ ! -d /mnt/wheelhouse ] || echo /mnt/wheelhouse)
+PIP_NO_CACHE_DIR=1 "$base" /mnt/context/kluster_installer.py --lock=/mnt/context/requirements.txt \
+  --wheelhouse="$wheelhouse" -- "$2" "${requirements[@]}"
+"$python" -m compileall -qq -j0 "$2/lib" || true
 
 # A read-only image cannot keep bytecode later, and the official ones drop the standard library's.
 # The status is ignored, since that library has test files that are broken on purpose.

@@ -34,7 +34,7 @@
     __kluster_image_inputs:
       - "{{ __kluster_image_pulled.stdout | default('') or __kluster_image_had.stdout }}"
       - "{{ lookup('ansible.builtin.template', 'Containerfile.j2') }}"
-      - "{{ lookup('ansible.builtin.file', 'install.sh') }}"
+      - "{{ query('ansible.builtin.file', *__kluster_image_installer) | hash('sha256') }}"
       - "{{ kluster_runtime_source_digest if __kluster_image_flavour == 'gateway' else '' }}"
       - "{{ __kluster_image_wheels.files | default([]) | map(attribute='checksum') | sort }}"
       - "{{ kluster_image_revision }}"

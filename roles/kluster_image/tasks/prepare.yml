@@ -43,12 +43,12 @@
     creates: "{{ kluster_image_sif_dir }}"
   when: kluster_image_sif_dir | length > 0
 
-- name: Send the build's scripts
+- name: Send the build's scripts, and the lock
   ansible.builtin.copy:
     src: "{{ item }}"
-    dest: "{{ __kluster_image_context }}/{{ item }}"
+    dest: "{{ __kluster_image_context }}/{{ item | basename }}"
     mode: "0644"
-  loop: [install.sh, convert.sh]
+  loop: "{{ __kluster_image_installer + ['convert.sh'] }}"
 
 # An import, which also brings that role's variables.
 - name: Send Kluster's source, for the gateway's image

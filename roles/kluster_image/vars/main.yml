@@ -16,6 +16,10 @@ __kluster_image_variables:
     # The audit log names who wrote a token, and the uid may have no name.
     USER: kluster
 __kluster_image_prefix: /usr/local/kluster
+__kluster_image_installer:
+  - install.sh
+  - "{{ role_path | realpath }}/../kluster_runtime/module_utils/kluster_installer.py"
+  - "{{ role_path | realpath }}/../kluster_runtime/files/requirements.txt"
 __kluster_image_context: "{{ kluster_image_dir }}/context"
 __kluster_image_record: "{{ kluster_image_dir }}/built.json"
 __kluster_image_names: "{{ kluster_image_images | map(attribute='name') }}"
