@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ..backends.account.launcher import is_deleted
 from ..client.settings import setting
 from ..errors import KlusterError, SpecError
 from ..private_files import write_private
@@ -69,7 +70,7 @@ class Records:
                     # Moved first, so that nobody finds half a record.
                     (self.root / "pruned").mkdir(exist_ok=True)
                     folder.rename(self.root / "pruned" / cluster_id)
-                if not folder.exists():
+                if is_deleted(folder):
                     self._release(claim)
         shutil.rmtree(self.root / "pruned", ignore_errors=True)
 

@@ -118,6 +118,28 @@ def test_a_restore_keeps_what_the_store_has_learned_since(state, sample):
     assert {it.stat().st_mode & 0o077 for it in state.path.rglob("*")} == {0}
 
 
+@pytest.mark.parametrize("since", ["stayed whole", "was damaged", "was lost", "moved by a backup"])
+def test_a_restore_revives_no_cluster_that_was_pruned(state, sample, since):
+    with closing(Store(state.store)) as store:
+        store.save(sample("ended", id="old"))
+        store.save(sample("ended", id="kept"))
+        content = backed_up(state)
+        store.save(sample("ended", id="first"))
+        store.delete("first")
+        store.delete("old")
+    if since == "was damaged":
+        state.store.write_bytes(b"rubbish" * 1000)
+    elif since == "was lost":
+        state.store.unlink()
+    elif since == "moved by a backup":
+        later = backed_up(state)
+        shutil.rmtree(state.path)
+        restore(state, later)
+    restore(state, content)
+    with closing(Store(state.store)) as store:
+        assert [it for it in ("first", "old", "kept") if store.get(it)] == ["kept"]
+
+
 @pytest.mark.parametrize("since", ["went on", "was cut", "was lost", "began anew"])
 def test_a_restore_leaves_each_line_of_the_audit_log_there_once(state, since):
     audit(state.path, "before", "alice")

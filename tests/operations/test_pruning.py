@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import shutil
 import time
 from types import SimpleNamespace
@@ -105,6 +106,39 @@ def test_a_record_waits_a_month_for_a_folder_that_cannot_be_removed(store, ended
     prune(store, {7: SimpleNamespace(discard=refuse)}, records="1d")
     assert (store.get("recent").pruned, store.get("hopeless")) == (False, None)
     assert f"{folder} cannot be pruned: no such user" in caplog.text
+
+
+@pytest.mark.parametrize("mount_point_stays", [False, True])
+def test_a_folder_on_an_unmounted_disk_is_pruned_once_that_is_back(
+    store, ended, tmp_path, monkeypatch, caplog, mount_point_stays
+):
+    folder = ended("away", 9)
+    disk = folder.parent.rename(tmp_path / "unmounted")
+    if mount_point_stays:
+        folder.parent.mkdir()
+        monkeypatch.setattr(os, "getuid", lambda: folder.parent.stat().st_uid + 1)
+    prune(store, logs="1d", records="2d")
+    assert not store.get("away").pruned and "may not be mounted" in caplog.text
+    disk.replace(folder.parent)
+    prune(store, logs="1d")
+    assert store.get("away").pruned and not folder.exists()
+
+
+def test_a_folder_that_its_owner_has_deleted_counts_as_pruned(store, ended):
+    shutil.rmtree(ended("deleted", 9))
+    prune(store, logs="1d")
+    assert store.get("deleted").pruned
+
+
+def test_personal_clusters_on_an_unmounted_disk_keep_their_names(tmp_path):
+    with dask.config.set({"kluster.state-dir": str(tmp_path), "kluster.retention": "1d"}):
+        records = Records()
+        folder = records.new_folder("away")
+        records.claim("cluster-00beef", "away", lambda other: False)
+        disk = folder.parent.rename(tmp_path / "unmounted")
+        records.prune()
+    disk.rename(folder.parent)
+    assert records.all_ids() == ["away"]
 
 
 @pytest.mark.parametrize("held_open", [True, False])

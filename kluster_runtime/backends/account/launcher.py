@@ -78,13 +78,25 @@ def remove(folder: str, patterns: list[str]) -> None:
             path.unlink(missing_ok=True)
 
 
+def is_deleted(folder: Path) -> bool:
+    """Whether the folder is gone. Raises if it may only be on a disk that is not mounted."""
+    with suppress(FileNotFoundError):
+        folder.lstat()
+        return False
+    with suppress(FileNotFoundError):
+        # With nothing mounted on it, a mount point is empty, and root's.
+        if folder.parent.stat().st_uid == os.getuid() or any(folder.parent.iterdir()):
+            return True
+    raise FileNotFoundError(f"{folder.parent} is missing or empty; its disk may not be mounted")
+
+
 def discard(folder: str) -> None:
     """Remove the whole folder. A link, in it or in its place, is removed and never followed."""
     import shutil  # At the top, it would slow every call.
 
     if Path(folder).is_symlink():
         Path(folder).unlink()
-    elif Path(folder).exists():
+    elif not is_deleted(Path(folder)):
         shutil.rmtree(folder)
 
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import os
 import re
 import sqlite3
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple
 from functools import reduce
@@ -37,6 +38,8 @@ MIGRATIONS = [
     """,
 ]
 FORMAT = len(MIGRATIONS)
+PRUNED_IDS = "pruned-ids.txt"
+"""The clusters whose records were deleted. It is beside the store, to outlast damage to that."""
 _MOST_ENDED = 200
 _BATCH = 50
 _STOP_TIME = "json_extract(record, '$.stop_time')"
@@ -75,6 +78,23 @@ def copy_store(path: Path, copy: Path) -> None:
 
 def _connect(path: Path, how: str) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?{how}", uri=True)
+
+
+def pruned_ids(folder: Path) -> set[str]:
+    path = folder / PRUNED_IDS
+    return set(path.read_text(errors="replace").split()) if path.exists() else set()
+
+
+def note_pruned(folder: Path, ids: Collection[str]) -> None:
+    try:
+        handle = os.open(folder / PRUNED_IDS, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        with os.fdopen(handle, "w") as file:
+            # The break comes first, in case a full disk has cut the last line short.
+            file.writelines(f"\n{it}" for it in ids)
+            file.flush()
+            os.fsync(handle)
+    except OSError as error:
+        raise GatewayError(f"{folder / PRUNED_IDS} cannot be written: {error.strerror}") from None
 
 
 class Store:
@@ -135,7 +155,14 @@ class Store:
         return self._walk(None, due, records, folders)
 
     def delete(self, cluster_id: str) -> None:
+        """Delete an ended cluster's record for good: no restore brings it back."""
+        note_pruned(self.path.parent, [cluster_id])
         self._execute("DELETE FROM clusters WHERE id = ? AND ended", (cluster_id,))
+
+    def drop(self, ids: Collection[str]) -> None:
+        """Take these clusters out of a backup's store, in which they may still run."""
+        where = "id IN (SELECT value FROM json_each(?))"
+        self._execute(f"DELETE FROM clusters WHERE {where}", (json.dumps(list(ids)),))
 
     def try_write(self) -> None:
         """Raises what a write would, and changes nothing."""

@@ -21,7 +21,15 @@ from typing import BinaryIO
 from ...control.model.cluster import Cluster
 from ...control.model.records import ClusterRecord
 from ...control.storage.pruning import piece_of
-from ...control.storage.store import NewerStore, Store, copy_store, require_known_format
+from ...control.storage.store import (
+    PRUNED_IDS,
+    NewerStore,
+    Store,
+    copy_store,
+    note_pruned,
+    pruned_ids,
+    require_known_format,
+)
 from ...errors import GatewayError
 from ...private_files import write_private
 from ..process.state import StateDir
@@ -31,7 +39,7 @@ log = logging.getLogger("kluster")
 FORMAT = 1
 _MOST_BATCHES_A_SECOND = 10
 _MANIFEST, _STORE = "backup.json", "store.sqlite"
-_OTHERS = r"keys/\w+\.key|proxy\.json|audit(-\w+)?\.log"
+_OTHERS = rf"keys/\w+\.key|proxy\.json|audit(-\w+)?\.log|{re.escape(PRUNED_IDS)}"
 # What is there is newer: the log has gone on, and a running proxy has its key.
 _ONLY_IF_LOST = r"keys/proxy\.key|proxy\.json|audit.*"
 
@@ -86,12 +94,16 @@ def finish_restore(state: StateDir) -> None:
     """Put a staged backup in place, under the caller's lock. After a crash, it can run again."""
     if not state.restore.exists():
         return
+    note_pruned(state.path, pruned_ids(state.restore) - pruned_ids(state.path))
+    (state.restore / PRUNED_IDS).unlink(missing_ok=True)
     for name in _other_files(state.restore):
         target = state.path / name
         if not (target.exists() and re.fullmatch(_ONLY_IF_LOST, name)):
             target.parent.mkdir(mode=0o700, exist_ok=True)
             (state.restore / name).replace(target)
     if (staged := state.restore / _STORE).exists():
+        with closing(Store(staged)) as store:
+            store.drop(pruned_ids(state.path))
         whole = _keep_what_is_newer(state.store, staged)
         if not whole:
             log.warning("the damaged store is kept as store.damaged; it holds clusters' keys")
