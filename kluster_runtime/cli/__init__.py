@@ -6,7 +6,7 @@ import click
 
 from .. import plugins
 from ..errors import KlusterError
-from . import clusters, completion, login, usage
+from . import clusters, completion, login, on_host, usage
 
 
 class _Kluster(click.Group):
@@ -42,8 +42,10 @@ def main() -> None:
 
 
 @main.group(cls=_LazyGateway)
-def gateway() -> None:
+@click.pass_context
+def gateway(ctx: click.Context) -> None:
     """Run a site's gateway."""
+    ctx.default_map = {str(ctx.invoked_subcommand): {"config": on_host.default_config}}
 
 
 for _command in (*clusters.COMMANDS, *login.COMMANDS, usage.usage):

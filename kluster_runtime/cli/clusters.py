@@ -14,6 +14,7 @@ from ..client.progress.notices import Notices
 from ..errors import ClusterNotFound, Forbidden, WaitTimeout
 from ..spec.units import NEVER, format_time, parse_time
 from . import output
+from .on_host import open_api
 from .options import gateway_option, group_option, json_option, prints, set_option, spec_option
 
 
@@ -50,7 +51,7 @@ def list_(api: Api, ended: bool, everyone: bool) -> list[Description]:
 @click.option("-w", "--watch", is_flag=True, help="Follow it until it ends, or until Ctrl-C.")
 def show(name: str, gateway: str | None, as_json: bool, watch: bool) -> None:
     """Show a cluster, and why each group has its size."""
-    api = Api(gateway)
+    api = open_api(gateway)
     if watch:
         return output.follow(api, name, as_json)
     cluster = api.describe(name)
@@ -125,7 +126,7 @@ def resume(api: Api, **options: Any) -> Description | None:
 @json_option
 def logs(name: str, job: str | None, gateway: str | None, as_json: bool) -> None:
     """Print the end of each job's log, or of JOB's. Logs outlive the cluster."""
-    found = Api(gateway).logs(name)
+    found = open_api(gateway).logs(name)
     if job and job not in found:
         raise ClusterNotFound(f"{name} has no log {job!r}; it has {', '.join(found)}")
     found = {job: found[job]} if job else found
@@ -161,7 +162,7 @@ def validate(
     if offline or settings.configured_gateway(gateway) is None:
         shown = plugins.require("offline validation")(spec).shown()
     else:
-        shown = Api(gateway).validate(spec.given())
+        shown = open_api(gateway).validate(spec.given())
     (output.print_json if as_json else output.print_spec)(shown)
 
 

@@ -9,6 +9,7 @@ from click.shell_completion import CompletionItem, get_completion_class
 
 from ..client.api import Api, in_a_thread
 from ..errors import KlusterError
+from .on_host import open_api
 
 _TIMEOUT = 4
 _Find = Callable[[Api, str], Iterable[str]]
@@ -25,7 +26,7 @@ class _Names(click.types.StringParamType):
     ) -> list[CompletionItem]:
         # While an option lacks its value, click leaves the arguments unassigned.
         cluster = ctx.params.get("name") or next(iter(ctx.args), "")
-        asking = in_a_thread(lambda: list(self._find(Api(ctx.params.get("gateway")), cluster)))
+        asking = in_a_thread(lambda: list(self._find(open_api(ctx.params.get("gateway")), cluster)))
         try:
             found = asking.result(_TIMEOUT)
         except (KlusterError, OSError):  # A Tab is no place for an error, nor for a timeout's.

@@ -10,6 +10,7 @@ from ..client.http import Http
 from ..client.sign_in import Grant, OidcProvider, SavedLogin, choose_issuer
 from ..errors import AuthError
 from . import output
+from .on_host import open_api
 from .options import gateway_option, prints
 
 
@@ -76,7 +77,7 @@ def console(name: str | None, gateway: str | None) -> None:
     """
     if name is None and settings.configured_gateway(gateway) is None:
         raise click.UsageError("with no site gateway, each cluster has its own console; name one")
-    click.echo(Api(gateway).console_link(name))
+    click.echo(open_api(gateway).console_link(name))
 
 
 COMMANDS = (login, logout, whoami, console)

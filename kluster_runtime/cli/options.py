@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..client.api import Api
+from .on_host import open_api
 from .output import print_json
 
 gateway_option = click.option(
@@ -25,7 +25,7 @@ def prints(as_text: Callable[[Any], None]) -> Callable[[Callable[..., Any]], Cal
     def decorate(ask: Callable[..., Any]) -> Callable[..., None]:
         @wraps(ask)
         def command(gateway: str | None, as_json: bool, **parameters: Any) -> None:
-            if (data := ask(Api(gateway), **parameters)) is not None:
+            if (data := ask(open_api(gateway), **parameters)) is not None:
                 (print_json if as_json else as_text)(data)
 
         return gateway_option(json_option(command))

@@ -44,11 +44,11 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table"
     return table
 
 
-def _print(table: "Table") -> None:
+def _print(table: "Table", *, fold: bool = True) -> None:
     from rich.console import Console
 
     console = Console()
-    if not console.is_terminal:
+    if not (fold and console.is_terminal):
         console.width = 10_000  # A pipe gets whole lines.
     console.print(table)
 
@@ -61,10 +61,14 @@ def print_clusters(clusters: list[Description]) -> None:
     def row(it: Description) -> tuple[object, ...]:
         groups, reason = it["groups"].values(), it["reason"].partition("\n")[0]
         workers = (sum(group[state] for group in groups) for state in ("running", "pending"))
-        return it["name"], it["status"], *workers, it["user"], it["app"], it["id"], reason
+        held = it.get("held")
+        size = (held["cores"], format_memory(held["memory"]), held["gpus"]) if held else ()
+        return it["name"], it["status"], *workers, *size, it["user"], it["app"], it["id"], reason
 
-    headings = "NAME", "STATUS", "RUNNING", "PENDING", "USER", "APP", "ID", "REASON"
-    print_table(headings, map(row, clusters))
+    sizes = ("CORES", "MEMORY", "GPUS") if any("held" in it for it in clusters) else ()
+    headings = "NAME", "STATUS", "RUNNING", "PENDING", *sizes, "USER", "APP", "ID", "REASON"
+    # With so many columns, folding would cut up every name and id.
+    _print(_table(headings, map(row, clusters)), fold=not sizes)
 
 
 def print_cluster(cluster: Description) -> None:

@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 
 import click
 
-from ..client.api import Api
 from . import output
+from .on_host import open_api
 from .options import gateway_option, json_option
 
 
@@ -32,7 +32,7 @@ def usage(
         raise click.UsageError("give --csv or --json, not both")
     given = {**period, "by": ",".join(by) or None}
     asked = {key: value for key, value in given.items() if value is not None}
-    query, api = UsageQuery.parse(asked), Api(gateway)
+    query, api = UsageQuery.parse(asked), open_api(gateway)
     if api.site_url:
         rows = api.mode.call("GET", f"/usage?{urlencode(asked)}")
     else:

@@ -42,7 +42,7 @@ _STOP_SECONDS = 30
 
 
 class Api:
-    def __init__(self, gateway: str | None = None, token: str | None = None) -> None:
+    def __init__(self, gateway: str | None = None, token: str | Credentials | None = None) -> None:
         self.site_url = url = settings.configured_gateway(gateway)
         self.mode = SiteMode(url, token) if url else plugins.require("personal mode")()
 

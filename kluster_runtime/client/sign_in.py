@@ -52,13 +52,19 @@ def find_credentials(http: Http, token: str | Credentials | None) -> Credentials
     """Try the argument, KLUSTER_TOKEN, an app's secret, the saved login, JupyterHub, MUNGE."""
     if isinstance(token, Credentials):
         return token
+    unasked = Credentials(lambda stale: _from_hub(http) or _with_munge(http))
+    return chosen_credentials(http, token) or unasked
+
+
+def chosen_credentials(http: Http, token: str | None = None) -> Credentials | None:
+    """The credentials that the user has given or saved, if any."""
     if token := token or os.environ.get("KLUSTER_TOKEN"):
         return Credentials(lambda stale: {"access_token": token})
     if os.environ.get("KLUSTER_CLIENT_ID"):
         return Credentials(lambda stale: _as_app(http))
     if (saved := SavedLogin(http.url)).path.exists():
         return Credentials(saved.grant)
-    return Credentials(lambda stale: _from_hub(http) or _with_munge(http))
+    return None
 
 
 def choose_issuer(http: Http, wanted: str | None, *, for_login: bool) -> dict[str, Any] | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...backends.base import State
 from ...reasons import Reason, described
+from ...scaling.model import Amount
 from ...scaling.sizing import job_bounds
 from ...spec.cluster import SCHEDULER
 from ...spec.units import NEVER, format_time
@@ -82,6 +83,13 @@ def workers(cluster: Cluster, name: str) -> dict[str, int]:
         if present < per_job and job.intent is not Intent.END:
             pending += per_job - present
     return {"running": running, "pending": pending}
+
+
+def resources(cluster: Cluster) -> dict[str, int]:
+    """The cores, bytes of memory and GPUs of the cluster's running jobs, with its scheduler's."""
+    running = (it for it in cluster.record.jobs.values() if it.state is State.RUNNING)
+    total = sum((cluster.size(it.group, it) for it in running if not it.external), Amount())
+    return {key: round(amount) for key, amount in vars(total).items()}
 
 
 def _group(cluster: Cluster, name: str) -> dict[str, Any]:

@@ -1,13 +1,15 @@
-"""The two routes that need no token: how to sign in, and signing in with MUNGE."""
+"""Getting a token without one: the routes for that, and the way for the gateway's own admins."""
 
 import asyncio
 import os
 import pwd
 import re
 import socket
+from typing import Any
 
 from aiohttp import web
 
+from ...backends.account import own_name
 from ...control.accounting.throttles import PerUserSemaphore
 from ...control.storage.audit import audit
 from ...errors import AuthError, Forbidden
@@ -64,9 +66,25 @@ async def with_munge(request: web.Request) -> web.Response:
     except KeyError:
         raise AuthError(f"munge: the gateway's host has no user with uid {uid}") from None
     audit(site.state_dir, "sign-in", name, method="munge")
+    return web.json_response(_grant(site, name))
+
+
+def on_host(site: SiteConfig, url: str) -> dict[str, Any] | None:
+    """An admin's token, if `url` is this gateway and the caller can read its key."""
+    if not (StateDir(site.state_dir).may_read("issuer") and url in _own_urls(site)):
+        return None
+    return _grant(site, person(), on_host=True)
+
+
+def person() -> str:
+    """Who runs this command, also through sudo."""
+    return os.environ.get("SUDO_USER") or own_name()
+
+
+def _grant(site: SiteConfig, name: str, *, on_host: bool = False) -> dict[str, Any]:
     asked = {"user": name, "app": "cli", "scope": [USER_SCOPE], "expires": f"{_TOKEN_SECONDS}s"}
-    token = issue(StateDir(site.state_dir), TokenRequest.parse(asked))
-    return web.json_response({"access_token": token, "expires_in": _TOKEN_SECONDS})
+    token = issue(StateDir(site.state_dir), TokenRequest.parse(asked), on_host=on_host)
+    return {"access_token": token, "expires_in": _TOKEN_SECONDS}
 
 
 async def _decode(credential: str, site: SiteConfig) -> tuple[int, str]:

@@ -20,6 +20,7 @@ from .jupyterhub import HUB_APP, Hub
 
 # RFC 9068's claim, that of Keycloak and of Entra's version 2, and that of Entra's version 1.
 _APP_CLAIMS = ("client_id", "azp", "appid")
+_ON_HOST = "on_host"
 
 _FAILED_CHECKS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "expiry: the token has expired; get a new one",
@@ -39,7 +40,8 @@ class TokenRequest(Model):
     expires: Period
 
 
-def issue(state: StateDir, request: TokenRequest) -> str:
+def issue(state: StateDir, request: TokenRequest, *, on_host: bool = False) -> str:
+    """Write a token. With `on_host`, its holder is an admin, whatever `auth.admins` says."""
     now = time.time()
     claims = {
         "iss": BUILT_IN_ISSUER,
@@ -49,7 +51,7 @@ def issue(state: StateDir, request: TokenRequest) -> str:
         "scope": " ".join(request.scope),
         "iat": int(now),
         "exp": int(now + request.expires),
-    }
+    } | ({_ON_HOST: True} if on_host else {})
     return jwt.encode(claims, state.secret("issuer"), "HS256")
 
 
@@ -83,7 +85,8 @@ class Verifier:
             # Read each time, so that a new key takes effect at once.
             claims = _decode(token, [Key(self._state.secret("issuer"), ["HS256"])], issuer)
             user, app = User(_name(claims, "sub")), _name(claims, "client_id")
-            return self.caller(user, app, _words(claims.get("scope")), frozenset())
+            caller = self.caller(user, app, _words(claims.get("scope")), frozenset())
+            return replace(caller, admin=True, on_host=True) if claims.get(_ON_HOST) else caller
         if not isinstance(issuer, str) or issuer not in self._issuers:
             raise AuthError(f"issuer: this gateway does not trust {quoted(issuer)}")
         entry, keys, key_id = self._issuers[issuer], self._keys[issuer], header.get("kid")

@@ -37,6 +37,10 @@ class StateDir:
             raise GatewayError(f"{path} holds under 32 characters; delete it to get a new key")
         return secret
 
+    def may_read(self, name: str) -> bool:
+        """Whether the named key exists, and this account can read it."""
+        return os.access(self._key(name), os.R_OK)
+
     def rotate(self, name: str) -> None:
         self.secret(name)
         write_private(self._key(name), secrets.token_hex(32))

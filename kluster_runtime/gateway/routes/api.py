@@ -8,7 +8,7 @@ from aiohttp import web
 from pydantic import Field
 
 from ...control.model.cluster import Cluster
-from ...control.model.description import describe
+from ...control.model.description import describe, resources
 from ...control.model.identity import Caller, Verb
 from ...control.model.records import Status
 from ...control.service import Bounds, Pause
@@ -80,9 +80,9 @@ async def validate(request: web.Request) -> web.Response:
 async def list_clusters(request: web.Request) -> web.Response:
     caller, service = await caller_of(request), request.app[SERVICE]
     if "everyone" in request.query:
-        clusters = service.everyones(caller)
-    else:
-        clusters = service.visible(caller, ended="all" in request.query)
+        clusters, now = service.everyones(caller), time.time()
+        return web.json_response([describe(it, now) | {"held": resources(it)} for it in clusters])
+    clusters = service.visible(caller, ended="all" in request.query)
     return web.json_response([describe(cluster, time.time()) for cluster in clusters])
 
 
@@ -184,5 +184,5 @@ async def detach(request: web.Request) -> web.Response:
 
 @routes.get(_CLUSTER + "/logs")
 async def logs(request: web.Request) -> web.Response:
-    _, cluster = await _cluster(request, Verb.CONNECT)
+    _, cluster = await _cluster(request, Verb.READ_LOGS)
     return web.json_response(await request.app[SERVICE].logs(cluster))
