@@ -77,6 +77,12 @@ def _deadlock(limit: str, held_by: list[str]) -> str:
     return f"can never start: {limit}; {cause}{moved}"
 
 
+def _jobs_left(before: str, user: str, backend: str, jobs: list[str], message: str) -> str:
+    why, newline, log = before.partition("\n")
+    left = f"{user} may still have the {backend} jobs {' '.join(jobs)}"
+    return f"{why}; {left}, which an admin has to cancel ({message}){newline}{log}"
+
+
 def _with_time(words: str) -> Callable[..., str]:
     return lambda seconds: words.format(format_time(seconds))
 
@@ -133,6 +139,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "user_barred": "the admin has barred its user",
     "backend_removed": "the site no longer has the backend {backend}; cancel any jobs left there",
     "gateway_shut_down": "the gateway was shut down",
+    "jobs_left": _jobs_left,
     "head_cancelled": lambda how="cancelled": f"its head's job ended: {how}",
     "head_failed": "{message}",
     "head_unreachable": "its head cannot be reached: {message}",

@@ -1,5 +1,6 @@
 """What a backend is: submit, poll and cancel, each on many jobs at once."""
 
+import re
 import secrets
 import socket
 from abc import ABC, abstractmethod
@@ -165,6 +166,8 @@ class Backend(BackendRules):
     """Further programs that it runs there, and can do without."""
     assigns_gpus = True
     """Whether the system gives each job GPUs of its own."""
+    lists_tags = False
+    """Whether its queue shows a job's tag as the job's name. Tags then start with the cluster's."""
     # `largest_batch` and `transport` are kept under their earlier names, which a backend of another
     # package may set in any way that Python has.
     largest_step = 1000
@@ -191,6 +194,14 @@ class Backend(BackendRules):
     @abstractmethod
     async def check(self, account: Account, policy: Policy) -> str:
         """Show that the resource manager answers, and describe it in a line."""
+
+    def tag_for(self, cluster: str, group: str) -> str:
+        """A new tag for a batch of the cluster that has this name."""
+        if not self.lists_tags:
+            return new_tag(group)
+        # squeue shows 8 characters, and Torque wants a letter first.
+        start = re.sub("^(cluster-|(?![A-Za-z]))", "k_", cluster, count=1)
+        return f"{start}.{new_tag(group)}"
 
     async def place(self, account: Account) -> str:
         """A name that tells this system from others that share its users' homes."""

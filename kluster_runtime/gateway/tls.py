@@ -16,6 +16,7 @@ from ..control.model.cluster import Cluster
 from ..errors import SpecError
 from ..private_files import write_private
 from ..protocol import cluster_context, load_pair
+from ..spec.site import Tls
 
 # Long, because clients and running schedulers trust this very certificate.
 _LIFETIME = timedelta(days=3650)
@@ -91,3 +92,9 @@ async def shake_hands(cluster: Cluster, host: str, port: int) -> None:
     async with asyncio.timeout(10):
         _, writer = await asyncio.open_connection(host, port, ssl=context_for(cluster))
     writer.close()
+
+
+def server_context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tls.cert_file, tls.key_file)
+    return context

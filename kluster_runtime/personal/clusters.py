@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from ..backends import make_backend
 from ..backends.account import blocking, own_name
-from ..backends.base import Backend, BackendError, OverQuota, new_tag
+from ..backends.base import Backend, BackendError, OverQuota
 from ..client.api import ACTIVE
 from ..errors import ClusterFailed, ClusterNotFound, GatewayError, SpecError
 from ..protocol import is_loopback
@@ -71,7 +71,7 @@ class Personal:
         folder = self._records.new_folder(cluster_id)
         record = Record(
             runs_on=runs_on,
-            tag=new_tag("head"),
+            tag=backend.tag_for(effective.name or "", "head"),
             place=places[runs_on],
             queue=effective.scheduler.queue,
             directives=effective.scheduler.directives,

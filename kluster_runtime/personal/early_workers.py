@@ -42,10 +42,11 @@ class EarlyWorkers:
             for name, it in spec.groups.items()
         }
         # The head makes the real record, with the keys.
-        blank: dict[str, Any] = dict.fromkeys(("name", "app", "tls_cert", "tls_key", "token"), "")
+        blank: dict[str, Any] = dict.fromkeys(("app", "tls_cert", "tls_key", "token"), "")
         record = ClusterRecord(
             **blank,
             id=folder.name,
+            name=spec.name or "",
             leased=False,
             published_timeout=None,
             user=User(""),
@@ -84,7 +85,7 @@ class EarlyWorkers:
         record.spec = validate_personal(self.asked)
         if not (self.folder / "agent.zip").exists():
             blocking(self.backend.own.write(self.folder, {"agent.zip": job_files.agent_archive()}))
-        batch = jobs.new_batch(record, group, min(count, kind.largest_batch), now)
+        batch = jobs.new_batch(record, group, kind, count, now)
         prepared = blocking(job_files.prepare(record, batch, self.backends))
         before = record.jobs
         record.jobs = before | {job.name: job for job in batch}

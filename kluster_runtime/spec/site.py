@@ -160,6 +160,7 @@ class Timers(Model):
     keys_latest: Period = 600
     reach_gateway: Period = 30
     without_gateway: Period = 3600
+    without_account: Period = 60
 
 
 class Retention(Model):

@@ -352,3 +352,10 @@ def test_the_jobs_that_fill_a_limit_are_asked_for_as_the_server_expects(
     account = Replaying(answers, os.getuid())
     (seen,) = asyncio.run(Pbs().poll(account, [JobRef(account, "tag", 0, "7.a", queue)])).values()
     assert (seen.reason, seen.held_by) == (comment, held_by)
+
+
+def test_a_deleted_accounts_jobs_are_unknown_and_hide_no_others():
+    listing = record(job_state="R") + record("8.a", job_state="R", Job_Owner="gone@login1")
+    viewer, gone = Replaying({"qstat -f": (0, listing, "")}, os.getuid()), Replaying({}, 2**31 - 7)
+    jobs = [JobRef(viewer, "tag", 0, "7.a"), *(JobRef(gone, "tag", 0, it) for it in ("8.a", None))]
+    assert polled(Pbs(), viewer, jobs) == [("running", ""), None, None]

@@ -24,6 +24,8 @@ CASES = {
     "KlusterRestarting": (5, {"process_start_time_seconds{}": ("1 1 2 2 3 3", "1 2 3 4 5 6")}),
     "KlusterStoreFailing": (5, {'kluster_ready{part="store"}': ("1 0 1 1 1 0", "1 1 0x3")}),
     "KlusterBackendFailing": (9, {'kluster_ready{part="backend"}': ("1x6 0x2", "1 0x8")}),
+    "KlusterPollsFailing": (20, {'kluster_failures_total{kind="poll"}': ("0x9 8x10", "0+2x20")}),
+    "KlusterJobsLeft": (20, {'kluster_failures_total{kind="cleanup"}': ("3x20", "0x9 1x10")}),
     "KlusterStateDiskLow": (9, {"kluster_state_free_bytes{}": ("6e8x9", "4e8x9")}),
     "KlusterLoopSlow": (9, {"kluster_loop_delay_seconds{}": ("0.1x7 30 30", "6x9")}),
     "KlusterSchedulersSilent": (15, {"kluster_silent_clusters{}": ("0x12 9x2", "1x15")}),

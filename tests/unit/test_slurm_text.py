@@ -307,3 +307,22 @@ def test_an_ended_job_has_its_size_its_time_and_its_cause(used, cause):
     seen = poll("4711", 0, f"4711|1000|TIMEOUT 1:00:00 {used} N/A {granted} q p a|TimeLimit|tag")
     assert seen.size == {"cores": 32, "memory": 1.5 * 2**30, "gpus": 2}
     assert seen.ran == {"1:00:07": 3607, "5:00": 300}[used] and seen.reason.startswith(cause)
+
+
+def test_a_deleted_accounts_jobs_are_still_seen():
+    class Squeue(Transcript):
+        async def run(self, argv):
+            if "--user=1000" in argv:
+                return Reply(0, "", "squeue: error: Invalid user: 1000\n")
+            return Reply(0, "4711|1000|RUNNING|None|tag", "")
+
+    job = JobRef(Transcript(), "tag", 0, "4711")
+    assert asyncio.run(Slurm().poll(Squeue(), [job]))[job].state is State.RUNNING
+
+
+@pytest.mark.parametrize(
+    ("cluster", "shown"),
+    [("analysis", "analysis"), ("cluster-3fa9c1", "k_3fa9c1"), ("2nd", "k_2nd.kl")],
+)
+def test_the_eight_characters_that_squeue_shows_tell_the_cluster(cluster, shown):
+    assert Slurm().tag_for(cluster, "gpu")[:8] == shown

@@ -38,12 +38,23 @@ class Reply:
         return "; ".join(lines[-5:])[-1000:] or f"exit status {self.code}, with no message"
 
 
+@dataclass(frozen=True)
+class Lockout:
+    """Attempts in a row to start a command in an account, all of which failed."""
+
+    first_at: float
+    last_at: float
+    message: str
+
+
 class Account(ABC):
     """Runs commands and keeps files as one Unix user. Failures are `OSError`s."""
 
     uid: int
     env: dict[str, str]
     timeout: float
+    lockout: Lockout | None = None
+    """Set while the way into the account fails. A command that starts and then fails clears it."""
 
     async def run(self, argv: Sequence[str], cwd: Path = Path("/")) -> Reply:
         arguments = {"argv": list(argv), "env": self.env, "cwd": str(cwd), "timeout": self.timeout}

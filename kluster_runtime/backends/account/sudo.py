@@ -3,13 +3,14 @@
 import asyncio
 import json
 import pprint
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ...spec.site import Sudo
-from . import Account, launcher
+from . import Account, Lockout, launcher
 
 # The launcher runs as the user, who can make it hang or print without end.
 _LARGEST_REPLY = 64 * 2**20
@@ -31,8 +32,21 @@ class SudoAccount(Account):
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     async def _do(self, verb: str, arguments: dict[str, Any]) -> Any:
-        if verb == "run" and self._backend:
-            arguments = arguments | {"backend": self._backend}
+        if verb != "run":
+            return await self._ask(verb, arguments)
+        backend = {"backend": self._backend} if self._backend else {}
+        try:
+            reply = await self._ask(verb, arguments | backend)
+        except OSError as error:
+            first_at = self.lockout.first_at if self.lockout else time.time()
+            self.lockout = Lockout(first_at, time.time(), str(error))
+            if isinstance(error, TimeoutError):  # The command may have run all the same.
+                return {"code": None, "out": "", "err": str(error)}
+            raise
+        self.lockout = None
+        return reply
+
+    async def _ask(self, verb: str, arguments: dict[str, Any]) -> Any:
         request = json.dumps({"verb": verb, "arguments": arguments}).encode()
         async with self._turns:
             try:
@@ -40,9 +54,7 @@ class SudoAccount(Account):
                     return json.loads(await self._launch(request))
             except (TimeoutError, ValueError):
                 silence = "the launcher gave no answer; the home folder may be hanging"
-        if verb == "run":  # The command may have run all the same.
-            return {"code": None, "out": "", "err": silence}
-        raise OSError(silence)
+                raise TimeoutError(silence) from None
 
     async def _launch(self, request: bytes) -> bytes:
         pipe = asyncio.subprocess.PIPE

@@ -21,6 +21,7 @@ _MARGIN = 10
 
 class Flux(Backend):
     commands = ("flux",)
+    lists_tags = True
     check_directives = staticmethod(directives.check)
     directed_keys = staticmethod(directives.directed_keys)
 

@@ -28,6 +28,7 @@ _MOST_LOOKUPS = 100
 
 class Pbs(Backend):
     commands = ("qsub", "qstat", "qselect", "qdel")
+    lists_tags = True
     check_directives = staticmethod(directives.check)
     directed_memory = staticmethod(directives.memory)
     directed_keys = staticmethod(directives.directed_keys)
@@ -48,7 +49,12 @@ class Pbs(Backend):
         return replies.submitted(await batch.account.run([*qsub, str(batch.script)], batch.folder))
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
-        tagged = {}
+        if not _has_name(viewer.uid):
+            await viewer.run(["qstat", "--version"])  # It raises, if the account has gone.
+        # PBS knows owners by name. A deleted account's jobs are unknown, and hide no others.
+        others = {job.account.uid for job in jobs} - {viewer.uid}
+        nameless = {uid for uid in others if not _has_name(uid)}
+        jobs, tagged = [job for job in jobs if job.account.uid not in nameless], {}
         lost = {(job.tag, job.account.uid): job for job in jobs if job.id is None}
         for (tag, uid), job in lost.items():
             # Torque gives each job of an array another name.
@@ -197,6 +203,12 @@ def _subjob_id(job_id: str, index: int) -> str:
 
 def _array_id(job_id: str) -> str:
     return re.sub(r"\[\d+\]", "[]", job_id)
+
+
+def _has_name(uid: int) -> bool:
+    with suppress(BackendError):
+        return bool(_user(uid))
+    return False
 
 
 @cache

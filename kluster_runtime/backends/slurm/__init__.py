@@ -29,6 +29,7 @@ _WAIT_FOR_WARNING = [
 class Slurm(Backend):
     commands = ("sbatch", "squeue", "scancel", "scontrol")
     optional_commands = ("sacctmgr",)
+    lists_tags = True
     check_directives = staticmethod(directives.check)
     directed_memory = staticmethod(directives.memory)
     directed_keys = staticmethod(directives.directed_keys)
@@ -194,9 +195,11 @@ async def _sbatch(batch: JobBatch) -> tuple[str, str]:
 
 async def _rows(viewer: Account, uids: Iterable[int], cluster: str) -> Iterator[Row]:
     users = ",".join(sorted(map(str, uids)))
-    options = ["--noheader", "--all", "--array", "--states=all", f"--user={users}"]
-    options.append(f"--Format={replies.QUEUE_FORMAT}")
-    return replies.queue(await viewer.run(["squeue", *_clusters_option(cluster), *options]))
+    squeue = ["squeue", *_clusters_option(cluster), "--noheader", "--all", "--array"]
+    squeue += ["--states=all", f"--Format={replies.QUEUE_FORMAT}"]
+    reply = await viewer.run([*squeue, f"--user={users}"])
+    # squeue takes no uid whose account was deleted, though it still lists that uid's jobs.
+    return replies.queue(await viewer.run(squeue) if "Invalid user" in reply.err else reply)
 
 
 def _find(

@@ -14,6 +14,7 @@ class Failure(StrEnum):
     POLL = "poll"
     WORKER = "worker"
     CLUSTER = "cluster"
+    CLEANUP = "cleanup"
 
 
 @dataclass

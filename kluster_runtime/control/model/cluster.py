@@ -59,6 +59,8 @@ class Cluster:
         """The tags of jobs that only their owner can see."""
         self.lost_jobs: dict[str, tuple[float, bool | None]] = {}
         """For the jobs that were lost lately: when, and whether the job was interrupted."""
+        self.jobs_left: list[tuple[str, str]] = []
+        """The backend and the id of each job that was given up as the cluster stopped."""
         # These start afresh, so that time without a gateway does not count against the user.
         self.renewed_at = self.used_at = self.watched_since = now
         self.woken_at = 0.0

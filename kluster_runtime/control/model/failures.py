@@ -1,5 +1,6 @@
 """What a refused submit or a lost job means for its group: a pause, a fault, or the end."""
 
+import logging
 from collections import defaultdict
 
 from ...backends.base import Seen, State
@@ -118,6 +119,20 @@ def lost(cluster: Cluster, job: Job, seen: Seen, log: str, timers: Timers, now: 
         else:
             cluster.false_starts[job.group] += not (seen.interrupted or job.joined_at)
             _fail(cluster, job.group, story, timers, now)
+
+
+def give_up(cluster: Cluster, backend: str, left: list[Job], why: str, now: float) -> None:
+    """Let a stopping cluster end without these jobs, and name them for an admin to cancel."""
+    # Without an id, a job is found by its name in the queue.
+    record, ids = cluster.record, list(dict.fromkeys(job.id or job.tag for job in left))
+    cluster.jobs_left += [(backend, it) for it in ids]
+    for job in left:
+        jobs.write_off(cluster, job, now)
+    where = {"user": str(record.user), "backend": backend, "jobs": ids}
+    reason = Reason("jobs_left", before=record.reason, **where, message=" ".join(why.split()))
+    record.reason, record.cause = str(reason), reason
+    cluster.counters.failures[Failure.CLEANUP] += 1
+    cluster.log(logging.WARNING, "ends with jobs left: %r", record.reason.partition("\n")[0])
 
 
 def _is_proven(job: Job, now: float) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, Any
 
-from ...backends.base import Seen, State, new_tag
+from ...backends.base import Backend, Seen, State
 from ...spec.cluster import SCHEDULER
 from ..accounting.delays import STARTING
 from . import grants
@@ -107,14 +107,20 @@ def _apply(record: ClusterRecord, job: Job, event: Event) -> bool:
     return True
 
 
-def new_batch(record: ClusterRecord, group: str, count: int, now: float) -> list[Job]:
-    """The group's next jobs. They are not yet in the record."""
+def new_batch(
+    record: ClusterRecord, group: str, kind: Backend, count: int, now: float
+) -> list[Job]:
+    """The group's next jobs, as many as `kind` takes at once. They are not yet in the record."""
     name = SCHEDULER if group == SCHEDULER else f"{group}.{record.groups[group].batches + 1}"
     early = group != SCHEDULER and record.status is Status.PENDING
-    alike: dict[str, Any] = {"group": group, "tag": new_tag(group), "early": early}
+    alike: dict[str, Any] = {
+        "group": group,
+        "tag": kind.tag_for(record.name, group),
+        "early": early,
+    }
     return [
         Job(name=f"{name}.{at}", index=at, since=now, submitted_at=now, **alike)
-        for at in range(count)
+        for at in range(min(count, kind.largest_batch))
     ]
 
 
@@ -305,8 +311,8 @@ def expire(cluster: "Cluster", now: float) -> None:
 
 
 def write_off(cluster: "Cluster", job: Job, now: float) -> None:
-    """The job's backend has been removed from the site, so nobody can be asked about it."""
-    found(cluster.record, job, "unknown")
+    """Nobody can be asked about the job: its backend, or the way to its account, has gone."""
+    found(cluster.record, job, job.id or "unknown")
     ended(cluster, job, now)
 
 

@@ -18,7 +18,7 @@ from ...spec.policy import BackendSettings
 from ...spec.site import SiteConfig
 from ..accounting.throttles import PerUserSemaphore
 from ..model.identity import User
-from ..model.records import ClusterRecord
+from ..model.records import ClusterRecord, Job
 
 _SUDO_PATH = "/usr/local/bin:/usr/bin:/bin"
 
@@ -79,6 +79,13 @@ class Backends:
 
     def used_by(self, record: ClusterRecord) -> list[BackendInstance]:
         return list(dict.fromkeys(self.of(record, group) for group in record.groups))
+
+    def jobs_by_backend(self, record: ClusterRecord) -> dict[BackendInstance, list[Job]]:
+        found: dict[BackendInstance, list[Job]] = {}
+        for job in record.jobs.values():
+            if not job.external:
+                found.setdefault(self.of(record, job.group), []).append(job)
+        return found
 
     def folders(self, record: ClusterRecord) -> dict[Path, Account]:
         """Each of the cluster's folders, with the account that may write there."""

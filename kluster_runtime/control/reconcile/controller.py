@@ -55,7 +55,7 @@ class Controller:
         self._limits = LimitTracker(self.site.limits.per_user)
         self._stored: dict[str, str] = {}
         self._shown: dict[str, object] = {}
-        self._stopping: set[Cluster] = set()
+        self._stopping_since: dict[Cluster, float] = {}
         self._ending: set[Cluster] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._present_at = time.time()
@@ -203,7 +203,7 @@ class Controller:
         failures.settle_refusals(cluster, self.site.timers, now)
         room = self._limits.update(cluster)
         if record.status not in ACTIVE:
-            self._wind_down(cluster)
+            self._wind_down(cluster, now)
             return
         cluster.delays = {name: self.delays.estimate(cluster, name, now) for name in record.groups}
         if record.status is Status.PENDING:
@@ -257,7 +257,7 @@ class Controller:
     def _submit(self, cluster: Cluster, group: str, count: int, now: float) -> None:
         record, backend = cluster.record, self.backends.of(cluster.record, group)
         number = record.groups[group].batches + 1
-        batch = jobs.new_batch(record, group, min(count, backend.kind.largest_batch), now)
+        batch = jobs.new_batch(record, group, backend.kind, count, now)
         # The jobs are stored before their submit: after a crash, they are found by their tag.
         next_at = now + self.site.timers.submit_gap
         groups = record.groups_with(group, submit_after=next_at, batches=number)
@@ -307,10 +307,16 @@ class Controller:
                 record.spec = record.spec.with_shape(group, walltime=min(longest, shape.walltime))
                 record.groups[group].fit_walltime = False
 
-    def _wind_down(self, cluster: Cluster) -> None:
-        if cluster not in self._stopping:
-            self._stopping.add(cluster)
+    def _wind_down(self, cluster: Cluster, now: float) -> None:
+        if cluster not in self._stopping_since:
+            self._stopping_since[cluster] = now
             self.expect_news(cluster)
+        # Nothing tells a removed user from an outage of the user directory, except that it lasts.
+        since, patience = self._stopping_since[cluster], self.site.timers.without_account
+        for backend, left in self.backends.jobs_by_backend(cluster.record).items():
+            lockout = backend.account(cluster.record).lockout
+            if lockout and lockout.last_at > max(lockout.first_at, since) + patience:
+                failures.give_up(cluster, backend.name, left, lockout.message, now)
         if not (cluster.record.jobs or cluster.submitting or cluster in self._ending):
             self._ending.add(cluster)
             self.spawn(self._end(cluster))
@@ -325,20 +331,20 @@ class Controller:
         for hook in self.on_end:
             await hook(cluster)
         self._ending.discard(cluster)
-        if record.jobs:  # One that was given up for lost has turned up.
-            return
-        # It has ended, even if the store cannot take that yet. The next pass then tries again.
+        if not record.jobs:  # One that was given up for lost may have turned up.
+            # It has ended, even if the store cannot take that yet. The next pass then tries again.
+            with suppress(KlusterError):
+                self.mark_ended(cluster)
+
+    def mark_ended(self, cluster: Cluster) -> None:
+        """Store that a stopping cluster has ended, and let go of it."""
+        record = cluster.record
         record.status = Status.FAILED if record.failed else Status.STOPPED
         record.stop_time = record.stop_time or time.time()
-        with suppress(KlusterError):
-            self.amend(cluster, tls_key="", token="", spec=record.spec.without_env())
-            self._release(cluster)
-
-    def _release(self, cluster: Cluster) -> None:
-        record = cluster.record
+        self.amend(cluster, tls_key="", token="", spec=record.spec.without_env())
         del self.clusters[record.id], self._by_user[record.user][record.id], self._stored[record.id]
         self._shown.pop(record.id, None)
-        self._stopping.discard(cluster)
+        self._stopping_since.pop(cluster, None)
         self._limits.remove(cluster)
         cluster.announce()
 

@@ -45,7 +45,8 @@ class Watcher:
         self.viewer = viewer
         self.timers = controller.site.timers
         self.clusters: set[Cluster] = set()
-        self._logged = ""
+        self._logged: dict[str, str] = {}
+        """The latest error of each kind of work, while that work keeps failing."""
         self._news = asyncio.Event()
         self._news_at = time.monotonic()
         self._in_hand: set[str] = set()
@@ -62,9 +63,11 @@ class Watcher:
             asked_at, watched = time.time(), await self._watched()
             gap = max(self.timers.poll_soonest, pace(len(watched)))
             if watched:
-                trouble = await self._logging_errors(self._poll(watched, asked_at))
+                is_own, user = self.viewer is self.backend.own, next(iter(watched)).record.user
+                what = "a poll" if is_own else f"a poll as {user}"
+                trouble = await self._logging_errors(what, self._poll(watched, asked_at))
                 self.controller.counters.failures[Failure.POLL] += bool(trouble)
-                if self.viewer is self.backend.own:
+                if is_own:
                     self.backend.trouble, self.backend.polled_at = trouble, time.time()
                 await asyncio.sleep(gap)
             elif self.viewer is self.backend.own:
@@ -187,7 +190,7 @@ class Watcher:
             if after:
                 await asyncio.sleep(after)
             async with self.backend.turns.of(cluster.record.user):
-                await self._logging_errors(work)
+                await self._logging_errors(f"a command as {cluster.record.user}", work)
             self._in_hand -= keys
             self.controller.wake(cluster)
 
@@ -217,18 +220,19 @@ class Watcher:
         await self.backend.kind.cancel(self.backend.account(cluster.record), ids)
         self.expect_news()
 
-    async def _logging_errors(self, work: Coroutine[Any, Any, None]) -> str:
+    async def _logging_errors(self, what: str, work: Coroutine[Any, Any, None]) -> str:
         """Do the work, and return its error if any. An error that repeats is logged once."""
         try:
             await work
         except (BackendError, OSError) as error:
-            if str(error) != self._logged:
-                self._logged = str(error)
-                log.warning("the resource manager %s: %r", self.backend.name, self._logged)
-            return self._logged
+            if str(error) != self._logged.get(what):
+                self._logged[what] = str(error)
+                log.warning("%s failed on %s: %r", what, self.backend.name, str(error))
+            return str(error)
         except Exception as error:
-            log.exception("a poll failed")
+            log.exception("%s failed", what)
             return repr(error)
+        self._logged.pop(what, None)
         return ""
 
 

@@ -10,17 +10,18 @@ from typing import Any, BinaryIO, TextIO
 
 import click
 
-from ...backends.account import own_name
 from ...backends.account.sudo import launcher_program
 from ...control.reconcile.backends import Backends
 from ...control.storage.audit import audit
 from ...errors import GatewayError, SpecError
 from ...spec.site import SiteConfig, load_site
 from .. import tls
+from ..auth.sign_in import person
 from ..auth.tokens import TokenRequest, issue
 from ..process import daemon, split_deployment
 from ..process.proxy import KlusterProxy, ProxyProcess
 from ..process.state import InUse, StateDir
+from ..process.stop_clusters import stop_clusters
 from .backup import finish_restore, stage_restore, write_backup
 from .check import check_backends, check_config, verify_as
 
@@ -42,7 +43,7 @@ def _site(config: Path, *, converted: bool = False, as_owner: bool = True) -> Si
 
 
 def _audit(site: SiteConfig, action: str, **details: object) -> None:
-    audit(site.state_dir, action, os.environ.get("SUDO_USER") or own_name(), **details)
+    audit(site.state_dir, action, person(), **details)
 
 
 @_with_config()
@@ -61,9 +62,17 @@ def serve(config: Path, detach: bool) -> None:
 @_with_config()
 @click.option("--keep-proxy", is_flag=True, help="For a restart that cuts no client.")
 @click.option("--clusters", is_flag=True, help="Also stop every cluster.")
-def stop(config: Path, keep_proxy: bool, clusters: bool) -> None:
+@click.option("--force", is_flag=True, help="After 20 s, end them anyway and list the jobs left.")
+def stop(config: Path, keep_proxy: bool, clusters: bool, force: bool) -> None:
     """End the gateway and its proxy."""
-    stopped = daemon.stop(_site(config), keep_proxy=keep_proxy, clusters=clusters)
+    if force and not clusters:
+        raise click.UsageError("--force goes with --clusters")
+    stopped = daemon.stop(site := _site(config), keep_proxy=keep_proxy)
+    count, left = stop_clusters(site, force=force) if clusters else (0, [])
+    if count:
+        stopped.append(f"{count} cluster{'s' * (count > 1)}")
+    for record, backend, job in left:
+        click.echo(f"Job left: user {record.user}, backend {backend}, id {job}")
     click.echo(f"Stopped {', '.join(stopped)}" if stopped else "Nothing was running")
 
 

@@ -27,7 +27,7 @@ from ..auth.tokens import Verifier
 from ..routes import api, dashboards
 from ..routes.agents import Agents
 from ..routes.dask_gateway import KlusterBackend, TokenAuthenticator
-from ..tls import new_keypair
+from ..tls import new_keypair, server_context
 from ..web import SERVICE, STRANGERS, STRANGERS_A_SECOND, VERIFIER, errors_as_json, limit_strangers
 from .proxy import KlusterProxy
 from .state import StateDir
@@ -115,8 +115,4 @@ async def _start(
 
 def _toward_proxy(site: SiteConfig) -> ssl.SSLContext | None:
     """The TLS context for a proxy on another host, since tokens pass between the two."""
-    if not (site.proxy_key_file and site.tls):
-        return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(site.tls.cert_file, site.tls.key_file)
-    return context
+    return server_context(site.tls) if site.proxy_key_file and site.tls else None

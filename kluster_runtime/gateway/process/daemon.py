@@ -14,12 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from ...control.model.records import ENDED
-from ...control.reconcile.backends import Backends
-from ...control.reconcile.controller import Controller
-from ...control.storage.store import Store
 from ...errors import GatewayError
-from ...reasons import Reason
 from ...spec.site import SiteConfig
 from ..admin import backup
 from ..admin.check import check_config
@@ -31,7 +26,6 @@ log = logging.getLogger("kluster")
 
 _START_SECONDS = 60
 _STEADY_SECONDS = 5
-_STOP_SECONDS = 120
 
 
 def serve(site: SiteConfig) -> None:
@@ -132,38 +126,13 @@ def _answers(site: SiteConfig) -> bool:
     return False
 
 
-def stop(site: SiteConfig, *, keep_proxy: bool, clusters: bool) -> list[str]:
+def stop(site: SiteConfig, *, keep_proxy: bool) -> list[str]:
     """Stop the gateway, and return the names of what was stopped."""
-    state, stopped = StateDir(site.state_dir), []
-    if pid := state.holder():
+    stopped = []
+    if pid := StateDir(site.state_dir).holder():
         with suppress(psutil.NoSuchProcess):
             end_process(psutil.Process(pid))
         stopped.append("the gateway")
     if not keep_proxy and ProxyProcess(site).stop():
         stopped.append("the proxy")
-    if clusters and state.store.exists():
-        with state.locked(), closing(Store(state.store)) as store:
-            if count := asyncio.run(_stop_clusters(site, store)):
-                stopped.append(f"{count} cluster{'s' * (count > 1)}")
     return stopped
-
-
-async def _stop_clusters(site: SiteConfig, store: Store) -> int:
-    controller = Controller(Backends(site), store)
-    controller.start()
-    count = len(controller.clusters)
-    for cluster in controller.clusters.values():
-        cluster.stop(Reason("gateway_shut_down"))
-    deadline = time.monotonic() + _STOP_SECONDS
-
-    def left() -> int:
-        return sum(it.record.status not in ENDED for it in controller.clusters.values())
-
-    while left() and time.monotonic() < deadline:
-        await asyncio.sleep(0.1)
-    await controller.close()
-    if left():
-        raise GatewayError(
-            f"{left()} clusters still have jobs; run this again when the resource manager answers"
-        )
-    return count

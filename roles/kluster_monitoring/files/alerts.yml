@@ -37,6 +37,18 @@ groups:
         annotations:
           summary: A batch system does not answer the gateway.
 
+      - alert: KlusterPollsFailing
+        expr: increase(kluster_failures_total{kind="poll"}[15m]) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: More than 10 polls of a batch system have failed in 15 minutes.
+
+      - alert: KlusterJobsLeft
+        expr: increase(kluster_failures_total{kind="cleanup"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A cluster has ended with jobs that the gateway could not see or cancel.
+
       - alert: KlusterLoopSlow
         expr: kluster_loop_delay_seconds > 5
         for: 5m
