@@ -23,7 +23,6 @@ site:
     ansible_connection: ssh
     kluster_runtime_wheelhouse: /shared/wheelhouse
     kluster_environment_dir: /shared/kluster
-    kluster_environment_packages: [numpy, pandas]
     kluster_slurm_queue: cpu
     kluster_gateway_host: gateway
     kluster_gateway_user_group: physics

@@ -136,6 +136,9 @@ class Upgrade:
         kept = self.begun if self.begun.exists() else self.finished
         if not (kept.exists() and (old := self.builds.with_release(kept.release()))):
             raise OSError("there is no earlier release to go back to")
+        # After a change of Python alone, two builds have the release.
+        if old == self.builds.newest and release_of(self.builds.previous) == kept.release():
+            old = self.builds.previous or old
         if self.asked["old_store"] == "never":
             as_owner(require_same_format, kept.store)
         self.builds.changes.append(f"put back the files in {kept.folder}")
