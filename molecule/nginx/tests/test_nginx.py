@@ -28,7 +28,7 @@ from kluster_runtime import Cluster
 
 async def watch(link):
     async with aiohttp.ClientSession() as browser:
-        page = await browser.get(link)
+        page = await browser.get(link, headers={"Sec-Fetch-Dest": "document"})
         source = re.search(r'iframe[^>]* src="([^"]+)', await page.text())[1]
         framed = page.url.join(aiohttp.client.URL(source))
         token = re.search(r'"token":"([^"]+)', await (await browser.get(framed)).text())[1]
