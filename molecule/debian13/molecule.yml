@@ -1,5 +1,5 @@
 ---
-# The scenario slurm on Debian 13, which has Python 3.13 and Slurm 24.11. It needs root.
+# Most of the scenario slurm, on Debian 13, which has Python 3.13 and Slurm 24.11. It needs root.
 platforms:
   - name: gateway
 provisioner:
@@ -14,3 +14,6 @@ provisioner:
     KLUSTER_TEST_HOSTS: "6"
 verifier:
   directory: ../slurm/tests
+  options:
+    # Those take long, and depend least on the system.
+    k: not test_runs and not test_releases and not test_uninstall

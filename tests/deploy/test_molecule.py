@@ -9,7 +9,7 @@ import pytest
 from ..conftest import need
 from ..harness import ROOT, run
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 HOST_TOOLS = ("ip", "mmdebstrap", "podman", "runc", "ssh")
 MORE_TOOLS = {

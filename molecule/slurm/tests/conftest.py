@@ -7,7 +7,7 @@ import pytest
 # The later files change the site, and the last removes it.
 ORDER = [
     *("users", "launcher", "hanging_home", "personal", "clients", "preflight", "runs"),
-    *("changes", "releases", "lost_users", "uninstall"),
+    *("releases", "changes", "lost_users", "uninstall"),
 ]
 
 

@@ -15,7 +15,8 @@ def test_their_cluster_can_still_be_deleted(host_named, gateway, user, name, uid
     hosts = list(map(host_named, ("gateway", "controller", "compute")))
     for host in hosts:
         host.check_output(f"useradd --create-home --uid {uid} --groups physics {name}")
-    cluster = user(name).kluster("create", "--minimum=1")["id"]
+    cluster = user(name).kluster("create")["id"]
+    user(name).kluster("scale", cluster, "1")
     user(name).worker(cluster)
     for host in hosts:
         host.check_output(leave)

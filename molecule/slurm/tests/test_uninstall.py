@@ -13,7 +13,8 @@ def test_an_uninstall_that_cannot_stop_the_clusters_removes_nothing(
 
 
 def test_uninstall_leaves_no_unit_rule_or_job(playbook, gateway, compute, bob):
-    bob.worker(bob.kluster("create", "--minimum=1")["id"])
+    bob.kluster("scale", cluster := bob.kluster("create")["id"], "1")
+    bob.worker(cluster)
     assert gateway.check_output("squeue --noheader") != ""
     playbook("playbooks/uninstall.yml")
     assert gateway.check_output("squeue --noheader") == ""
