@@ -10,3 +10,12 @@
         tasks_from: backup
       vars:
         kluster_gateway_state: unchanged
+
+- name: Back the gateway up on Kubernetes
+  hosts: kluster_kubernetes
+  gather_facts: false
+  tasks:
+    - name: Back the gateway up
+      ansible.builtin.import_role:
+        name: kluster_kubernetes
+        tasks_from: backup

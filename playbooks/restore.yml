@@ -10,3 +10,12 @@
         tasks_from: restore
       vars:
         kluster_gateway_state: unchanged
+
+- name: Restore the gateway on Kubernetes
+  hosts: kluster_kubernetes
+  gather_facts: false
+  tasks:
+    - name: Restore the gateway
+      ansible.builtin.import_role:
+        name: kluster_kubernetes
+        tasks_from: restore

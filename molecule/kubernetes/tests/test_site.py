@@ -1,9 +1,12 @@
 """In this order: the later tests change the site, and the last removes it."""
 
+import json
 import os
+import re
 import ssl
 import time
 import urllib.request
+from base64 import b64encode
 from http.cookiejar import CookieJar
 from pathlib import Path
 
@@ -12,29 +15,22 @@ import distributed
 import pytest
 import yaml
 
-from kluster_runtime import Cluster, on
+from kluster_runtime import on
 from kluster_runtime.backends.kubernetes.access import RIGHTS
 from kluster_runtime.errors import ClusterFailed, SpecError
 from tests.harness import eventually, group_of
-from tests.kubernetes.node import Namespace
 
 SITE = ("playbooks/site.yml", "--tags=kluster_kubernetes")
 
 
-@pytest.fixture(scope="module")
-def space(scratch):
-    return Namespace(
-        Path(os.environ.get("KLUSTER_TEST_KUBERNETES") or scratch / "site/node"), "molecule"
+def browser(**certificate):
+    trust = ssl.create_default_context(**certificate)
+    trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return urllib.request.build_opener(
+        urllib.request.HTTPSHandler(context=trust),
+        urllib.request.ProxyHandler({}),
+        urllib.request.HTTPCookieProcessor(CookieJar()),
     )
-
-
-@pytest.fixture(scope="module")
-def create(scratch, space):
-    """`Cluster`, for a user with the settings that the client role wrote."""
-    command = "exec", "deployment/kluster-gateway", "--", "kluster", "gateway", "token"
-    token = space.admin(*command, "--user=alice").strip()
-    with dask.config.set(yaml.safe_load((scratch / "site/dask/kluster.yaml").read_text())):
-        yield lambda **keys: Cluster(token=token, **keys)
 
 
 def uid_of(space, part):
@@ -74,13 +70,8 @@ def test_two_groups_compute_from_zero_and_back_through_a_restart(space, create):
         assert (cluster.describe()["events"], group_of(cluster, "gpu")["running"]) == ([], 0)
         assert "Start worker at" in cluster.get_logs()["gpu.1.0"]
 
-        trust = ssl.create_default_context(cafile=dask.config.get("kluster.ca-file"))
-        trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        handlers = urllib.request.HTTPSHandler(context=trust), urllib.request.ProxyHandler({})
-        browser = urllib.request.build_opener(
-            *handlers, urllib.request.HTTPCookieProcessor(CookieJar())
-        )
-        assert b"Dask" in browser.open(cluster.dashboard_link).read()
+        page = browser(cafile=dask.config.get("kluster.ca-file")).open(cluster.dashboard_link)
+        assert b"Dask" in page.read()
     assert uid_of(space, "proxy") == proxy
     assert uid_of(space, "gateway") != gateway
     eventually(lambda: names(space.objects()) == names(before))
@@ -106,6 +97,36 @@ def test_a_bad_config_and_check_mode_change_nothing(playbook, space):
     assert "changed=0" not in shown
     assert uid_of(space, "gateway") == gateway
     assert "ingress" not in str(space.objects())
+
+
+def test_a_diff_shows_what_would_change_and_no_secret(playbook, space):
+    before = space.admin("get", "secret/kluster-gateway", "-oyaml")
+    files = {"extra.pem": "not-to-be-seen"}
+    changes = {"kluster_kubernetes_files": files, "kluster_kubernetes_image": "localhost/other:1"}
+    shown = playbook(*SITE, "--check", "--diff", "-vvv", **changes)
+    assert re.search(r"\+ [\"]?extra.pem[\"]?: [\"]?hidden, new", shown)
+    assert re.search(r"\+ [- \"]*image[\"]?: [\"]?localhost/other:1", shown)
+    for secret in (*yaml.safe_load(before)["data"].values(), b64encode(b"not-to-be-seen").decode()):
+        assert secret not in shown
+    assert space.admin("get", "secret/kluster-gateway", "-oyaml") == before
+
+
+def test_a_wrong_way_to_the_namespace_names_the_variables(playbook):
+    shown = playbook(*SITE, fails=True, kluster_kubernetes_context="nowhere")
+    assert re.search("nowhere.*kluster_kubernetes_context", shown)
+    shown = playbook("playbooks/backup.yml", fails=True, kluster_kubernetes_kubectl="no-kubectl")
+    assert re.search("no-kubectl.*kluster_kubernetes_kubectl", shown)
+
+
+@pytest.mark.parametrize("mode", [(), ("--check",)])
+def test_another_host_learns_how_to_reach_and_scrape_the_gateway(playbook, tmp_path, mode):
+    options = "--limit=elsewhere", "--tags=learn", "-v", *mode
+    shown = playbook("molecule/kubernetes/elsewhere.yml", *options, learnt=str(tmp_path / "it"))
+    url, certificate, key = json.loads((tmp_path / "it").read_text())
+    request = urllib.request.Request(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"})
+    assert b"kluster_" in browser(cadata=certificate).open(request).read()
+    assert "changed=0" in shown
+    assert key not in shown
 
 
 def test_a_new_config_cuts_no_client_and_removal_takes_clusters_along(playbook, space, create):

@@ -38,3 +38,7 @@ kluster_kubernetes_files: {}
 kluster_kubernetes_timeout: 300
 kluster_kubernetes_login_user: ""
 kluster_kubernetes_verify_spec: {}
+
+kluster_kubernetes_backup_dir: "{{ kluster_gateway_backup_dir | default(lookup('ansible.builtin.env', 'HOME') ~ '/kluster-backups') }}"
+kluster_kubernetes_restore_file: "{{ kluster_gateway_restore_file | default('') }}"
+kluster_kubernetes_runs_on: "{{ inventory_hostname }}"

@@ -8,5 +8,6 @@ galaxy_info:
     - name: Debian
     - name: EL
 dependencies:
+  # Only for its variables.
   - role: kluster_runtime
-    when: kluster_kubernetes_state == 'present'
+    when: false

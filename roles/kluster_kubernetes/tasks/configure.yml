@@ -1,65 +1,41 @@
 ---
-- name: Read the files that are there
-  ansible.builtin.command:
-    argv: "{{ __kluster_kubernetes_cli + ['get', 'secret', 'kluster-' ~ item, '--ignore-not-found', '--output=jsonpath={.data}'] }}"
-  loop: [gateway, proxy]
-  register: __kluster_kubernetes_secrets
-  changed_when: false
-  failed_when: false
-  check_mode: false
-  no_log: true
-
-- name: Require that they could be read
-  ansible.builtin.assert:
-    that: __kluster_kubernetes_secrets.results | map(attribute='rc') | max == 0
-    fail_msg: "{{ __kluster_kubernetes_secrets.results | map(attribute='stderr') | join(' ') }}"
-    quiet: true
-
-- name: Have Kluster check the config, and make the keys that are missing
-  ansible.builtin.command:
-    argv: ["{{ kluster_runtime_command }}", gateway, files-apart]
-    stdin: "{{ __kluster_kubernetes_request | to_json }}"
-  vars:
-    __kluster_kubernetes_request:
-      config: "{{ __kluster_kubernetes_site }}"
-      files: "{{ kluster_kubernetes_files }}"
-      kept: "{{ __kluster_kubernetes_kept.gateway | combine(__kluster_kubernetes_kept.proxy) }}"
-      inner_host: "{{ __kluster_kubernetes_addresses['kluster-gateway'] }}"
-      public_hosts: ["{{ __kluster_kubernetes_host }}", "kluster.{{ kluster_kubernetes_namespace }}.svc"]
-      public_cert: "{{ kluster_kubernetes_tls_cert }}"
-      public_key: "{{ kluster_kubernetes_tls_key }}"
-  register: __kluster_kubernetes_made
-  changed_when: false
-  failed_when: false
-  check_mode: false
-  no_log: true
-
-- name: Say what is wrong with it
-  ansible.builtin.assert:
-    # 2: Kluster is not installed yet.
-    that: __kluster_kubernetes_made.rc == 0 or (ansible_check_mode and __kluster_kubernetes_made.rc == 2)
-    fail_msg: >-
-      {{ __kluster_kubernetes_made.stderr | default('') | regex_replace('^Error: ', '') }}
-      The old config is unchanged. These keys come from kluster_kubernetes_config.
-    quiet: true
-
-- name: Store the files
-  when: __kluster_kubernetes_made.rc == 0 and __kluster_kubernetes_files != __kluster_kubernetes_kept
+- name: Provide what the rest depends on
   block:
-    - name: Write the Secrets
+    - name: Create the Services and the Role
+      kluster_kubectl:
+        target: "{{ __kluster_kubernetes_target }}"
+        apply: "{{ lookup('ansible.builtin.template', 'first.yml.j2') }}"
+  rescue:
+    - name: Say why they cannot be created
+      ansible.builtin.import_tasks: no_access.yml
+
+- name: Learn the Services' addresses, and the keys that are there
+  ansible.builtin.import_tasks: read.yml
+
+- name: Make the files of the gateway and the proxy
+  block:
+    - name: Have Kluster check the config, and make the keys that are missing
       ansible.builtin.command:
-        argv: >-
-          {{ __kluster_kubernetes_cli + ['apply'] + __kluster_kubernetes_from_input
-             + (['--dry-run=server'] if ansible_check_mode else []) }}
-        stdin: "{{ lookup('ansible.builtin.template', 'secrets.yml.j2') }}"
-      register: __kluster_kubernetes_stored
-      changed_when: true
-      failed_when: false
+        argv: ["{{ kluster_runtime_command }}", gateway, files-apart]
+        stdin: "{{ __kluster_kubernetes_request | to_json }}"
+      vars:
+        __kluster_kubernetes_request:
+          config: "{{ __kluster_kubernetes_site }}"
+          files: "{{ kluster_kubernetes_files }}"
+          kept: "{{ __kluster_kubernetes_kept.gateway | combine(__kluster_kubernetes_kept.proxy) }}"
+          inner_host: "{{ __kluster_kubernetes_addresses['kluster-gateway'] }}"
+          public_hosts: ["{{ __kluster_kubernetes_host }}", "kluster.{{ kluster_kubernetes_namespace }}.svc"]
+          public_cert: "{{ kluster_kubernetes_tls_cert }}"
+          public_key: "{{ kluster_kubernetes_tls_key }}"
+      register: __kluster_kubernetes_made
+      changed_when: false
+      # 2: Kluster is not installed yet.
+      failed_when: __kluster_kubernetes_made.rc not in ([0, 2] if ansible_check_mode else [0])
       check_mode: false
       no_log: true
-
-    - name: Require that they were written
-      ansible.builtin.assert:
-        that: __kluster_kubernetes_stored.rc == 0
-        fail_msg: "{{ __kluster_kubernetes_stored.stderr }}"
-        quiet: true
+  rescue:
+    - name: Say what is wrong with it
+      ansible.builtin.fail:
+        msg: >-
+          {{ ansible_failed_result.stderr | default(ansible_failed_result.msg, true) | regex_replace('^Error: ', '') }}
+          The old config is unchanged. These keys come from kluster_kubernetes_config.

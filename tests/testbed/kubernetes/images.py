@@ -87,14 +87,18 @@ def load(folder, name, layers, settings):
     print(name, flush=True)
 
 
+def load_kluster(folder, name, source):
+    if not (kept := folder / "python.tar").exists():
+        kept.write_bytes(layer(add_python))
+    package = layer(tarfile.TarFile.add, source, f"packages/{SOURCE.name}")
+    settings = {"Env": ["PATH=/usr/bin:/bin", "PYTHONPATH=/packages"]}
+    load(folder, name, [kept.read_bytes(), package], settings)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     if sys.argv[2] == "sandbox":
         waits = {"Entrypoint": ["/bin/sleep", "infinity"]}
         load(folder, "localhost/sandbox:1", [layer(add_programs, ["sleep"])], waits)
     else:
-        if not (kept := folder / "python.tar").exists():
-            kept.write_bytes(layer(add_python))
-        source = layer(tarfile.TarFile.add, SOURCE, f"packages/{SOURCE.name}")
-        settings = {"Env": ["PATH=/usr/bin:/bin", "PYTHONPATH=/packages"]}
-        load(folder, "localhost/kluster:test", [kept.read_bytes(), source], settings)
+        load_kluster(folder, "localhost/kluster:test", SOURCE)
