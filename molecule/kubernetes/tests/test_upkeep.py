@@ -30,14 +30,7 @@ async def serve(site):
     raise SystemExit("this release is broken")
 """,
 )
-WORKERS_CRASH = (
-    "agent/__init__.py",
-    """
-import sys
-if "worker" in sys.orig_argv:
-    raise SystemExit("this worker is broken")
-""",
-)
+WORKERS_CRASH = "agent/worker/main.py", 'raise RuntimeError("this worker is broken")'
 
 
 def empty_the_volume(space):
@@ -118,20 +111,19 @@ def backup(playbook, computes, tmp_path_factory):
     return file, shown
 
 
-def test_the_last_release_is_upgraded_and_comes_back_once(playbook, space, create, token, computes):
+def test_the_last_release_is_upgraded_and_comes_back_once(playbook, space, computes):
     assert "nothing to go back to" in playbook(ROLLBACK, fails=True)
     before = config(space)
     playbook(*VERIFIED_SITE)
     assert (images(space), config(space) == before) == ({IMAGE}, False)
     computes()
-    create(name="since-the-upgrade").close()
     assert "changed=0" in playbook(*SITE)
     assert "changed=0" not in playbook(ROLLBACK, "--check")
     assert images(space) == {IMAGE}
 
-    assert "The store is kept" in playbook(ROLLBACK)
+    # The store's format is the same, but its records have keys that the last release refuses.
+    assert "replaced from the copy" in playbook(ROLLBACK)
     assert (images(space), config(space)) == ({EARLIER}, before)
-    assert "since-the-upgrade" in str(list_clusters(token=token, ended=True))
     computes()
     assert "nothing to go back to" in playbook(ROLLBACK, fails=True)
     playbook(*SITE)
@@ -140,7 +132,7 @@ def test_the_last_release_is_upgraded_and_comes_back_once(playbook, space, creat
 def test_a_release_that_migrates_the_store_and_dies_is_put_back(playbook, space, release, computes):
     before, image = config(space), release("dies", MIGRATES, DIES)
     shown = playbook(*SITE, fails=True, kluster_kubernetes_image=image)
-    for words in ("serves again", "Its store is the copy", "this release is broken"):
+    for words in ("serves again", "had a newer format", "this release is broken"):
         assert words in shown
     assert (images(space), config(space)) == ({IMAGE}, before)
     computes()
@@ -170,7 +162,7 @@ def test_a_release_whose_workers_crash_is_put_back(playbook, space, release, com
     computes()
 
 
-def test_a_long_queue_puts_nothing_back(playbook, space, release):
+def test_a_long_queue_puts_nothing_back(playbook, space, release, create, token):
     changes = {
         "kluster_kubernetes_image": release("sound"),
         "kluster_kubernetes_verify_spec": {"node_selector": {"free": "never"}},
@@ -178,8 +170,10 @@ def test_a_long_queue_puts_nothing_back(playbook, space, release):
     }
     assert "no result within" in playbook(*VERIFIED_SITE, fails=True, **changes)
     assert images(space) == {changes["kluster_kubernetes_image"]}
-    playbook(ROLLBACK)
+    create(name="since-the-upgrade").close()
+    assert "The store is kept" in playbook(ROLLBACK)
     assert images(space) == {IMAGE}
+    assert "since-the-upgrade" in str(list_clusters(token=token, ended=True))
 
 
 def test_a_backup_is_private_and_is_not_shown(backup):
@@ -223,4 +217,4 @@ def test_a_fresh_install_starts_from_a_backup(playbook, space, backup, token, sc
     empty_the_volume(space)
     playbook("playbooks/site.yml", kluster_gateway_restore_file=str(backup[0]))
     with dask.config.set(yaml.safe_load((scratch / "site/dask/kluster.yaml").read_text())):
-        assert "since-the-upgrade" in str(list_clusters(token=token, ended=True))
+        assert "lasting" in str(list_clusters(token=token, ended=True))

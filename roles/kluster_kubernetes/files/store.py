@@ -54,25 +54,39 @@ def keep() -> None:
 
 
 def put_back() -> None:
-    """Return to the copy, unless the store still has its format. No gateway may be running."""
-    if COPY.exists() and format_of(STORE) != format_of(COPY):
+    """Leave a store that this pod's release can read. No gateway may be running."""
+    if not COPY.exists():
+        print("The store is kept as it is.")
+    elif format_of(STORE) != format_of(COPY):
         for end in ("-wal", "-shm", ""):
             with suppress(FileNotFoundError):
                 Path(f"{STORE}{end}").replace(STATE / f"store.undone{end}")
-        # As a backup, so that the gateway expects jobs that the copy does not know.
-        made = datetime.fromtimestamp(COPY.stat().st_mtime, UTC).isoformat(timespec="seconds")
-        with tempfile.TemporaryDirectory() as folder:
-            (manifest := Path(folder, "backup.json")).write_text(
-                json.dumps({"format": 1, "time": made})
-            )
-            with tarfile.open(file := f"{folder}/backup.tar.gz", "w:gz") as tar:
-                tar.add(manifest, manifest.name)
-                tar.add(COPY, STORE.name)
-            gateway("restore", file, stdout=subprocess.DEVNULL)
-        print(f"Its store is the copy of {made}, since it cannot read the newer one.")
-    else:
+        print(f"The store had a newer format, so it is now the copy of {restore_copy()}.")
+    elif is_readable():
         print("The store is kept as it is.")
+    else:
+        print(f"The records that it cannot read are replaced from the copy of {restore_copy()}.")
     COPY.unlink(missing_ok=True)
+
+
+def is_readable() -> bool:
+    """A later release may add keys to records, in the same format. A backup reads every record."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = "kluster", "gateway", "backup", f"{folder}/backup.tar.gz"
+        return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def restore_copy() -> str:
+    """Restore it as a backup, so that the gateway expects later jobs. Return when it was made."""
+    made = datetime.fromtimestamp(COPY.stat().st_mtime, UTC).isoformat(timespec="seconds")
+    with tempfile.TemporaryDirectory() as folder:
+        manifest = Path(folder, "backup.json")
+        manifest.write_text(json.dumps({"format": 1, "time": made}))
+        with tarfile.open(file := f"{folder}/backup.tar.gz", "w:gz") as tar:
+            tar.add(manifest, manifest.name)
+            tar.add(COPY, STORE.name)
+        gateway("restore", file, stdout=subprocess.DEVNULL)
+    return made
 
 
 def format_of(store: Path) -> int | None:
