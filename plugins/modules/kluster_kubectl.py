@@ -294,7 +294,7 @@ def _is_ready(owner: Object) -> bool:
     status = owner["status"]
     if owner["kind"] == "Pod":
         return all(it["ready"] for it in status.get("containerStatuses") or [{"ready": False}])
-    return _has_only_new_pods(owner) and not status.get("unavailableReplicas")
+    return _has_only_new_pods(owner) and bool(status.get("availableReplicas"))
 
 
 def _is_stuck(pod: Object) -> bool:
