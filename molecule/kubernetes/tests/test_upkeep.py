@@ -30,6 +30,15 @@ async def serve(site):
     raise SystemExit("this release is broken")
 """,
 )
+WRITES_NEW_KEYS = (
+    "control/storage/store.py",
+    """
+def record_text(record, plain=record_text):
+    import json
+    data = json.loads(plain(record))
+    return json.dumps(data | {"spec": data["spec"] | {"new": 1}})
+""",
+)
 WORKERS_CRASH = "agent/worker/main.py", 'raise RuntimeError("this worker is broken")'
 
 
@@ -121,8 +130,7 @@ def test_the_last_release_is_upgraded_and_comes_back_once(playbook, space, compu
     assert "changed=0" not in playbook(ROLLBACK, "--check")
     assert images(space) == {IMAGE}
 
-    # The store's format is the same, but its records have keys that the last release refuses.
-    assert "replaced from the copy" in playbook(ROLLBACK)
+    assert "The store is kept" in playbook(ROLLBACK)
     assert (images(space), config(space)) == ({EARLIER}, before)
     computes()
     assert "nothing to go back to" in playbook(ROLLBACK, fails=True)
@@ -154,10 +162,10 @@ def test_a_run_that_is_cut_off_keeps_the_way_back(playbook, space, computes):
 
 
 def test_a_release_whose_workers_crash_is_put_back(playbook, space, release, computes):
-    image = release("crashes", WORKERS_CRASH)
+    image = release("crashes", WORKERS_CRASH, WRITES_NEW_KEYS)
     shown = playbook(*VERIFIED_SITE, fails=True, kluster_kubernetes_image=image)
-    assert "serves again" in shown
-    assert "this worker is broken" in shown
+    for words in ("serves again", "replaced from the copy", "this worker is broken"):
+        assert words in shown
     assert images(space) == {IMAGE}
     computes()
 
