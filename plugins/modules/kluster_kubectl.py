@@ -210,12 +210,14 @@ class Namespace:
         while True:
             [found] = self.objects("get", name).values()
             now = time.monotonic()
-            if _is_ready(found):
+            pods = self.pods(found)
+            # An old pod that is ending may still be sent connections.
+            if _is_ready(found) and not any(map(_is_ending, pods)):
                 ready_since = ready_since or now
                 if now - ready_since >= steady:
                     return
             else:
-                ready_since, pods = None, self.pods(found)
+                ready_since = None
                 stuck = _has_only_new_pods(found) and any(map(_is_stuck, pods))
                 stuck_since = stuck_since or (now if stuck else None)
                 gave_up = stuck and now - (stuck_since or now) > _STUCK_SECONDS
@@ -284,7 +286,7 @@ def _name(found: Object) -> str:
 
 def _has_only_new_pods(owner: Object) -> bool:
     status = owner["status"]
-    return owner["kind"] == "Pod" or (
+    return owner["kind"] == "Pod" or bool(
         status.get("observedGeneration", 0) >= owner["metadata"]["generation"]
         and status.get("replicas") == status.get("updatedReplicas") == owner["spec"]["replicas"]
     )
@@ -297,9 +299,13 @@ def _is_ready(owner: Object) -> bool:
     return _has_only_new_pods(owner) and bool(status.get("availableReplicas"))
 
 
+def _is_ending(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
 def _is_stuck(pod: Object) -> bool:
     states = [it["state"] for it in pod["status"].get("containerStatuses", [])]
-    return "deletionTimestamp" not in pod["metadata"] and any(
+    return not _is_ending(pod) and any(
         "terminated" in it or it.get("waiting", {}).get("reason") in _STUCK for it in states
     )
 

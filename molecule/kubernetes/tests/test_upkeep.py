@@ -5,12 +5,14 @@ import os
 import shutil
 import subprocess
 import tarfile
+from contextlib import suppress
 
 import dask.config
 import pytest
 import yaml
 
 from kluster_runtime import list_clusters
+from kluster_runtime.errors import GatewayError
 from tests.harness import ROOT, eventually, run
 from tests.kubernetes.node import IMAGE
 from tests.testbed.kubernetes.images import SOURCE, load_kluster
@@ -89,9 +91,13 @@ def computes(create):
     with cluster.get_client() as client:
         client.publish_dataset(held=client.submit(bytes, value))
 
+    def connect():
+        # The Service's route follows a new pod a moment later.
+        with suppress(GatewayError):
+            return cluster.get_client()
+
     def check():
-        eventually(lambda: cluster.describe()["status"] == "RUNNING", 60)
-        with cluster.get_client() as client:
+        with eventually(connect, 60) as client:
             assert client.get_dataset("held").result(60) == value
 
     yield check

@@ -70,7 +70,7 @@ def put_back() -> None:
 
 
 def is_readable() -> bool:
-    """A later release may add keys to records, in the same format. A backup reads every record."""
+    """A faulty release may write records that this one refuses. A backup reads every record."""
     with tempfile.TemporaryDirectory() as folder:
         command = "kluster", "gateway", "backup", f"{folder}/backup.tar.gz"
         return subprocess.run(command, capture_output=True).returncode == 0

@@ -8,7 +8,7 @@
     - name: Install Kluster here, to check the config and make keys
       ansible.builtin.include_role:
         name: kluster_runtime
-      when: kluster_runtime_release is not defined
+      when: not kluster_runtime_provided
 
     - name: Provide the addresses, the config and the keys
       ansible.builtin.import_tasks: configure.yml
