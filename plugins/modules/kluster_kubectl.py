@@ -121,6 +121,7 @@ Object = dict[str, Any]
 _STUCK = ("CrashLoopBackOff", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # Time for the kubelet to try twice more.
 _STUCK_SECONDS = 30
+_ENDING_SECONDS = 30
 _LAST_LINES = 10
 
 
@@ -211,10 +212,11 @@ class Namespace:
             [found] = self.objects("get", name).values()
             now = time.monotonic()
             pods = self.pods(found)
-            # An old pod that is ending may still be sent connections.
-            if _is_ready(found) and not any(map(_is_ending, pods)):
+            if _is_ready(found):
                 ready_since = ready_since or now
-                if now - ready_since >= steady:
+                # An old pod is sent connections until it ends, which on a dead node is never.
+                ending = _ENDING_SECONDS if any(map(_is_ending, pods)) else 0
+                if now - ready_since >= max(steady, ending):
                     return
             else:
                 ready_since = None
