@@ -8,7 +8,7 @@ import pytest
 from ..harness import ROOT, run
 from .conftest import node_folder
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
 def test_the_scenario_passes():

@@ -203,7 +203,7 @@ def test_a_live_gateway_takes_a_backup_and_refuses_half_of_one(playbook, space, 
     (half := file.with_name("half")).write_bytes(file.read_bytes()[:-100])
     shown = playbook("playbooks/restore.yml", fails=True, kluster_gateway_restore_file=str(half))
     assert "not a whole backup" in shown
-    assert "changed=0" in playbook(*SITE, kluster_gateway_restore_file=str(file))
+    assert "backup is not used" in playbook(*SITE, kluster_gateway_restore_file=str(file))
     assert space.pod_name("kluster-gateway") == pods[0]
 
     # The cluster's token works again only if the old key comes back.
