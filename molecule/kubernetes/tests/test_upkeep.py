@@ -100,8 +100,8 @@ def computes(create):
         with eventually(connect, 60) as client:
             assert client.get_dataset("held").result(60) == value
 
-    yield check
     cluster.detach()
+    return check
 
 
 @pytest.fixture
