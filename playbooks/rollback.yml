@@ -8,6 +8,14 @@
     - name: Roll back
       ansible.builtin.import_role: {name: kluster_gateway, tasks_from: rollback}
 
+- name: Put the gateway's earlier release back on Kubernetes
+  hosts: kluster_kubernetes
+  gather_facts: false
+  any_errors_fatal: true
+  tasks:
+    - name: Roll back
+      ansible.builtin.import_role: {name: kluster_kubernetes, tasks_from: rollback}
+
 - name: Switch to the environments that it offers
   hosts: kluster_environment
   gather_facts: false
