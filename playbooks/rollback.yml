@@ -36,6 +36,7 @@
       ansible.builtin.import_role: {name: kluster_runtime, tasks_from: put_back}
       vars:
         kluster_runtime_back_to: "{{ hostvars[kluster_gateway_runs_on].kluster_gateway_release | default('') }}"
+      when: __site_gateway_role == 'kluster_gateway' # An image does not say which of a host's releases goes with it.
 
     - name: Offer its environments
       ansible.builtin.import_role: {name: kluster_client, tasks_from: configure}

@@ -15,5 +15,3 @@
   tasks:
     - name: Verify the gateway
       ansible.builtin.import_role: {name: kluster_kubernetes, tasks_from: verify}
-      vars:
-        kluster_kubernetes_state: unchanged
