@@ -17,7 +17,6 @@
 - name: Remove the client, the environments and the runtime
   hosts: kluster_gateway:kluster_client:kluster_environment:kluster_kubernetes
   gather_facts: false
-  vars_files: [vars/wiring.yml]
   roles:
     - {role: kluster_client, kluster_client_state: absent, when: "'kluster_client' in group_names"}
     - {role: kluster_environment, kluster_environment_state: absent, when: "'kluster_environment' in group_names"}

@@ -15,8 +15,7 @@ kluster_kubernetes_layers: ["{{ kluster_image_settings | default({}) }}"]
 kluster_gateway_runs_on: "{{ inventory_hostname if 'kluster_gateway' in group_names else __site_gateway_host }}"
 kluster_kubernetes_runs_on: "{{ inventory_hostname if 'kluster_kubernetes' in group_names else __site_gateway_host }}"
 kluster_environment_built_on: "{{ __site_environment_hosts | first | default(inventory_hostname) }}"
-# One gateway cannot tell what another's clusters use, nor one host what another has built.
+# One gateway cannot tell what another's clusters use.
 kluster_environment_gateway_host: "{{ groups.kluster_gateway | first if groups.kluster_gateway | default([]) | length == 1 else '' }}"
-kluster_environment_exclusive: "{{ __site_environment_hosts | length == 1 }}"
 kluster_client_gateway_host: "{{ __site_gateway_host }}"
 kluster_monitoring_gateway_host: "{{ __site_gateway_host }}"

@@ -53,7 +53,7 @@ class Builds:
         return earlier + sorted(beside)
 
     def with_release(self, release: str) -> Path | None:
-        """The build with the release whose name starts so. The current one comes first."""
+        """The build that has this release of Kluster. The current one comes first."""
         builds = filter(None, [self.current, self.previous, *self.all()])
         return next((it for it in builds if release_of(it).startswith(release)), None)
 
@@ -72,7 +72,7 @@ class Builds:
             return
         if self.in_place and build != self.in_place:
             # Its scripts name the link's path, so it works again whenever the link leads to it.
-            moved = self.link.rename(self.folder / f"earlier-{int(time.time())}")
+            moved = self._move_in()
             previous = moved if previous == self.link else previous
         if not self.in_place:
             point(self.link, build)
@@ -100,7 +100,8 @@ class Builds:
             if self.check_mode:
                 continue
             if due:
-                delete(build)
+                # Moved first, so that a later run finds what an interrupted one leaves.
+                delete(self._move_in() if build == self.link else build)
             if due or build not in spare:
                 since.unlink(missing_ok=True)
             elif not since.exists():
@@ -116,6 +117,9 @@ class Builds:
     def result(self) -> dict[str, object]:
         """What a module returns."""
         return {"changed": bool(self.changes), "diff": {"prepared": "\n".join(self.changes)}}
+
+    def _move_in(self) -> Path:
+        return self.link.rename(self.folder / f"earlier-{int(time.time())}")
 
     def _target(self, link: Path) -> Path | None:
         is_ours = link.exists() and link.resolve().parent == self.folder.resolve()

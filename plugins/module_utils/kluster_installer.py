@@ -55,6 +55,7 @@ wheels = [path for it in folders if it for path in sorted(glob.glob(it + "/pip-*
 pips = [it + "/pip/__pip-runner__.py" for it in site.getsitepackages([sys.base_prefix, sys.prefix])]
 print(json.dumps({
     "version": "%d.%d" % sys.version_info[:2],
+    "has_venv": bool(ensurepip),
     "home": os.path.realpath(sys.base_prefix),
     "pip_wheel": wheels[0] if wheels else None,
     "compiled_pip": next(filter(os.path.exists, pips), None),

@@ -119,6 +119,9 @@ def main() -> None:
     diffs = []
     changed: list[str] = []
     for path, entry in entries.items():
+        if entry["state"] == "link" and path.exists() and not path.is_symlink():
+            module.warn(f"{path} is left as it is. Remove it to get a link to {entry['content']}.")
+            continue
         # A site may have moved a folder to another disk, and left a link.
         place = path.resolve() if entry["state"] == "directory" else path
         try:

@@ -17,7 +17,7 @@ options:
     choices: [newest, previous, pruned, absent]
     required: true
   release:
-    description: With C(previous), how the name of the release to go back to starts.
+    description: With C(previous), the release to go back to. The default is the last one.
     default: ""
   keep_previous: {description: Whether the replaced release stays., type: bool, default: true}
   in_use: {description: Programs whose releases stay., type: list, elements: str, default: []}
@@ -50,7 +50,9 @@ def use_newest(module: AnsibleModule, builds: Builds) -> None:
 
 def use_previous(module: AnsibleModule, builds: Builds) -> None:
     release = module.params["release"]
-    build = builds.with_release(release) if release else builds.previous
+    # Where this host has other packages than the gateway's, only the name's first half is the same.
+    same = builds.with_release(release) or builds.with_release(release[: len(release) // 2])
+    build = same if release else builds.previous
     if not build:
         module.warn(f"{builds.folder} does not have that earlier release, so {builds.link} stays.")
     elif build != builds.current:

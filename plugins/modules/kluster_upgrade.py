@@ -14,9 +14,9 @@ options:
     description:
       - C(begin) copies I(files), if the gateway is on another release than the newest.
       - C(switch) ends the gateway, copies its store, and switches the link. The caller starts it.
-      - C(finish) notes that the new release serves.
+      - C(finish) notes that the new release serves, and C(prove) that it has computed.
       - C(undo) takes back an upgrade that has begun, or else the last one that has finished.
-    choices: [begin, switch, finish, undo]
+    choices: [begin, switch, finish, prove, undo]
     required: true
   runtime_dir: {description: The folder of C(venv) and C(releases)., type: path, required: true}
   config_dir: {description: The folder of C(gateway.yml)., type: path, required: true}
@@ -32,6 +32,10 @@ options:
 
 RETURN = """
 upgrading: {description: Whether an upgrade is under way., type: bool, returned: success}
+on_trial:
+  description: Whether the release came within the last day, and has yet to compute.
+  type: bool
+  returned: success
 switch: {description: Whether the link has yet to be switched., type: bool, returned: success}
 paths: {description: What C(undo) has put back., type: list, returned: success}
 """
@@ -41,6 +45,7 @@ import json
 import os
 import re
 import shutil
+import time
 from functools import partial
 from pathlib import Path
 
@@ -57,6 +62,7 @@ class Kept:
         self.folder = Path(module.params["config_dir"], name)
         self.store = Path(module.params["state_dir"], f"store.{name}")
         self.record = self.folder / "record.json"
+        self.unproven = self.folder / "unproven"
 
     def exists(self) -> bool:
         return self.record.exists()
@@ -130,7 +136,17 @@ class Upgrade:
             self.finished.store.unlink(missing_ok=True)
             if self.begun.store.exists():
                 self.begun.store.replace(self.finished.store)
+            self.begun.unproven.touch()
             self.begun.folder.rename(self.finished.folder)
+
+    def prove(self) -> None:
+        if not self.check_mode:
+            self.finished.unproven.unlink(missing_ok=True)
+
+    def is_on_trial(self) -> bool:
+        """Later on, a crash more likely has another cause than the release."""
+        mark = self.finished.unproven
+        return mark.exists() and time.time() - mark.stat().st_mtime < 86400
 
     def undo(self) -> None:
         kept = self.begun if self.begun.exists() else self.finished
@@ -158,7 +174,7 @@ def main() -> None:
     path = {"type": "path", "required": True}
     module = AnsibleModule(
         {
-            "step": {"choices": ["begin", "switch", "finish", "undo"], "required": True},
+            "step": {"choices": ["begin", "switch", "finish", "prove", "undo"], "required": True},
             "runtime_dir": path,
             "config_dir": path,
             "state_dir": path,
@@ -176,6 +192,7 @@ def main() -> None:
     module.exit_json(
         **builds.result(),
         upgrading=upgrade.begun.exists(),
+        on_trial=upgrade.is_on_trial(),
         switch=upgrade.begun.exists() or builds.newest != builds.current,
         paths=upgrade.paths,
     )

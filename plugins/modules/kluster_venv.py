@@ -34,6 +34,7 @@ options:
 
 RETURN = """
 path: {description: The build's folder., type: str, returned: success}
+no_python: {description: True if I(python) does not do., type: bool, returned: in that case}
 in_use: {description: Whether I(link) leads to it., type: bool, returned: success}
 ready: {description: False if check mode has left it unmade., type: bool, returned: success}
 """
@@ -47,6 +48,7 @@ import shutil
 import stat
 import tarfile
 from pathlib import Path
+from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
@@ -64,10 +66,9 @@ KLUSTER = "kluster-runtime"
 
 
 class Build:
-    def __init__(self, module: AnsibleModule) -> None:
+    def __init__(self, module: AnsibleModule, python: dict[str, Any]) -> None:
         self.module, self.asked = module, module.params
         self.scratch, self.builds = Path(module.tmpdir), Path(self.asked["builds"])
-        python = about_python(self.asked["python"])
         inputs = [self.asked[it] for it in ("release", "requirements", "optional", "without")]
         digest = hashlib.sha256(json.dumps([python["version"], python["home"], *inputs]).encode())
         self.folder = self.builds / digest.hexdigest()[:12]
@@ -219,6 +220,22 @@ def provide(build: Build, *, check_mode: bool) -> list[str]:
     return changes
 
 
+def usable_python(module: AnsibleModule) -> dict[str, Any]:
+    """Describe the Python to build with, or end the module with `no_python`."""
+    path, why = module.params["python"], "it is older than 3.11, or has no venv"
+    try:
+        python = about_python(path)
+        is_enough = python["has_venv"] and int(python["version"].split(".")[1]) >= 11
+        if is_enough or KLUSTER not in module.params["requirements"]:
+            return python
+    except InstallError as error:
+        why = str(error)
+    if module.check_mode:  # A real run may have installed it by now.
+        module.exit_json(changed=True, ready=False, in_use=False, no_python=True)
+    module.fail_json(f"Nothing can be built with {path}: {why}", no_python=True)
+    raise AssertionError("fail_json exits")
+
+
 def main() -> None:
     texts = {"type": "list", "elements": "str", "default": []}
     module = AnsibleModule(
@@ -238,8 +255,9 @@ def main() -> None:
         supports_check_mode=True,
     )
     os.umask(0o022)
+    python = usable_python(module)
     try:
-        build = Build(module)
+        build = Build(module, python)
         if module.check_mode:
             changes = provide(build, check_mode=True)
         else:

@@ -99,3 +99,16 @@ def test_check_mode_names_what_it_would_delete(builds):
     assert follow(builds, new) == ["a", "b"]
     assert builds.changes == [f"deleted {old}", f"{builds.link} -> {new}"]
     assert not builds.link.exists()
+
+
+def test_a_prune_that_is_cut_short_is_finished_later(builds, monkeypatch):
+    def cut_short(folder):
+        (folder / "pyvenv.cfg").unlink()
+        raise OSError("busy")
+
+    make(builds.link)
+    new = build(builds, "a")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="busy"):
+        patch.setattr(shutil, "rmtree", cut_short)
+        follow(builds, new)
+    assert (follow(builds, new), builds.link.resolve()) == (["a"], new)

@@ -65,9 +65,18 @@ def test_a_host_with_only_an_old_python_gets_one_before_the_first_module(ansible
 
 def test_on_el8_the_runtimes_python_is_installed_with_dnfs_command(play, tmp_path):
     system = {"python": f"{tmp_path}/bin/python3.12", "packages": ["python3.12", "python3.12-pip"]}
-    preflight = {"include_role": {"name": "kluster_runtime", "tasks_from": "preflight"}}
-    asked = play(preflight, __kluster_runtime_systems={"RedHat": system})
+    python = {"include_role": {"name": "kluster_runtime", "tasks_from": "python"}}
+    asked = play(python, __kluster_runtime_systems={"RedHat": system})
     assert asked == ["install -y python3.12 python3.12-pip"]
+
+
+def test_a_missing_python_fails_a_run_with_the_remedy_and_not_a_check(ansible, tmp_path):
+    role = {"role": "kluster_runtime", "kluster_runtime_python": f"{tmp_path}/missing"}
+    (playbook := tmp_path / "play.json").write_text(json.dumps([{"hosts": "all", "roles": [role]}]))
+    options = [f"-eansible_python_interpreter={sys.executable}", "-ilocalhost,", playbook]
+    options += [f"-ekluster_runtime_dir={tmp_path}/runtime"]
+    assert "failed=0" in ansible("--check", *options)[0]
+    assert "give its path as kluster_runtime_python" in " ".join(ansible(*options)[0].split())
 
 
 def test_on_el8_the_launchers_python_is_installed_with_dnfs_command(play, tmp_path):

@@ -109,6 +109,20 @@ def test_a_broken_release_is_undone(playbook, kluster, site, release_with, file,
     assert kluster("show", "kept")["status"] == "RUNNING"
 
 
+def test_a_release_that_has_yet_to_compute_is_undone_by_a_later_crash(
+    playbook, as_user, site, release_with, tmp_path
+):
+    version = as_user(site / "kluster", "--version")
+    release_with("agent/worker/main.py", "raise RuntimeError('broken on purpose')")
+    playbook(CONVERGE)
+    (verified := tmp_path / "verified.yml").write_text(
+        "- {hosts: all, gather_facts: false, roles: [kluster_gateway],"
+        "   tasks: [import_role: {name: kluster_gateway, tasks_from: verify}]}"
+    )
+    assert "the old release is restored" in playbook(verified, fails=True)
+    assert as_user(site / "kluster", "--version") == version
+
+
 def test_an_upgrade_and_its_rollback_keep_the_proxy(
     playbook, as_user, site, release_with, tmp_path
 ):

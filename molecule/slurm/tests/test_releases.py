@@ -45,6 +45,7 @@ def test_a_long_queue_puts_nothing_back_and_a_rollback_does(
     assert "no result within" in output
     assert gateway.check_output("kluster --version") != version
 
+    playbook("playbooks/rollback.yml", "--check")
     playbook("playbooks/rollback.yml")
     assert (standing(), gateway.check_output("kluster --version")) == (before, version)
     assert "no earlier release" in playbook("playbooks/rollback.yml", fails=True)

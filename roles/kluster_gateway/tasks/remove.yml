@@ -25,6 +25,15 @@
       environment: "{{ __kluster_gateway_env }}"
       register: __kluster_gateway_stopped
       failed_when: __kluster_gateway_stopped.rc != 0 and not kluster_gateway_force | bool
+
+    - name: Stop what release 0.1.0 can, which has no --force
+      ansible.builtin.command:
+        argv: "{{ __kluster_gateway_cli + ['stop', '--clusters'] }}"
+      environment: "{{ __kluster_gateway_env }}"
+      register: __kluster_gateway_tried
+      changed_when: true
+      failed_when: false
+      when: __kluster_gateway_stopped.rc == 2
   rescue:
     - name: Start the units again
       ansible.builtin.systemd_service:
@@ -41,7 +50,9 @@
 
 - name: Name the jobs that are left
   kluster_check:
-    warn: "{{ __kluster_gateway_stopped.stdout_lines | default([]) + __kluster_gateway_stopped.stderr_lines | default([]) }}"
+    warn: "{{ __kluster_gateway_said.stdout_lines | default([]) + __kluster_gateway_said.stderr_lines | default([]) }}"
+  vars:
+    __kluster_gateway_said: "{{ __kluster_gateway_stopped if __kluster_gateway_tried is skipped else __kluster_gateway_tried }}"
   when: kluster_gateway_force | bool
 
 - name: Remove the units, the sudo rule, the launcher, the config, and what an upgrade has kept

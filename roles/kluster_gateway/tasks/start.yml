@@ -18,7 +18,7 @@
     enabled: true
   loop: "{{ __kluster_gateway_units }}"
   when:
-    - __kluster_gateway_systemd and not (ansible_check_mode and __kluster_gateway_service_written is changed)
+    - __kluster_gateway_systemd and not (ansible_check_mode and __kluster_gateway_service_written.changed | default(false))
     - __kluster_gateway_state.answers.units.stdout.split() | unique | sort != ['ActiveState=active', 'UnitFileState=enabled']
 
 - name: Start the process

@@ -7,7 +7,7 @@
     - name: Say that neither release serves
       ansible.builtin.fail:
         msg: >-
-          The upgrade failed, and the old release does not come up either: see {{ __kluster_gateway_logs }}.
+          The upgrade failed, and the old release could not be brought back: see {{ __kluster_gateway_logs }}.
           ({{ ansible_failed_result.stderr | default(ansible_failed_result.msg, true) }})
           The upgrade failed with: {{ __kluster_gateway_failure }}
 

@@ -50,6 +50,7 @@ __kluster_gateway_site: >-
 __kluster_gateway_logs: "{{ 'journalctl -u kluster-gateway' if __kluster_gateway_systemd else kluster_gateway_state_dir ~ '/gateway.log' }}"
 
 __kluster_gateway_upgrading: "{{ not ansible_check_mode and __kluster_gateway_upgrade.upgrading | default(false) }}"
+__kluster_gateway_on_trial: "{{ __kluster_gateway_upgrading or __kluster_gateway_upgrade.on_trial | default(false) }}"
 
 # What a service runs with, beside its config. An upgrade keeps these, to put them back.
 __kluster_gateway_service_files: >-

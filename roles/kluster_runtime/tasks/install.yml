@@ -2,8 +2,14 @@
 - name: Let Ansible's modules run
   ansible.builtin.import_tasks: bootstrap.yml
 
-- name: Check the variables and the host
-  ansible.builtin.import_tasks: preflight.yml
+- name: Check the variables
+  kluster_check:
+    spelling: true
+    require:
+      - that: "{{ kluster_runtime_dask_version is string and kluster_runtime_python is string }}"
+        otherwise: >-
+          kluster_runtime_dask_version ({{ kluster_runtime_dask_version }}) and kluster_runtime_python
+          ({{ kluster_runtime_python }}) must be text. Quote them: unquoted, 3.10 becomes 3.1.
 
 - name: Send Kluster's source
   kluster_source:
@@ -11,16 +17,12 @@
   register: __kluster_runtime_sent
 
 - name: Build this release, or repair it
-  kluster_venv:
-    builds: "{{ kluster_runtime_dir }}/releases"
-    link: "{{ kluster_runtime_dir }}/venv"
-    python: "{{ kluster_runtime_python }}"
-    source: "{{ kluster_runtime_dir }}/source.tar"
-    release: "{{ __kluster_runtime_release }}"
-    requirements: "{{ ['kluster-runtime'] + kluster_runtime_dask_pins + kluster_runtime_packages }}"
-    wheelhouse: "{{ kluster_runtime_wheelhouse }}"
-    compile: "{{ kluster_runtime_compile }}"
-  register: __kluster_runtime_built
+  ansible.builtin.import_tasks: build.yml
+
+- name: Install Python first, if it is missing
+  ansible.builtin.include_tasks: "{{ item }}"
+  loop: [python.yml, build.yml]
+  when: __kluster_runtime_built.no_python | default(false)
 
 - name: Switch to it, unless that is left to a gateway's role
   kluster_release:

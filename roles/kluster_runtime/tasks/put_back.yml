@@ -3,4 +3,4 @@
   kluster_release:
     dir: "{{ kluster_runtime_dir }}"
     state: previous
-    release: "{{ kluster_runtime_back_to[:20] }}"
+    release: "{{ kluster_runtime_back_to }}"
