@@ -8,8 +8,6 @@
       ansible.builtin.import_role:
         name: kluster_gateway
         tasks_from: backup
-      vars:
-        kluster_gateway_state: unchanged
 
 - name: Back the gateway up on Kubernetes
   hosts: kluster_kubernetes

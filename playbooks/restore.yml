@@ -8,8 +8,6 @@
       ansible.builtin.import_role:
         name: kluster_gateway
         tasks_from: restore
-      vars:
-        kluster_gateway_state: unchanged
 
 - name: Restore the gateway on Kubernetes
   hosts: kluster_kubernetes
