@@ -54,6 +54,7 @@ def test_root_sees_everyones_clusters_and_which_jobs_are_theirs(gateway, cluster
     assert {it["user"]: it["id"] for it in listed} == clusters
     header = gateway.check_output("kluster list --everyone").splitlines()[0].upper()
     assert [it for it in ("USER", "CORES", "MEMORY", "GPUS") if it not in header] == []
-    for name, cluster in clusters.items():
-        jobs = gateway.check_output("squeue --noheader --user=%s", name).splitlines()
-        assert [cluster[:6] in it for it in jobs] == [True, True]
+    for cluster in listed:
+        jobs = gateway.check_output("squeue --noheader --user=%s", cluster["user"]).splitlines()
+        shown = cluster["name"].replace("cluster-", "k_")
+        assert [it.split()[2] for it in jobs] == [shown, shown]
