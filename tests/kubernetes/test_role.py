@@ -11,11 +11,15 @@ from .conftest import node_folder
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 
-def test_the_scenario_passes():
-    """This Molecule scenario runs here, since it needs the machine's one Kubernetes node."""
+@pytest.mark.parametrize(
+    ("scenario", "proof"),
+    [("kubernetes", " passed"), ("kubernetes_role", "idempotence] Executed: Successful")],
+)
+def test_the_scenario_passes(scenario, proof):
+    """These Molecule scenarios run here, since they need the machine's one Kubernetes node."""
     env = {name: it for name, it in os.environ.items() if not name.startswith(("DASK_", "PYTEST_"))}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     env |= {"KLUSTER_TEST_KUBERNETES": str(node_folder()), "NO_COLOR": "1", "LC_ALL": "C.UTF-8"}
-    command = [sys.executable, "-m", "molecule", "test", "--scenario-name", "kubernetes"]
+    command = [sys.executable, "-m", "molecule", "test", "--scenario-name", scenario]
     done = run(*command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL)
-    assert " passed" in done.stdout + done.stderr
+    assert proof in done.stdout + done.stderr

@@ -68,7 +68,9 @@ def test_two_groups_compute_from_zero_and_back_through_a_restart(space, create):
         del first, second, seen
         eventually(lambda: len(space.pods()) == 3, 120)
         assert (cluster.describe()["events"], group_of(cluster, "gpu")["running"]) == ([], 0)
-        assert "Start worker at" in cluster.get_logs()["gpu.1.0"]
+        # A submit that the restart cut off is made again, under the next number.
+        logs = [log for job, log in cluster.get_logs().items() if job.startswith("gpu.")]
+        assert "Start worker at" in "".join(logs)
 
         page = browser(cafile=dask.config.get("kluster.ca-file")).open(cluster.dashboard_link)
         assert b"Dask" in page.read()
