@@ -265,14 +265,16 @@ class Installer:
         ]
         named = set(map(name_of, requirements))
         lines = re.findall(r"(?m)^\w[^\\\n]*", re.sub(r"\[.*?\]", "", self.lock))
-        limits = self._file("limits", [it for it in lines if name_of(it) not in named])
-        try:
-            self._run_pip("install", "--no-compile", "--constraint", limits, *words)
-        except InstallError:
+        # pip keeps all of the pins that it is given or fails, so each try gives it fewer.
+        for pins in (lines, [it for it in lines if name_of(it) not in named], []):
+            limits = self._file("limits", pins)
             try:
-                self._run_pip("install", "--no-compile", *words)
+                self._run_pip("install", "--no-compile", "--constraint", limits, *words)
             except InstallError as error:
-                raise NoSolution(str(error)) from None
+                failure = str(error)
+            else:
+                return
+        raise NoSolution(failure)
 
     def _run_pip(self, verb: str, *arguments: str | Path) -> None:
         run(*self.pip, verb, "--quiet", "--disable-pip-version-check", *self.sources, *arguments)

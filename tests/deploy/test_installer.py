@@ -138,7 +138,9 @@ def test_uv_is_fetched_from_pips_mirror_and_then_uses_it(install, mirror, tmp_pa
 @pytest.mark.parametrize("why", ["a setting that uv lacks", "a wheelhouse without uv"])
 def test_pip_installs_what_uv_cannot(install, packages, lock, why):
     options = {"PIP_PREFER_BINARY": "1"} if "setting" in why else {"python": NEWCOMERS_PYTHON}
-    assert install(f"--wheelhouse={packages}/sample", lock=lock, **options) == (1, "pip")
+    for wanted, version in (("sample", 1), ("sample>1", 2)):
+        got = install(f"--wheelhouse={packages}/sample", wanted=wanted, lock=lock, **options)
+        assert got == (version, "pip")
 
 
 @pytest.mark.slow
