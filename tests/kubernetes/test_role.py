@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 @pytest.mark.parametrize(
     ("scenario", "proof"),
-    [("kubernetes", " passed"), ("kubernetes_role", "idempotence] Executed: Successful")],
+    [("kubernetes", " passed"), ("kubernetes_role", "idempotence: Executed: Successful")],
 )
 def test_the_scenario_passes(scenario, proof):
     """These Molecule scenarios run here, since they need the machine's one Kubernetes node."""
