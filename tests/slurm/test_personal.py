@@ -167,7 +167,9 @@ def test_a_queued_head_is_cancelled_once_its_owners_lease_has_run_out(commands):
         time.sleep(0.5)
         assert api.renew(cluster_id)["status"] == "PENDING"
     eventually(lambda: api.describe(cluster_id)["status"] == "STOPPED")
-    assert ("lease" in api.describe(cluster_id)["reason"], queue()) == (True, [])
+    assert "lease" in api.describe(cluster_id)["reason"]
+    # A worker's job may have started before the head's, and takes a moment to complete.
+    assert queue("%i", "--states=PENDING,RUNNING") == []
 
 
 def test_a_head_is_not_taken_for_dead_from_another_slurm_that_shares_the_home(commands):
