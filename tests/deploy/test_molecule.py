@@ -1,13 +1,11 @@
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 
 import pytest
 
 from ..conftest import need
-from ..harness import ROOT, run
+from ..scenarios import assert_scenario_passes
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -29,14 +27,7 @@ def test_the_scenario_passes(scenario, role, env):
     if scenario != "default":
         tools = HOST_TOOLS + MORE_TOOLS.get(scenario, ())
         need(os.geteuid() == 0 and all(map(shutil.which, tools)), f"root, and {', '.join(tools)}")
-    command = [sys.executable, "-m", "molecule", "test", "--scenario-name", scenario]
     # A socket's path holds 107 bytes, which is too few for one in a test's home.
     with tempfile.TemporaryDirectory() as sockets:
-        env = env | {
-            "ROLE": f"kluster_{role}",
-            "NO_COLOR": "1",
-            "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets,
-        }
-        done = run(*command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL)
-    proof = "idempotence: Executed: Successful" if scenario == "image_role" else " passed"
-    assert proof in done.stdout + done.stderr
+        env = env | {"ROLE": f"kluster_{role}", "ANSIBLE_SSH_CONTROL_PATH_DIR": sockets}
+        assert_scenario_passes(scenario, env)
