@@ -108,6 +108,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "no_report": "waiting for the scheduler's report",
     "retired_jobs": "waiting for retired jobs to end",
     "replacing": "replacing workers near their walltime",
+    "updating": "replacing workers that are older than the update",
     "draining": "draining",
     "taking_over_results": "taking over results",
     "stopped": "stopped",

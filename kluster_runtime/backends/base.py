@@ -126,6 +126,8 @@ class Seen:
     interrupted: bool | None = field(default=None, compare=False)
     """For an ended job: True if it was cancelled or preempted, or lost its node. False if it
     failed, or passed one of its own limits. None where the backend cannot tell."""
+    out_of_memory: bool = field(default=False, compare=False, kw_only=True)
+    """For an ended job: whether it was killed for passing its memory."""
     size: Mapping[str, float] = field(default_factory=dict, compare=False)
     """The `cores`, `memory` and `gpus` that the job was granted, where the backend tells them."""
     ran: float | None = field(default=None, compare=False)
@@ -166,6 +168,8 @@ class Backend(BackendRules):
     """Further programs that it runs there, and can do without."""
     assigns_gpus = True
     """Whether the system gives each job GPUs of its own."""
+    logs_out_of_memory = ""
+    """A pattern for what the system writes to a job's log as it kills the job for its memory."""
     lists_tags = False
     """Whether its queue shows a job's tag as the job's name. Tags then start with the cluster's."""
     # `largest_batch` and `transport` are kept under their earlier names, which a backend of another

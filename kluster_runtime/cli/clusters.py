@@ -81,6 +81,24 @@ def adapt(api: Api, name: str, **bounds: Any) -> Description:
     return api.resize(name, **bounds)
 
 
+@click.command()
+@click.argument("name")
+@spec_option
+@set_option
+@click.option("--remove", multiple=True, metavar="GROUP", help="Repeat it for more.")
+@prints(output.print_cluster)
+def update(
+    api: Api, name: str, spec_file: str | None, keys: dict[str, Any], remove: tuple[str, ...]
+) -> Description:
+    """Add the spec's groups to a cluster, or change their keys. Its other groups stay."""
+    from ..spec.update import Update
+
+    given = Update.load(spec_file, **keys).given()
+    given.pop("name", None)  # NAME replaces it, as `create --name` does.
+    given["groups"] |= dict.fromkeys(remove)
+    return api.update(name, given)
+
+
 def _pause(
     api: Api, name: str | None, group: str | None, profile: str | None, duration: str | None
 ) -> Description | None:
@@ -163,4 +181,4 @@ def validate(
     (output.print_json if as_json else output.print_spec)(shown)
 
 
-COMMANDS = (create, list_, show, scale, adapt, pause, resume, logs, delete, validate)
+COMMANDS = (create, list_, show, scale, adapt, update, pause, resume, logs, delete, validate)

@@ -98,6 +98,13 @@ class Api:
         bounds = {"group": group, "minimum": _as_count(minimum), "maximum": _as_count(maximum)}
         return _unversioned(self._call(name, "PUT", "/bounds", bounds))
 
+    def update(self, name: str, spec: Mapping[str, Any]) -> Description:
+        """`spec` has the groups to add or change, and None for those to remove."""
+        return _unversioned(self._call(name, "PATCH", "", {"spec": spec}))
+
+    def report(self, name: str) -> dict[str, Any]:
+        return dict(self._call(name, "GET", "/report"))
+
     def pause(self, name: str, group: str | None, duration: object) -> Description:
         """Pause a group for `duration`. A duration of `0s` resumes it."""
         body = {"group": group, "duration": _duration(duration)}

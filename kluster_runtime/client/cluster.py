@@ -28,6 +28,7 @@ from ..errors import (
 )
 from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
+from ..spec.update import Update
 from .api import ACTIVE, Api, Description, in_a_thread, require_active
 from .attachment import Attachment, GatewaySecurity
 from .monitor import ClusterMonitor
@@ -203,6 +204,17 @@ class Cluster:
     ) -> Any:
         """Let the workers follow the tasks. A bound that is left out goes back to the spec's."""
         self._api.resize(self.id, group, minimum, maximum)
+
+    @_sync_or_async
+    def update(self, /, spec: SpecSource = None, **spec_keys: Any) -> Any:
+        """Add groups, change the given keys of others, and remove each that is given as None.
+
+        For example, `update(groups={"big": {"memory": "8GiB"}, "old": None})`. Workers whose keys
+        have changed are drained and replaced, so their results are kept.
+        """
+        cluster = self._api.update(self.id, Update.load(spec, **spec_keys).given())
+        assert self._monitor
+        self._monitor.notices(cluster)
 
     @_sync_or_async
     def pause(self, group: str | None = None, duration: str | timedelta | None = None) -> Any:

@@ -88,6 +88,8 @@ class Http:
             return kind(answer["error"])
         if status == 413:
             return SpecError("the spec is over the gateway's limit of 1 MiB")
+        if status == 405:
+            return GatewayError(f"{self.url} runs an earlier release of Kluster, which lacks this")
         what = "is down or restarting" if status > 500 else "is no working Kluster gateway"
         return GatewayError(f"{self.url} {what} (HTTP {status})")
 

@@ -10,26 +10,31 @@ from typing import Any, TypeVar
 
 from ..backends.account.logs import read_logs
 from ..backends.base import BackendError
-from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, LimitError, SpecError
+from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, SpecError
 from ..reasons import Reason
 from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec
-from ..spec.effective import check_bounds, effective_spec, has_default_walltime, replaced_keys
+from ..spec.effective import effective_spec, has_default_walltime, replaced_keys
 from ..spec.model import Model, nearest, quoted
 from ..spec.units import NEVER
+from ..spec.update import Update
 from ..spec.values import Count, Name, Time
 from .accounting import limits
 from .accounting.throttles import PerUserSemaphore, RateLimiter
 from .model import jobs
 from .model.cluster import Cluster
 from .model.identity import Caller, User, Verb
-from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status
+from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Intent, Status
 from .reconcile import job_files
 from .reconcile.backends import unix_groups
 from .reconcile.controller import Controller
-from .reconcile.environments import pin_environments
+from .reconcile.environments import pin_environment
 from .storage.audit import audit
+from .updates import CheckedUpdate, check_size
 
 Result = TypeVar("Result")
+
+# In this time a scheduler reports which of its workers are idle.
+_TIME_TO_REPORT = 2
 
 
 class Bounds(Model):
@@ -102,6 +107,7 @@ class Service:
             app_is_certain=True,
             workers_can_wait=not adopted,
             spec=spec,
+            asked=asked.given(),
             uid=uid,
             folder=jobs_dir / cluster_id,
             start_time=time.time(),
@@ -113,8 +119,8 @@ class Service:
             groups={SCHEDULER: GroupState(minimum=1, maximum=1), **groups},
             published_timeout=None,
         )
-        pin_environments(record, self.site)
         for group, shape in spec.shapes().items():
+            pin_environment(record, group, self.site)
             rules = self.backends.of(record, group).kind
             record.groups[group].fit_walltime = has_default_walltime(asked, group, shape, rules)
         # Set afterwards, since validation takes no bare number for a time.
@@ -122,9 +128,20 @@ class Service:
             record.published_timeout = max(spec.idle_timeout, self.site.defaults.published_timeout)
         self._audit(caller, "create", record)
         cluster = self.controller.add(record)
-        for notice in replaced_keys(asked, spec, self.backends.kinds):
-            cluster.tell(notice, record.start_time)
+        self._tell_of_keys(cluster, asked)
         return cluster
+
+    def _tell_of_keys(self, cluster: Cluster, asked: ClusterSpec) -> None:
+        """Tell the user of each key that does not take effect as it was given."""
+        record = cluster.record
+        notices = replaced_keys(asked, record.spec, self.backends.kinds)
+        # Those are adopted schedulers, and the schedulers of Kluster 0.1.
+        for name, group in () if record.workers_can_wait else asked.groups.items():
+            if group.reserved:
+                text = "this cluster's scheduler still gives any task to the workers that run"
+                notices.append(f"groups.{name}.reserved: {text}")
+        for notice in notices:
+            cluster.tell(notice, time.time())
 
     def visible(self, caller: Caller, *, ended: bool = False) -> list[Cluster]:
         clusters = self.controller.of_user(caller.user)
@@ -176,12 +193,33 @@ class Service:
             maximum = max(shape.maximum, minimum or 0)
         if minimum is None:
             minimum = min(shape.minimum, maximum)
-        check_bounds(minimum, maximum, shape.processes)
-        profile = self.site.profiles.get(shape.profile or "")
-        if profile and "maximum" in profile.model_fields_set and maximum > profile.maximum:
-            raise LimitError(f"the profile {shape.profile!r} allows {profile.maximum} workers")
+        check_size(shape, minimum, maximum, self.site)
         self._audit(caller, "resize", record, group=name, minimum=minimum, maximum=maximum)
         self._change(cluster, groups=record.groups_with(name, minimum=minimum, maximum=maximum))
+
+    async def update(self, caller: Caller, cluster: Cluster, update: Update) -> None:
+        """Add, change and remove groups: all of it, or nothing."""
+        user_groups = await self.user_groups(caller)
+
+        def in_effect(asked: ClusterSpec) -> ClusterSpec:
+            return effective_spec(asked, self.site, self.backends.kinds, user_groups)
+
+        new = CheckedUpdate(record := _active(cluster), update, self.backends, in_effect)
+        for folder, account in self.backends.folders(new.record).items():
+            if folder not in self.backends.folders(record):
+                await account.write(folder, job_files.common_files(record))
+                new = CheckedUpdate(_active(cluster), update, self.backends, in_effect)
+        # The values stay out of the log, since `env` may hold secrets.
+        keys = {name: sorted(it.model_fields_set) for name, it in new.given.items()}
+        self._audit(caller, "update", record, groups=keys | dict.fromkeys(update.removed))
+        self.controller.update(cluster, new.record, new.replaced)
+        self._tell_of_keys(cluster, ClusterSpec().changed(groups=new.given))
+
+        def old_workers_drain() -> bool:
+            return all(it.intent is not Intent.KEEP for it in record.jobs.values() if it.former)
+
+        # So that the caller's next task finds no old worker, unless that is busy with earlier ones.
+        await cluster.until(old_workers_drain, _TIME_TO_REPORT)
 
     def pause(self, caller: Caller, cluster: Cluster, pause: Pause) -> None:
         """Pause a group. A duration of zero resumes it."""
@@ -299,7 +337,7 @@ def _active(cluster: Cluster) -> ClusterRecord:
 
 
 def _group_name(record: ClusterRecord, asked: str | None) -> str:
-    names = list(record.spec.groups)
+    names = list(record.live_groups)
     if asked is None and len(names) > 1:
         raise SpecError(f"group: say which one: {', '.join(names)}")
     if asked is not None and asked not in names:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from ..backends import make_backend
@@ -20,12 +20,13 @@ from ..reasons import Reason, described
 from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec, JobShape
 from ..spec.model import quoted
 from ..spec.units import NEVER, format_time
+from ..spec.update import Update
 from .files import Lease, Orders, Record
 from .head_client import Head
 from .own_jobs import own_account, submit_kluster, with_allowed_walltime
 from .pod_head import head_in
 from .records import Records
-from .spec import personal_spec, validate_personal
+from .spec import personal_spec, personal_update, validate_personal
 
 _OF_THE_QUEUE = ("delay", "delay_from", "expected_start")
 
@@ -128,6 +129,9 @@ class Personal:
                 return head.describe(method, rest)
             case "DELETE", "":
                 return head.stop()
+            case "PATCH", "":
+                update = Update.load(cast(Any, body)["spec"])
+                body = {"spec": personal_update(update, head.describe()).given()}
             case "GET", "/logs":
                 return head.logs()
             case "GET", "/connection":

@@ -9,6 +9,7 @@ from ..spec.cluster import ClusterSpec
 from ..spec.effective import effective_spec
 from ..spec.pods import POD_KEYS
 from ..spec.policy import EVERYTHING, Policy, SiteEnvironment
+from ..spec.update import Update
 from .habits import with_habits
 
 
@@ -40,6 +41,22 @@ def personal_spec(spec: ClusterSpec, *, quiet: bool = False) -> ClusterSpec:
     for notice in () if quiet else notices:
         logging.getLogger("kluster").warning("%s", notice)
     return spec
+
+
+def personal_update(update: Update, cluster: dict[str, Any]) -> Update:
+    """The update with the user's own defaults beneath it, as a new cluster would have them."""
+    present = cluster["groups"]
+    given = update.groups_for(list(present))
+    groups = dict(given)
+    for name, group in given.items():
+        backend = group.backend or present.get(name, cluster).get("backend")
+        alone = ClusterSpec().changed(backend=backend or cluster["backend"], groups={name: group})
+        keys = with_habits(alone)[0].groups[name].set_keys()
+        if name in present:  # It has its defaults, except in the lists and mappings given anew.
+            anew = group.model_fields_set
+            keys = {k: it for k, it in keys.items() if k in anew and isinstance(it, list | dict)}
+        groups[name] = group.changed(**keys)
+    return Update(update.spec.changed(groups=groups), update.removed, is_unnamed=False)
 
 
 def policy_keys(spec: ClusterSpec) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from . import idling
 from .forecast import NEVER, Timing, forecast
 from .group_plan import GroupPlan, Outlook
 from .model import Snapshot, Stage
-from .sizing import most_jobs
+from .sizing import may_start, most_jobs
 from .work import Needs, Pool, key, seconds_each
 
 # A queue is slow once a scheduler's job has waited for this long, or if its delay is known to be
@@ -44,7 +44,9 @@ def look_ahead(groups: list[GroupPlan], snapshot: Snapshot, pools: dict[Needs, P
 
 def _ask_beside_scheduler(groups: list[GroupPlan], waited: float, delay: float) -> None:
     """Behind a slow queue, the first tasks get a worker that has waited beside the scheduler."""
-    plain = [it for it in groups if not it.view.shape.gpus and most_jobs(it.view)]
+    starting = may_start([it.view for it in groups], {}, {it.view.name: 1 for it in groups})
+    plain = [it for it in groups if it.view in starting and most_jobs(it.view)]
+    plain = [it for it in plain if not it.view.shape.gpus]
     # A worker that a minimum brings will do as well.
     if plain and plain[0].view.shape.ahead and not any(it.wanted for it in plain):
         first = plain[0]

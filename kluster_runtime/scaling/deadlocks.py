@@ -2,7 +2,7 @@
 
 from ..reasons import Reason
 from ..spec.cluster import SCHEDULER
-from .group_plan import GroupPlan
+from .group_plan import GroupPlan, nears_walltime
 from .model import Amount, Blocked, Snapshot
 
 # Workers that are idle for less are between two steps of a program.
@@ -31,11 +31,12 @@ def find(groups: list[GroupPlan], snapshot: Snapshot) -> dict[str, Reason]:
 
 def _shut_out_by(group: GroupPlan, snapshot: Snapshot) -> Blocked | None:
     view = group.view
-    if not group.for_tasks or any(not job.queued for job in view.jobs):
+    jobs = [job for job in view.jobs if not job.outdated]
+    if not group.for_tasks or any(not job.queued for job in jobs):
         return None
     # The site's own limits are filled by this cluster, if its user's other clusters hold nothing.
     alone = snapshot.held.get("other clusters", Amount()) == Amount()
-    if view.blocked or not alone or view.jobs or group.may_add:
+    if view.blocked or not alone or jobs or group.may_add:
         return view.blocked
     _, resource = snapshot.room.holds(view.job_size)
     holders = (name for name, held in snapshot.held.items() if getattr(held, resource))
@@ -46,7 +47,10 @@ def _stands_still(group: GroupPlan, now: float) -> bool:
     view = group.view
     for job in view.jobs:
         has_idled = job.idle_since is not None and now >= job.idle_since + _LONGEST_PAUSE
-        if not ((job.queued and view.blocked) or (has_idled and not group.share.tasks)):
+        # An outdated job idles beside tasks that only its replacement could run.
+        has_no_work = has_idled and (job.outdated or not group.share.tasks)
+        if not ((job.queued and view.blocked) or has_no_work):
             return False
     grows = group.missing > 0 and group.may_add and not view.blocked
-    return len(group.staying) == len(view.jobs) and not (grows or group.expiring)
+    ends_soon = any(it.departing or nears_walltime(it, view, now) for it in view.jobs)
+    return len(group.staying) == len(view.jobs) and not (grows or ends_soon)

@@ -30,6 +30,8 @@ def explain(group: GroupPlan, snapshot: Snapshot) -> Reason:
 
 def _leaving(group: GroupPlan) -> Reason | None:
     """What the group's spare workers wait for."""
+    if any(job.outdated for job in group.staying + group.draining):
+        return Reason("updating")
     if any(job.name in group.expiring for job in group.staying + group.draining):
         return Reason("replacing")
     if any(not job.results or job.recipients for job in group.draining):

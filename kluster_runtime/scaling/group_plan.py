@@ -155,8 +155,8 @@ def _wants_queued(group: GroupPlan) -> int:
 _GOLDEN = 0.618
 
 
-def cut_off_at(job: JobView, group: GroupView) -> float | None:
-    if job.departing:
+def cut_off_at(job: JobView, group: GroupView, now: float) -> float | None:
+    if job.departing or not nears_walltime(job, group, now):
         return None
     return job.ends_at - min(max(0.02 * _walltime(job, group), 2), 60)
 
@@ -170,15 +170,23 @@ def drain_at(job: JobView, group: GroupView) -> float:
 
 
 def is_expiring(job: JobView, group: GroupView, now: float) -> bool:
-    """Whether to ask for the job's replacement. A job first gets a quarter of its walltime."""
-    if job.departing or job.ends_at == math.inf:
-        return job.departing
+    """Whether to ask for the job's replacement."""
+    return job.departing or job.outdated or nears_walltime(job, group, now)
+
+
+def nears_walltime(job: JobView, group: GroupView, now: float) -> bool:
+    """Whether its replacement would only just be in time. It first gets a quarter of its life."""
+    if job.ends_at == math.inf:
+        return False
     ahead = drain_at(job, group) - 1.5 * group.queue_delay - 2
     return now >= max(ahead, job.ends_at - 0.75 * _walltime(job, group))
 
 
 def is_due(job: JobView, group: GroupView, now: float) -> bool:
-    return is_expiring(job, group, now) and (job.departing or now >= drain_at(job, group))
+    """Whether the job goes, replaced or not. An outdated one that is busy waits for that."""
+    if job.departing or (job.outdated and not is_busy(job)):
+        return True
+    return nears_walltime(job, group, now) and now >= drain_at(job, group)
 
 
 def _walltime(job: JobView, group: GroupView) -> float:

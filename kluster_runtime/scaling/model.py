@@ -3,9 +3,19 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from ..reasons import Reason
-from ..spec.cluster import Group, JobShape
+from ..spec.cluster import Group
+
+
+class JobSize(Protocol):
+    @property
+    def job_cpu(self) -> int: ...
+    @property
+    def job_mem(self) -> int: ...
+    @property
+    def job_gpus(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -17,7 +27,7 @@ class Amount:
     gpus: float = 0
 
     @classmethod
-    def of_job(cls, shape: JobShape) -> "Amount":
+    def of_job(cls, shape: JobSize) -> "Amount":
         return cls(shape.job_cpu, shape.job_mem, shape.job_gpus)
 
     def __add__(self, other: "Amount") -> "Amount":
@@ -111,6 +121,8 @@ class JobView:
     """The job's index in its batch."""
     departing: bool = False
     """Whether whoever joined the job wants it back, as soon as nothing would be lost."""
+    outdated: bool = False
+    """Whether an update has changed or removed the job's group since its submit."""
     draining: bool = False
     recipients: tuple[str, ...] = ()
     leaving: bool = False
@@ -158,6 +170,8 @@ class GroupView:
     """What its jobs get, where that is more than they ask for."""
     blocked: Blocked | None = None
     """The backend's limit that it waits for."""
+    removed: bool = False
+    """Whether an update has removed it, so that it only waits for its jobs to go."""
 
     @property
     def job_size(self) -> Amount:

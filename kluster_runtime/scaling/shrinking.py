@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .group_plan import GroupPlan, cut_off_at, is_busy, is_due, size_of
+from .group_plan import GroupPlan, cut_off_at, is_busy, is_due, nears_walltime, size_of
 from .model import Action, JobView, Keep, Retire, Warn
 from .sizing import most_jobs
 
@@ -11,7 +11,12 @@ def shrink(group: GroupPlan, costlier: list[GroupPlan], now: float) -> Iterator[
     """Retire the jobs that the group can spare."""
     _make_room(group, [job for job in group.view.jobs if job.name in group.expiring])
     yield from _undo(group, now)
-    _choose(group, now)
+    keeper = _keeper(group, [*group.cheaper, *costlier], now)
+    if keeper and keeper in group.draining:
+        group.draining.remove(keeper)
+        group.staying.append(keeper)
+        yield Keep(keeper.name)
+    _choose(group, keeper, now)
     _make_room(group, [job for job in group.draining if job.name not in group.expiring])
 
     for job in group.draining:
@@ -21,15 +26,30 @@ def shrink(group: GroupPlan, costlier: list[GroupPlan], now: float) -> Iterator[
             recipients = _last_resort(job, [group, *group.cheaper, *costlier])
         for other in (group, *group.cheaper):
             other.receiving.update(recipients)
-        deadline = cut_off_at(job, group.view) if job.name in group.expiring else None
+        deadline = cut_off_at(job, group.view, now)
         if not job.draining or recipients != job.recipients or deadline:
             yield Retire(job.name, recipients, deadline)
         alone = group.for_tasks and not any(other.workers for other in group.lasting)
         if due and deadline and (alone or (job.results and not recipients)):
             yield Warn(job.name, "its replacement has not started, so work waits or is redone")
     for job in group.staying:
-        if is_due(job, group.view, now):
+        if job is keeper:
+            yield Warn(job.name, "it stays for its results, until a replacement can start")
+        elif is_due(job, group.view, now):
             yield Warn(job.name, f"it cannot be drained: {job.must_stay}")
+
+
+def _keeper(group: GroupPlan, others: list[GroupPlan], now: float) -> JobView | None:
+    """The outdated job that works on and takes the others' results, while none can replace them."""
+    view, lasting = group.view, group.lasting
+    can_start = not (view.failing or view.blocked) and (lasting or group.may_add)
+    holders = [it for it in view.jobs if it.outdated and it.results and not it.leaving]
+    if can_start or not (holders and most_jobs(view)):
+        return None
+    if any(job.workers for it in (group, *others) for job in it.lasting):
+        return None
+    able = (it for it in holders if not (it.departing or nears_walltime(it, view, now)))
+    return max(able, key=lambda it: (not it.draining, it.result_bytes), default=None)
 
 
 def _undo(group: GroupPlan, now: float) -> Iterator[Keep]:
@@ -46,7 +66,7 @@ def _undo(group: GroupPlan, now: float) -> Iterator[Keep]:
             yield Keep(job.name)
 
 
-def _choose(group: GroupPlan, now: float) -> None:
+def _choose(group: GroupPlan, keeper: JobView | None, now: float) -> None:
     for job in [job for place, job in enumerate(group.queued) if place >= group.most_queued]:
         group.staying.remove(job)
         group.draining.append(job)
@@ -55,7 +75,7 @@ def _choose(group: GroupPlan, now: float) -> None:
         group.surplus_since = now if since is None else since
     elif len(group.staying) <= group.wanted and not group.expiring:
         return
-    newest_first = group.staying[::-1]
+    newest_first = [job for job in group.staying[::-1] if job is not keeper]
     for job in sorted(newest_first, key=_worth):
         if not job.must_stay and (is_due(job, group.view, now) or _may_go(group, job, now)):
             group.staying.remove(job)
@@ -129,7 +149,7 @@ def _recipients_for(
     if not (job.results or is_busy(job)):
         return ()
     near = [(group, it) for it in own if it.workers]
-    others = [] if job.results_stay_in_group else [it for it in group.cheaper if not it.view.paused]
+    others = [] if job.results_stay_in_group else filter(_takes_results, group.cheaper)
     far = [(other, it) for other in others for it in other.lasting if it.workers]
     for choice in (near if group.for_tasks else far, near + far):
         room = sum(
@@ -167,7 +187,12 @@ def _host(group: GroupPlan, holders: list[JobView]) -> GroupPlan | None:
     if any(job.results_stay_in_group for job in holders):
         return None
     costs_less = (it for it in group.cheaper if it.view.shape.cost < group.view.shape.cost)
-    return next((it for it in costs_less if not it.view.failing and it.could_hold(holders)), None)
+    able = (it for it in costs_less if _takes_results(it) and not it.view.failing)
+    return next((it for it in able if it.could_hold(holders)), None)
+
+
+def _takes_results(group: GroupPlan) -> bool:
+    return not (group.view.paused or group.view.shape.reserved)
 
 
 def _workers(jobs: list[JobView]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from ..reasons import Reason
-from ..spec.cluster import GROUP_RESOURCE
+from ..spec.cluster import GROUP_RESOURCE, Group
 from ..spec.units import format_memory
 from .model import Demand, GroupView, Refuse, Snapshot
 
@@ -84,13 +84,16 @@ def may_start(
     groups: list[GroupView], needs: Mapping[str, float], fits: dict[str, int]
 ) -> list[GroupView]:
     """The groups that grow for tasks with these needs."""
-    without_gpus = [] if needs else [it for it in groups if not it.shape.gpus]
-    return [group for group in without_gpus or groups if group.name in fits]
+    fitting = [it for it in groups if it.name in fits]
+    if needs.keys() == {"memory"}:  # Not even a reserved group leaves these to GPUs.
+        fitting = [it for it in fitting if not it.shape.gpus] or fitting
+    fitting = [it for it in fitting if not it.shape.reserved] or fitting
+    return fitting if needs else [it for it in fitting if not it.shape.gpus] or fitting
 
 
 def slots_for(snapshot: Snapshot) -> Callable[[Mapping[str, float]], dict[str, int]]:
     """A function that gives the groups that fit some needs, and each worker's slots for them."""
-    offered = [(it.name, it.shape.threads, it.shape.offers(it.name)) for it in snapshot.groups]
+    offered = [(it.name, it.shape.threads, it.shape.offers(it.name)) for it in _live(snapshot)]
 
     def fitting(needs: Mapping[str, float]) -> dict[str, int]:
         fits = {}
@@ -104,6 +107,10 @@ def slots_for(snapshot: Snapshot) -> Callable[[Mapping[str, float]], dict[str, i
     return fitting
 
 
+def _live(snapshot: Snapshot) -> list[GroupView]:
+    return [it for it in snapshot.groups if not it.removed]
+
+
 def _places(snapshot: Snapshot) -> Iterator[tuple[Demand, dict[str, int]]]:
     fitting = slots_for(snapshot)
     return ((demand, fitting(demand.needs)) for demand in snapshot.demand)
@@ -114,10 +121,12 @@ def impossible(snapshot: Snapshot, deadlocked: Mapping[str, Reason]) -> Iterator
     for demand, fits in _places(snapshot):
         groups = may_start([*snapshot.groups], demand.needs, fits)
         if not fits:
-            offers = (f"{it.name} has {_listed(it.shape.offers())}" for it in snapshot.groups)
+            offers = (f"{it.name} has {_listed(it.shape.offers())}" for it in _live(snapshot))
             have = have or "; ".join(offers)
             text = f"no group can run a task that needs {_listed(demand.needs)}"
-            yield Refuse(demand.needs, f"{text}: {have}")
+            yield Refuse(
+                demand.needs, f"{text}: {have}. To get one, call {_cure(demand.needs, snapshot)}"
+            )
         elif not all(_cannot_start(it) or it.name in deadlocked for it in groups):
             continue
         elif name := next((it.name for it in groups if it.name in deadlocked), None):
@@ -131,8 +140,32 @@ def impossible(snapshot: Snapshot, deadlocked: Mapping[str, Reason]) -> Iterator
 
 
 def _cannot_start(group: GroupView) -> bool:
-    working = any(job.workers for job in group.jobs)
+    working = any(job.workers and not job.outdated for job in group.jobs)
     return group.false_starts >= _MOST_FALSE_STARTS and not working
+
+
+def _cure(needs: Mapping[str, float], snapshot: Snapshot) -> str:
+    """The update after which a group fits these needs: the one that they name, or a new one."""
+    shapes = {it.name: it.shape for it in _live(snapshot)}
+    named = [it.removeprefix(GROUP_RESOURCE) for it in needs if it.startswith(GROUP_RESOURCE)]
+    stem = "gpu" if "GPU" in needs else "big" if "memory" in needs else "extra"
+    free = (it for it in (stem, *(f"{stem}{n}" for n in range(2, 99))) if it not in shapes)
+    name = named[0] if named else next(free)
+    shape = shapes.get(name, Group())
+    lacking = {
+        key: amount
+        for key, amount in needs.items()
+        if name not in shapes or amount > shape.offers(name).get(key, 0)
+        if not key.startswith(GROUP_RESOURCE)
+    }
+    keys: dict[str, object] = {}
+    if memory := lacking.pop("memory", 0):
+        keys["memory"] = f"{math.ceil(memory / 2**30)}GiB"
+    if gpus := lacking.pop("GPU", 0):
+        keys["gpus"] = math.ceil(gpus)
+    if lacking:
+        keys["resources"] = shape.resources | lacking
+    return f"cluster.update(groups={ ({name: keys})!r})"
 
 
 def _listed(resources: Mapping[str, float]) -> str:

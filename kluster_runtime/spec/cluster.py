@@ -175,6 +175,7 @@ class Group(JobShape):
     maximum: Count = 10
     idle_timeout: TimeOrAuto = AUTO
     ahead: bool = True
+    reserved: bool = False
     cost: Annotated[float, Field(ge=0)] = 1
     nanny: bool = True
     gpu_check: bool = True
@@ -280,6 +281,11 @@ class Adopted(BaseModel):
 
 def load_spec(spec: SpecSource = None, /, **keys: Any) -> ClusterSpec:
     """A spec from a mapping or a YAML file, with `keys` laid over it."""
+    return ClusterSpec.parse(*read_spec(spec, **keys))
+
+
+def read_spec(spec: SpecSource = None, /, **keys: Any) -> tuple[dict[str, Any], str]:
+    """The keys of a spec, not yet checked, and the name of its file for messages."""
     source, data = "", spec
     if isinstance(spec, str | os.PathLike):
         source, data = os.fspath(spec), read_yaml(spec)
@@ -289,4 +295,4 @@ def load_spec(spec: SpecSource = None, /, **keys: Any) -> ClusterSpec:
         )
     for to_spec in plugins.load("spec formats") if data else ():
         data = to_spec(data, source or "spec")
-    return ClusterSpec.parse({**(data or {}), **keys}, source)
+    return {**(data or {}), **keys}, source

@@ -87,14 +87,14 @@ def effective_spec(
 
     groups = {}
     for name, group in asked.items():
-        with _under(f"groups.{name}"):
+        with under(f"groups.{name}"):
             site = policy.for_backend(_backend_for(group, spec, policy, user_groups))
             rules = backends[site.backend]
             profile = _profile_keys(group, site, rules, user_groups)
             group = filled(group, site, site.defaults.group.set_keys(), profile)
             groups[name] = _fill_group(group, rules)
 
-    with _under(SCHEDULER):
+    with under(SCHEDULER):
         site = policy.for_backend(_backend_for(spec.scheduler, spec, policy, user_groups))
         # Where jobs run is the site's knowledge, so the scheduler shares it with the default group.
         placement = {k: v for k, v in site.defaults.group.set_keys().items() if k in _PLACEMENT}
@@ -129,6 +129,9 @@ def replaced_keys(
             if keys.get(key) not in (None, value):
                 shown = format_time(value) if key == "walltime" else value
                 notices.append(f"{path}.{key}: a directive replaces it, with {shown}")
+        if keys.get("memory", 0) > (memory := spec.shapes()[name].memory):
+            limited = f"job_mem or a directive limits it to {format_memory(memory)}"
+            notices.append(f"{path}.memory: {limited}; raise that too")
         for key in () if rules.has_queues else ("queue", "account", "qos"):
             if keys.get(key):
                 notices.append(f"{path}.{key}: has no effect on the backend {backend}")
@@ -181,7 +184,7 @@ def check_bounds(minimum: int, maximum: int, processes: int) -> None:
 
 
 @contextmanager
-def _under(path: str) -> Iterator[None]:
+def under(path: str) -> Iterator[None]:
     """Put a path before the key that an error starts with."""
     try:
         yield
@@ -304,19 +307,23 @@ def _fill_job(shape: Shape, policy: Policy, rules: BackendRules) -> Shape:
     return shape.changed(job_mem=job_mem, memory=memory)
 
 
+def derived_keys(group: Group) -> Keys:
+    """The values that follow from a group's size, for keys that are not given."""
+    return {
+        # Each GPU needs a thread to feed it.
+        "threads": max(group.cores, group.gpus),
+        "cost": group.cores + math.ceil(group.memory / 2**30) / 8 + 1000 * group.gpus,
+        "job_cpu": group.cores * group.processes,
+        "job_mem": group.memory * group.processes,
+    }
+
+
 def _fill_group(group: Group, rules: BackendRules) -> Group:
     if group.dask_cuda and group.gpus != 1:
         raise SpecError("dask_cuda: its workers have one GPU each; set gpus: 1, and use processes")
     capacity = rules.capacity(group)
-    derived = {
-        # Each GPU needs a thread to feed it.
-        "threads": max(group.cores, group.gpus),
-        "maximum": max(
-            group.maximum if capacity is None else capacity, group.minimum, group.processes
-        ),
-        "cost": group.cores + math.ceil(group.memory / 2**30) / 8 + 1000 * group.gpus,
-    }
-    group = group.model_copy(update=derived | group.set_keys())
+    maximum = max(group.maximum if capacity is None else capacity, group.minimum, group.processes)
+    group = group.model_copy(update=derived_keys(group) | {"maximum": maximum} | group.set_keys())
     check_bounds(group.minimum, group.maximum, group.processes)
     _check_ports(group)
     return group

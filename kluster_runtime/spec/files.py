@@ -90,6 +90,9 @@ class _Reader:
             key, value = self.read(key_node, depth), self.read(value_node, depth)
             if value_node.value == "~" and str(key).replace("-", "_") == "working_directory":
                 value = "~"  # To YAML it is null, and here it can only mean the home folder.
+            if (key, depth) == ("groups", 1) and isinstance(value_node, yaml.MappingNode):
+                # A bare `NAME:` is a group with no keys. To an update, only `null` removes one.
+                value |= {name.value: {} for name, it in value_node.value if it.value == ""}
             if key_node.tag == _TAG + "merge":
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):

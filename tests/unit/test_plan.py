@@ -181,7 +181,10 @@ def test_a_paused_group_is_drained_whatever_its_minimum():
 
 def test_what_no_group_can_run_is_refused_naming_what_exists():
     (refusal,) = acts(group(), costly(), tasks=1, needs={"GPU": 2})
-    assert refusal.text.endswith("needs GPU=2: g has memory=2GiB; gpu has memory=2GiB, GPU=1")
+    assert refusal.text.endswith(
+        "needs GPU=2: g has memory=2GiB; gpu has memory=2GiB, GPU=1. "
+        "To get one, call cluster.update(groups={'gpu2': {'gpus': 2}})"
+    )
     assert "the group 'gup'" in acts(group(), tasks=1, needs={"group:gup": 1})[0].text
 
 

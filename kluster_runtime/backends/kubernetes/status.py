@@ -25,7 +25,10 @@ def seen(pod: Object, now: float, *, gone: bool = False, warning: str = "") -> S
     metadata, status, state = pod["metadata"], pod.get("status", {}), _state(pod)
     name, phase = metadata["name"], status.get("phase", "Pending")
     if gone or phase in ("Succeeded", "Failed") or "terminated" in state:
-        return Seen(State.ENDED, _why_ended(pod), name, interrupted=_was_interrupted(pod, gone))
+        interrupted = _was_interrupted(pod, gone)
+        out_of_memory = not interrupted and _ran_out_of_memory(pod)
+        how = _why_ended(pod)
+        return Seen(State.ENDED, how, name, interrupted=interrupted, out_of_memory=out_of_memory)
     if _since(metadata.get("deletionTimestamp"), now) > _LOST_NODE_SECONDS:
         how = f"{_why_ended(pod)}, and its node does not answer"
         return Seen(State.ENDED, how, name, interrupted=True)
@@ -64,6 +67,14 @@ def _was_interrupted(pod: Object, gone: bool) -> bool:
         return False
     deleted = gone or pod["metadata"].get("deletionTimestamp")
     return bool(deleted or _condition(pod, "DisruptionTarget", "True"))
+
+
+def _ran_out_of_memory(pod: Object) -> bool:
+    status, ended = pod.get("status", {}), _state(pod).get("terminated", {})
+    if status.get("reason") == "Evicted":
+        return "low on resource: memory" in status.get("message", "")
+    was_killed = ended.get("exitCode") == _KILLED and not status.get("reason")
+    return bool(was_killed or ended.get("reason") == "OOMKilled")
 
 
 def _why_ended(pod: Object) -> str:

@@ -129,7 +129,16 @@ def seen(job: Record, job_id: str) -> Seen:
     if state in ("X", "F", "C") or (state, job.get("substate")) == ("M", _FINISHED_SUBSTATE):
         status = job.get("Exit_status") or job.get("exit_status") or ""
         interrupted = _INTERRUPTED.get(status, False)
-        return Seen(State.ENDED, _ending(job), job_id, interrupted=interrupted, ran=ran)
+        is_torque = "exit_status" in job
+        out_of_memory = status in ("-26", "-27") or (is_torque and status == "-10")
+        return Seen(
+            State.ENDED,
+            _ending(job),
+            job_id,
+            interrupted=interrupted,
+            ran=ran,
+            out_of_memory=out_of_memory,
+        )
     if state in _WAITS:
         # A comment may be left from the job's last run, or from its array's.
         fresh = "" if re.match(r"Job (Array Began|run) at", comment) else comment

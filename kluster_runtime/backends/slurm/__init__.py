@@ -30,6 +30,8 @@ class Slurm(Backend):
     commands = ("sbatch", "squeue", "scancel", "scontrol")
     optional_commands = ("sacctmgr",)
     lists_tags = True
+    # With OverMemoryKill, the job's state does not tell.
+    logs_out_of_memory = r"exceeded (virtual )?memory limit \(\d+ > \d+\)"
     check_directives = staticmethod(directives.check)
     directed_memory = staticmethod(directives.memory)
     directed_keys = staticmethod(directives.directed_keys)

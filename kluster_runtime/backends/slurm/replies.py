@@ -147,7 +147,15 @@ class Row(NamedTuple):
         how = f"{cause or _ENDINGS[self.state]} ({detail})"
         taken = cause in ("preempted", _BUDGET) or _INTERRUPTED.get(self.state, False)
         size = self._size() if ran else {}
-        return Seen(State.ENDED, how, job_id, interrupted=taken, size=size, ran=ran)
+        return Seen(
+            State.ENDED,
+            how,
+            job_id,
+            interrupted=taken,
+            size=size,
+            ran=ran,
+            out_of_memory=self.state == "OUT_OF_MEMORY",
+        )
 
     def _why_it_ends(self, reason: str) -> str:
         """The cause, where the state does not give it: a job that is ending shows none."""

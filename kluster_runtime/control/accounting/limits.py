@@ -81,6 +81,12 @@ def admit(spec: ClusterSpec, limits: UserLimits, clusters: Iterable[Cluster]) ->
             f"another scheduler would pass {_limit(limits, resource)}: your clusters hold {held}, "
             "their schedulers included; shrink or stop a cluster"
         )
+    admit_groups(spec, limits)
+
+
+def admit_groups(spec: ClusterSpec, limits: UserLimits) -> None:
+    """Refuse a group of which not even one job fits beside the scheduler."""
+    scheduler = Amount.of_job(spec.scheduler)
     for name, group in spec.groups.items():
         fitting, resource = (_allowance(limits) - scheduler).holds(Amount.of_job(group))
         if not fitting:

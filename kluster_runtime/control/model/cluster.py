@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ...backends.base import State
+from ...backends.base import Seen, State
 from ...reasons import Reason
 from ...scaling.model import Amount, Note, Refuse
 from ...spec.cluster import SCHEDULER, JobShape
@@ -19,7 +19,7 @@ from ..accounting.delays import Delay, Forecast
 from ..accounting.throttles import CpuBudget
 from . import jobs
 from .own_limits import OwnLimit
-from .records import ACTIVE, FOREVER, ClusterRecord, Intent, Job, Status
+from .records import ACTIVE, FOREVER, ClusterRecord, FormerShape, Intent, Job, Status
 from .reports import Report, WorkerReport
 
 log = logging.getLogger("kluster")
@@ -56,8 +56,8 @@ class Cluster:
         """The groups with a submit under way."""
         self.hidden: set[str] = set()
         """The tags of jobs that only their owner can see."""
-        self.lost_jobs: dict[str, tuple[float, bool | None]] = {}
-        """For the jobs that were lost lately: when, and whether the job was interrupted."""
+        self.lost_jobs: dict[str, tuple[float, Seen]] = {}
+        """For the jobs that were lost lately: when, and how."""
         self.jobs_left: list[tuple[str, str]] = []
         """The backend and the id of each job that was given up as the cluster stopped."""
         # These start afresh, so that time without a gateway does not count against the user.
@@ -72,14 +72,19 @@ class Cluster:
         spec = self.record.spec
         return spec.scheduler if group == SCHEDULER else spec.groups[group]
 
+    def shape_of(self, job: Job) -> JobShape | FormerShape:
+        """What the job has asked for. Its group may ask for something else by now."""
+        return job.former or self.shape(job.group)
+
     def walltime(self, job: Job) -> float:
         """The time that the job was granted, which may be more or less than was asked."""
-        return NEVER if job.granted == FOREVER else job.granted or self.shape(job.group).walltime
+        return NEVER if job.granted == FOREVER else job.granted or self.shape_of(job).walltime
 
     def size(self, group: str, job: Job | None = None) -> Amount:
         """What the job was granted, or what the group's next job is likely to be."""
-        granted = job.size if job and job.started_at else self.record.groups[group].size
-        asked = Amount.of_job(self.shape(group))
+        is_known = job and (job.started_at or job.former)
+        granted = job.size if job and is_known else self.record.groups[group].size
+        asked = Amount.of_job(self.shape_of(job) if job else self.shape(group))
         return replace(asked, **granted) if granted else asked
 
     def jobs_of(self, group: str) -> list[Job]:
@@ -183,13 +188,13 @@ class Cluster:
         if self.record.status not in ACTIVE:
             return {"stop": True}
         drains, walltimes, awaited = {}, {}, False
-        interrupted = {name: it[1] for name, it in self.lost_jobs.items()}
+        interrupted = {name: seen.interrupted for name, (_, seen) in self.lost_jobs.items()}
         for job in self.record.jobs.values():
             if job.intent is not Intent.KEEP:
                 drains[job.name] = {"recipients": job.recipients, "deadline": job.deadline}
             elif job.group != SCHEDULER and job.name not in self.workers:
                 awaited = True
-            if job.granted and (granted := self.walltime(job)) != self.shape(job.group).walltime:
+            if job.granted and (granted := self.walltime(job)) != self.shape_of(job).walltime:
                 walltimes[job.name] = None if granted == NEVER else granted
             if job.joined_at and job.state is State.PENDING:  # It was requeued or suspended.
                 interrupted[job.name] = True
@@ -198,5 +203,7 @@ class Cluster:
             "refuse": [vars(refusal) for refusal in self.refusals],
             "walltimes": walltimes,
             "interrupted": interrupted,
+            "out_of_memory": [name for name, it in self.lost_jobs.items() if it[1].out_of_memory],
+            "groups": self.record.groups_for_agent(),
             "workers_awaited": awaited,
         }

@@ -16,7 +16,7 @@ from .records import ACTIVE, ENDED, Intent, Status
 def describe(cluster: Cluster, now: float | None) -> dict[str, Any]:
     """What the API answers. Without `now` it leaves out usage, which changes with every look."""
     record = cluster.record
-    groups = {name: _group(cluster, name) for name in record.spec.groups}
+    groups = {name: _group(cluster, name) for name in record.live_groups}
     for name, group in groups.items() if now else ():
         group["usage"] = usage(cluster, name, now or 0)
     stopped = {"reason": record.reason, "cause": record.cause}
@@ -52,7 +52,7 @@ def _outlook(cluster: Cluster) -> dict[str, Any]:
     """How many workers there can be now, and why no more. `most` is how many with enough tasks."""
     most = fewest = 0
     reason = "the groups' maximum allows {}; raise maximum"
-    for name, shape in cluster.record.spec.groups.items():
+    for name, shape in cluster.record.live_groups.items():
         state = cluster.record.groups[name]
         fitting, limit = cluster.fitting.get(name, (math.inf, ""))
         at_minimum, allowed = job_bounds(state.minimum, state.maximum, shape.processes)
@@ -73,10 +73,10 @@ def _why_pending(cluster: Cluster) -> Reason:
 
 
 def workers(cluster: Cluster, name: str) -> dict[str, int]:
-    per_job, linked = cluster.shape(name).per_job, cluster.linked
     running = pending = 0
     for job in () if cluster.record.status in ENDED else cluster.jobs_of(name):
-        if linked:
+        per_job = cluster.shape_of(job).per_job
+        if cluster.linked:
             present = min(per_job, len(cluster.workers.get(job.name, ())))
         else:
             present = per_job * bool(job.joined_at)

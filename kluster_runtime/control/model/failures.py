@@ -105,9 +105,11 @@ def lost(cluster: Cluster, job: Job, seen: Seen, log: str, timers: Timers, now: 
         group.last_crash = story
     if job.group == SCHEDULER:
         cluster.stop(Reason("scheduler_ended", message=story), failed=True)
-    elif job.early and not job.joined_at:  # It may only have given up on its scheduler.
+    # It says nothing of today's spec, or it may only have given up on its scheduler.
+    elif job.former or (job.early and not job.joined_at):
         cluster.tell(f"group {job.group}: {story}", now)
-    elif _is_proven(job, now):
+    # Memory that runs out under tasks is their doing, and the agent moves them or fails them.
+    elif _is_proven(job, now) or (seen.out_of_memory and job.joined_at and cluster.report.demand):
         group.failures = 0
         cluster.tell(f"group {job.group}: {story}", now)
     elif job.submitted_at >= group.failed_at:  # Jobs from before the last failure are part of it.

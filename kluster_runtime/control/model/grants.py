@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ...scaling.model import Amount
-from ...spec.cluster import SCHEDULER
-from .records import Job
+from ...spec.cluster import SCHEDULER, Group
+from .records import GroupState, Job
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -36,13 +36,23 @@ def tell_if_much_larger(cluster: "Cluster", job: Job, size: Size, now: float) ->
 
 def count_run(cluster: "Cluster", job: Job, seconds: float) -> None:
     """Add a run of the job that has ended to its group's usage."""
-    group, asked = cluster.record.groups[job.group], _asked(cluster, job)
+    group, held = cluster.record.groups[job.group], Amount(**_asked(cluster, job) | job.size)
     group.job_seconds += seconds
-    for key in job.size.keys() & {"cores", "gpus"}:
-        extra = seconds * (job.size[key] - asked[key])
-        group.extra_seconds = group.extra_seconds | {key: group.extra_seconds.get(key, 0) + extra}
-    cluster.counters.gpu_seconds_ended += seconds * job.size.get("gpus", asked["gpus"])
+    _add_extra(group, held - Amount.of_job(cluster.shape(job.group)), seconds)
+    cluster.counters.gpu_seconds_ended += seconds * held.gpus
+
+
+def rebase(group: GroupState, before: Group, after: Group) -> None:
+    """Keep a group's usage as it is, while the size of its jobs changes."""
+    _add_extra(group, Amount.of_job(before) - Amount.of_job(after), group.job_seconds)
+
+
+def _add_extra(group: GroupState, extra: Amount, seconds: float) -> None:
+    sums = group.extra_seconds
+    group.extra_seconds = sums | {
+        key: sums.get(key, 0) + seconds * amount for key, amount in vars(extra).items() if amount
+    }
 
 
 def _asked(cluster: "Cluster", job: Job) -> dict[str, float]:
-    return vars(Amount.of_job(cluster.shape(job.group))).copy()
+    return vars(Amount.of_job(cluster.shape_of(job))).copy()

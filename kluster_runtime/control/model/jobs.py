@@ -14,7 +14,16 @@ from ...backends.base import Backend, Seen, State
 from ...spec.cluster import SCHEDULER
 from ..accounting.delays import STARTING
 from . import grants
-from .records import ACTIVE, FOREVER, ClusterRecord, Intent, Job, Status, UnconfirmedSubmit
+from .records import (
+    ACTIVE,
+    FOREVER,
+    ClusterRecord,
+    FormerShape,
+    Intent,
+    Job,
+    Status,
+    UnconfirmedSubmit,
+)
 from .reports import DrainReport, Report, WorkerReport
 
 if TYPE_CHECKING:
@@ -26,6 +35,7 @@ _CANCEL_AGAIN = 10
 _RETRY_DRAIN = 60
 _EXTERNAL_PATIENCE = 30
 _ABANDONED_SECONDS = 3600
+_UNSEEN = Seen(State.ENDED)
 MOST_EXTERNAL = 1000
 
 
@@ -176,25 +186,21 @@ def granted(cluster: "Cluster", job: Job, seen: Seen, now: float) -> None:
         job.granted = walltime
     if seen.size:
         size, group = grants.beyond_asked(cluster, job, seen.size), cluster.record.groups[job.group]
-        if size != job.size or (size != group.size and not job.seen_running):
+        if job.former:  # It says nothing of the group's next jobs.
+            job.size = size
+        elif size != job.size or (size != group.size and not job.seen_running):
             if not group.size:
                 grants.tell_if_much_larger(cluster, job, size, now)
             job.size = group.size = size
 
 
-def ended(
-    cluster: "Cluster",
-    job: Job,
-    now: float,
-    interrupted: bool | None = None,
-    ran: float | None = None,
-) -> None:
-    """Take the job out of its cluster, and count the time that it held. `ran` is the backend's."""
-    record = cluster.record
+def ended(cluster: "Cluster", job: Job, now: float, seen: Seen = _UNSEEN) -> None:
+    """Take the job out of its cluster, and count the time that it held."""
+    record, ran = cluster.record, seen.ran
     if not _apply(record, job, Event.ENDED):
         return
     if job.intent is not Intent.END or job.signalled:
-        cluster.lost_jobs[job.name] = now, interrupted
+        cluster.lost_jobs[job.name] = now, seen
     cluster.hidden &= {other.tag for other in record.jobs.values()}
     grants.count_run(cluster, job, now - (job.started_at or now) if ran is None else ran)
     group = record.groups[job.group]
@@ -217,9 +223,10 @@ def joined(cluster: "Cluster", job: Job, started: float | None, now: float) -> N
         # The time that it waited for its scheduler was not the queue's.
         ready_at = min(now, job.started_at + STARTING) if job.early and job.started_at else now
         cluster.counters.waited(delay := ready_at - job.submitted_at)
-        cluster.false_starts.pop(job.group, None)
-        cluster.record.groups[job.group].note_start()
-        if job.group not in cluster.own_limits:
+        if not job.former:
+            cluster.false_starts.pop(job.group, None)
+            cluster.record.groups[job.group].note_start()
+        if not (job.former or job.group in cluster.own_limits):
             cluster.record.groups[job.group].note_delay(job.submitted_at, delay)
     job.joined_at = job.joined_at or now
 
@@ -258,7 +265,7 @@ def _drain_reported(cluster: "Cluster", job: Job, drain: DrainReport, now: float
         return True
     if drain.state == "failed" and _apply(cluster.record, job, Event.KEPT):
         # Never at once: the agent must see the order withdrawn before it comes again.
-        pause = min(_RETRY_DRAIN, cluster.shape(job.group).walltime / 20) if drain.reason else 1
+        pause = min(_RETRY_DRAIN, cluster.shape_of(job).walltime / 20) if drain.reason else 1
         job.stays_until, job.stays_because = now + pause, drain.reason[:200]
     return first_heard
 
@@ -290,6 +297,13 @@ def cancel_sent(job: Job, now: float) -> None:
 def ask_to_leave(job: Job) -> None:
     """Whoever joined the job wants it back. Other jobs are not theirs to ask for."""
     job.departing = job.external
+
+
+def outdate(record: ClusterRecord, job: Job, replaced: Mapping[str, FormerShape]) -> Job:
+    """Have the job replaced, if its group is among these. One joined by hand cannot be."""
+    if job.group in replaced and (not job.external or record.groups[job.group].removed):
+        job.former = job.former or replaced[job.group]
+    return job
 
 
 def first_warning(job: Job) -> bool:

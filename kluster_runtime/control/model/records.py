@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ...backends.base import State
 from ...reasons import Reason
-from ...spec.cluster import Adopted, ClusterSpec, Versions
+from ...spec.cluster import Adopted, ClusterSpec, Group, Versions
+from ...spec.units import NEVER
 from ...spec.values import Walltime
 from .identity import User
 from .reports import Endpoint, UseReport
@@ -51,6 +52,22 @@ class UnconfirmedSubmit(BaseModel):
     over_quota: bool = False
 
 
+class FormerShape(BaseModel):
+    """What a job has asked for, once an update has changed its group."""
+
+    job_cpu: int
+    job_mem: int
+    job_gpus: int
+    per_job: int
+    walltime: Walltime
+    queue: str | None
+    directives: list[str]
+
+    @classmethod
+    def of(cls, group: Group) -> "FormerShape":
+        return cls.model_construct(**{key: getattr(group, key) for key in cls.model_fields})
+
+
 class Job(_Stored):
     """One batch job or pod. Only `jobs.py` changes it."""
 
@@ -88,6 +105,8 @@ class Job(_Stored):
     departing: bool = False
     signalled: bool = False
     """Whether its workers were told to end, and not by Kluster."""
+    former: FormerShape | None = None
+    """Set if the job is older than an update of its group, and so is to be replaced."""
 
     @property
     def waits_for(self) -> str:
@@ -122,11 +141,13 @@ class GroupState(_Stored):
     job_seconds: float = 0
     """The time that the group's ended jobs have run."""
     extra_seconds: dict[str, float] = {}
-    """Their core-seconds and GPU-seconds beyond what they asked for."""
+    """Their cores, memory and GPUs times seconds, beyond what the group asks for today."""
     size: dict[str, float] = {}
     """The latest `Job.size`. Jobs that have yet to start are expected to get the same."""
     fit_walltime: bool = False
     """Whether its walltime is a default, which is yet to be cut to what the backend allows."""
+    removed: bool = False
+    """Whether an update has removed the group. It stays in the spec, for its jobs and its usage."""
     use: UseReport = UseReport()
     """The time in tasks when this was last stored. A running cluster's report is newer."""
 
@@ -174,6 +195,8 @@ class ClusterRecord(_Stored):
     workers_can_wait: bool = False
     """Whether its workers can queue beside its scheduler. Those of Kluster 0.1's agent cannot."""
     spec: ClusterSpec
+    asked: dict[str, Any] | None = Field(None, repr=False)
+    """The keys that the user gave, which an update starts from. Kluster 0.1's records lack them."""
     environments: dict[str, JobEnvironment] = Field({}, repr=False)
     """By group, as they were when the cluster was created. The store drops them at its end."""
     uid: int
@@ -216,6 +239,23 @@ class ClusterRecord(_Stored):
     def groups_with(self, group: str, **fields: object) -> dict[str, GroupState]:
         """A copy of `groups`, with one of them changed."""
         return self.groups | {group: self.groups[group].model_copy(update=fields)}
+
+    @property
+    def live_groups(self) -> dict[str, Group]:
+        """The spec's groups, without those that an update has removed."""
+        return {name: it for name, it in self.spec.groups.items() if not self.groups[name].removed}
+
+    def groups_for_agent(self) -> dict[str, dict[str, Any]]:
+        """What the scheduler's agent knows of each group, to place tasks by."""
+        return {
+            name: {
+                "offers": it.offers(name),
+                "walltime": None if it.walltime == NEVER else it.walltime,
+                "reserved": it.reserved,
+                "may_grow": self.groups[name].maximum > 0,
+            }
+            for name, it in self.live_groups.items()
+        }
 
     @property
     def seals(self) -> bool:

@@ -66,11 +66,28 @@ class WorkerReport(BaseModel):
 
 
 class UseReport(BaseModel):
-    """Seconds that a group's tasks have taken."""
+    """What a group's workers have done since the cluster started."""
 
     threads: Seconds = 0
     gpus: Seconds = 0
+    """The seconds that finished tasks have held threads, and GPUs."""
     longest: Seconds = 0
+    memory: Number = 0
+    """The bytes that all of its workers use now, to a twentieth of each one's memory."""
+    peak: Number = 0
+    """The most bytes that one worker has used. For one that ran out, all that it had."""
+    spilled: Number = 0
+    """The most bytes of results that one worker has had on disk."""
+    deaths: Number = 0
+    """The workers that have crashed or run out of memory. Preemption and walltimes are not."""
+    out_of_memory: Number = 0
+    """How often a worker has run out of memory: deaths, and tasks that raised `MemoryError`."""
+    too_small: Number = 0
+    """The largest memory of a worker that has run out."""
+    moved: Number = 0
+    """The tasks that ran out of memory here, and were sent to a larger group."""
+    refused: Number = 0
+    """The tasks that ran out of memory here, and failed with `OutOfMemory`."""
 
 
 class DrainReport(BaseModel):

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,7 +26,7 @@ from ..model import failures, jobs, own_limits
 from ..model.cluster import Cluster
 from ..model.description import describe
 from ..model.identity import User
-from ..model.records import ACTIVE, ClusterRecord, Job, Status, UnconfirmedSubmit
+from ..model.records import ACTIVE, ClusterRecord, FormerShape, Job, Status, UnconfirmedSubmit
 from ..storage.store import Store
 from . import job_files
 from .backends import BackendInstance, Backends
@@ -129,6 +129,28 @@ class Controller:
         self._save(cluster.record.model_copy(update=fields))
         for name, value in fields.items():
             setattr(cluster.record, name, value)
+
+    def update(
+        self, cluster: Cluster, updated: ClusterRecord, replaced: Mapping[str, FormerShape]
+    ) -> None:
+        """Take in a copy of the record that has other groups. Jobs of `replaced` groups then go."""
+        record = cluster.record
+        fields = {it: getattr(updated, it) for it in ("spec", "asked", "groups", "environments")}
+        # Submits and polls under way hold the jobs themselves, so only copies can be tried first.
+        marked = {
+            k: jobs.outdate(updated, it.model_copy(), replaced) for k, it in record.jobs.items()
+        }
+        self._save(updated.model_copy(update={"jobs": marked}))
+        for name, value in fields.items():
+            setattr(record, name, value)
+        for job in (*record.jobs.values(), *record.abandoned.values()):
+            jobs.outdate(record, job, replaced)
+        for group in replaced:
+            for learned in (cluster.false_starts, cluster.own_limits, cluster.forecasts):
+                learned.pop(group, None)
+        cluster.fitting = limits.fitting_jobs(record.spec, self.site.limits.per_user)
+        self.expect_news(cluster)
+        self.settle(cluster)
 
     def expect_news(self, cluster: Cluster) -> None:
         """Poll soon for this cluster's sake, and from now on until it ends."""
@@ -252,7 +274,8 @@ class Controller:
             case Note(group):
                 cluster.notes[group] = action
             case Warn(name, text) if jobs.first_warning(job := record.jobs[name]):
-                cluster.tell(f"group {job.group}: a worker is near its walltime, and {text}", now)
+                state = "is older than the update" if job.former else "is near its walltime"
+                cluster.tell(f"group {job.group}: a worker {state}, and {text}", now)
 
     def _submit(self, cluster: Cluster, group: str, count: int, now: float) -> None:
         record, backend = cluster.record, self.backends.of(cluster.record, group)
@@ -304,8 +327,10 @@ class Controller:
             with suppress(BackendError):  # The submit will tell what is wrong.
                 shape = record.spec.shapes()[group]
                 longest = await backend.kind.longest_walltime_for(backend.account(record), shape)
-                record.spec = record.spec.with_shape(group, walltime=min(longest, shape.walltime))
-                record.groups[group].fit_walltime = False
+                if shape is record.spec.shapes()[group]:  # No update has come meanwhile.
+                    walltime = min(longest, shape.walltime)
+                    record.spec = record.spec.with_shape(group, walltime=walltime)
+                    record.groups[group].fit_walltime = False
 
     def _wind_down(self, cluster: Cluster, now: float) -> None:
         if cluster not in self._stopping_since:
@@ -341,7 +366,7 @@ class Controller:
         record = cluster.record
         record.status = Status.FAILED if record.failed else Status.STOPPED
         record.stop_time = record.stop_time or time.time()
-        self.amend(cluster, tls_key="", token="", spec=record.spec.without_env())
+        self.amend(cluster, tls_key="", token="", asked=None, spec=record.spec.without_env())
         del self.clusters[record.id], self._by_user[record.user][record.id], self._stored[record.id]
         self._shown.pop(record.id, None)
         self._stopping_since.pop(cluster, None)

@@ -23,9 +23,9 @@ def _python_of_this_release() -> str:
 _GATEWAYS_PYTHON = _python_of_this_release()
 
 
-def pin_environments(record: ClusterRecord, site: SiteConfig) -> None:
-    """Note in a new cluster's record what its spec's environments stand for today."""
-    record.environments = {it: _look_up(record, it, site, former=False) for it in record.groups}
+def pin_environment(record: ClusterRecord, group: str, site: SiteConfig) -> None:
+    """Note in the record what the environment of a group, or the scheduler, stands for today."""
+    record.environments[group] = _look_up(record, group, site, former=False)
 
 
 def environment_of(record: ClusterRecord, group: str, site: SiteConfig) -> JobEnvironment:

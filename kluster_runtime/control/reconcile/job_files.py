@@ -64,8 +64,7 @@ async def prepare(record: ClusterRecord, batch: list[Job], backends: Backends) -
         f"{group}.setup": script.setup_file(shape.setup),
     }
     if group == SCHEDULER:  # Written once, so that all jobs have one agent even after an upgrade.
-        texts = agent_archive(), record.tls_cert.encode(), record.tls_key.encode()
-        common = dict(zip(_COMMON, texts, strict=True))
+        common = common_files(record)
         if any(job.early for job in record.jobs.values()):  # They may be running it already.
             del common["agent.zip"]
         contents |= common
@@ -87,6 +86,12 @@ async def prepare(record: ClusterRecord, batch: list[Job], backends: Backends) -
         image=environment.image,
         files=[f"{group}.json", *_COMMON, *keys],
     )
+
+
+def common_files(record: ClusterRecord) -> dict[str, bytes]:
+    """The files that all of a cluster's jobs read. Each of its folders has them."""
+    texts = agent_archive(), record.tls_cert.encode(), record.tls_key.encode()
+    return dict(zip(_COMMON, texts, strict=True))
 
 
 async def renew_trust(record: ClusterRecord, backend: BackendInstance) -> None:
@@ -189,10 +194,7 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
             "route": f"{API}/agent/{record.id}",
             "token": record.token,
             "several_backends": len(record.spec.backends()) > 1,
-            "groups": {
-                name: {"offers": it.offers(name), "walltime": _seconds(it.walltime)}
-                for name, it in record.spec.groups.items()
-            },
+            "groups": record.groups_for_agent(),
             "follows_client": not all(it.working_directory for it in record.spec.groups.values()),
             "match_versions": record.spec.match_versions,
             "offered": offered_versions(site),

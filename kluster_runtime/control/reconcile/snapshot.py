@@ -23,7 +23,10 @@ def snapshot(
     queued_jobs: int = 0,
 ) -> Snapshot:
     record = cluster.record
-    groups = (_group_view(cluster, name, paused_profiles, room, now) for name in record.spec.groups)
+    names = (
+        it for it in record.spec.groups if not record.groups[it].removed or cluster.jobs_of(it)
+    )
+    groups = (_group_view(cluster, name, paused_profiles, room, now) for name in names)
     demand = (Demand(entry.tasks, entry.needs) for entry in cluster.report.demand)
     starting, delay = record.status is Status.PENDING, cluster.delays.get(SCHEDULER)
     queued_at = [it.submitted_at for it in cluster.jobs_of(SCHEDULER) if _is_queued(cluster, it)]
@@ -50,6 +53,8 @@ def _group_view(
     unsettled = name in cluster.submitting or any(job.id is None for job in jobs)
     queued_at = (job.submitted_at for job in jobs if _is_queued(cluster, job))
     maximum = state.maximum
+    if state.removed:  # Any other group may take its results.
+        shape = shape.changed(cost=math.inf)
     if state.size and min(vars(room).values()) < 0:  # Jobs were granted more than the limits allow.
         fitting, _ = (room + cluster.size(name) * len(jobs)).holds(cluster.size(name))
         maximum = int(min(maximum, max(1, fitting) * shape.processes))
@@ -77,6 +82,7 @@ def _group_view(
         task_seconds=cluster.report.use.get(name, UseReport()).longest,
         granted=cluster.size(name) if state.size else None,
         blocked=own_limits.blocking(cluster, name, now),
+        removed=state.removed,
     )
 
 
@@ -108,7 +114,7 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         must_stay = Reason("holding_shuffle")
     elif named:
         must_stay = Reason("named_by_tasks")
-    elif job.external and not (job.departing or paused):
+    elif job.external and not (job.departing or job.former or paused):
         must_stay = Reason("joined_by_hand")
     elif now < job.stays_until:
         why = job.stays_because
@@ -130,6 +136,7 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         walltime=cluster.walltime(job),
         index=job.index,
         departing=job.departing,
+        outdated=bool(job.former),
         draining=job.intent is Intent.DRAIN,
         recipients=job.recipients,
         leaving=job.intent is Intent.END,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections import defaultdict
 from collections.abc import Coroutine
@@ -85,14 +86,11 @@ class Watcher:
         async for cluster in in_slices(list(self.clusters)):
             record, owner = cluster.record, self.backend.account(cluster.record)
             backend_of = self.controller.backends.of
-            here = {
-                it: cluster.shape(it)
-                for it in record.groups
-                if backend_of(record, it) is self.backend
-            }
+            here = {it for it in record.groups if backend_of(record, it) is self.backend}
             for job in (*record.jobs.values(), *record.abandoned.values()):
                 viewer = owner if job.tag in cluster.hidden else self.backend.own
-                if (shape := here.get(job.group)) and viewer is self.viewer and not job.external:
+                if job.group in here and viewer is self.viewer and not job.external:
+                    shape = cluster.shape_of(job)
                     ref = JobRef(owner, job.tag, job.index, job.id, shape.queue, shape.directives)
                     watched[cluster][ref] = job
         return watched
@@ -152,7 +150,7 @@ class Watcher:
             return
         cluster.timed[job.group] = job.submitted_at
         is_a_job = self.backend is not self.controller.backends.of_schedulers
-        if is_a_job and job.group not in cluster.own_limits:
+        if is_a_job and not job.former and job.group not in cluster.own_limits:
             waited, shape = started_at - job.submitted_at, cluster.shape(job.group)
             self.controller.delays.note(self.backend.name, shape, waited, started_at)
 
@@ -180,7 +178,11 @@ class Watcher:
         return 0
 
     def _in_background(
-        self, cluster: Cluster, about: list[Job], work: Coroutine[Any, Any, None], after: float = 0
+        self,
+        cluster: Cluster,
+        about: list[Job],
+        work: Coroutine[Any, Any, object],
+        after: float = 0,
     ) -> None:
         """Work in a user's account can hang, and must not hold up the next poll."""
         keys = {job.key for job in about}
@@ -201,17 +203,21 @@ class Watcher:
         jobs.granted(cluster, job, seen, time.time())
         if job.intent is Intent.KEEP or job.signalled:
             how = f"ended: {seen.reason}" if seen.reason else "ended"
-            await self._report_loss(cluster, job, replace(seen, reason=how))
-        jobs.ended(cluster, job, time.time(), seen.interrupted, seen.ran)
+            seen = await self._report_loss(cluster, job, replace(seen, reason=how))
+        jobs.ended(cluster, job, time.time(), seen)
 
-    async def _report_loss(self, cluster: Cluster, job: Job, seen: Seen) -> None:
+    async def _report_loss(self, cluster: Cluster, job: Job, seen: Seen) -> Seen:
+        """Tell the user, with the end of the job's log. Returns `seen`, with what the log adds."""
         account, folder = self.backend.account(cluster.record), self.backend.folder(cluster.record)
         transport = self.backend.transport
         if transport and seen.state is not State.ENDED:
             with suppress(BackendError):
                 await transport.fetch_logs(account, folder, job.name)
         words = await last_words(account, folder, job.name, shared=not transport)
+        if (sign := self.backend.kind.logs_out_of_memory) and re.search(sign, words):
+            seen = replace(seen, interrupted=False, out_of_memory=True)
         failures.lost(cluster, job, seen, words, self.timers, time.time())
+        return seen
 
     async def _cancel(self, cluster: Cluster, ending: list[Job]) -> None:
         for job in ending:
@@ -220,7 +226,7 @@ class Watcher:
         await self.backend.kind.cancel(self.backend.account(cluster.record), ids)
         self.expect_news()
 
-    async def _logging_errors(self, what: str, work: Coroutine[Any, Any, None]) -> str:
+    async def _logging_errors(self, what: str, work: Coroutine[Any, Any, object]) -> str:
         """Do the work, and return its error if any. An error that repeats is logged once."""
         try:
             await work

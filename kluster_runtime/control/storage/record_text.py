@@ -55,7 +55,7 @@ _Data = dict[str, Any]
 
 
 def record_text(record: ClusterRecord) -> str:
-    secrets = {"environments"} if record.status in ENDED else None
+    secrets = {"environments", "asked"} if record.status in ENDED else None
     data, additions = json.loads(record.model_dump_json(exclude=secrets)), {}
     for name, part in _parts(data["spec"]).items():
         first = _FIRST_CLUSTER_KEYS if name == _TOP else _FIRST_JOB_KEYS

@@ -69,7 +69,7 @@ class History:
             return
         self._kept[cluster.record.id], kept.cause = kept, cause
         tasks = _demand_of(cluster, paused_profiles, now)
-        for name in cluster.record.spec.groups:
+        for name in cluster.record.live_groups:
             group = workers(cluster, name)
             # The sum, since the peaks of its parts would count a worker twice as it starts.
             values = group["running"], group["running"] + group["pending"], tasks[name]
@@ -96,6 +96,6 @@ class History:
 def _demand_of(cluster: Cluster, paused_profiles: dict[str, float], now: float) -> dict[str, int]:
     """Ready and running tasks, each counted for the group that the plan has in mind for it."""
     if not (cluster.linked and cluster.report.demand and cluster.record.status is Status.RUNNING):
-        return dict.fromkeys(cluster.record.spec.groups, 0)
+        return dict.fromkeys(cluster.record.live_groups, 0)
     shares = share_demand(snapshot(cluster, now, paused_profiles))
     return {name: share.tasks + share.waiting for name, share in shares.items()}

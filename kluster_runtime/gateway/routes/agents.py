@@ -170,5 +170,5 @@ def _is_latecomer(cluster: Cluster, hello: Hello) -> bool:
 def _largest_report(cluster: Cluster) -> int:
     if cluster.record.adopted:  # It has workers that are not ours.
         return _LARGEST_REPORT
-    workers = sum(cluster.shape(job.group).per_job for job in cluster.record.jobs.values())
+    workers = sum(cluster.shape_of(job).per_job for job in cluster.record.jobs.values())
     return _REPORT_BYTES + _BYTES_A_WORKER * workers

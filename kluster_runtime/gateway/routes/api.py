@@ -16,6 +16,7 @@ from ...errors import AuthError, ClusterFailed
 from ...protocol import API, is_signed
 from ...spec.cluster import ClusterSpec
 from ...spec.model import Model
+from ...spec.update import Update
 from ..web import SERVICE, body_of, caller_of, token_of
 
 routes = web.RouteTableDef()
@@ -26,6 +27,10 @@ _CLUSTER = API + "/clusters/{cluster}"
 class _NewCluster(Model):
     spec: dict[str, Any] = {}
     leased: bool = False
+
+
+class _Update(Model):
+    spec: dict[str, Any]
 
 
 class _Watch(Model):
@@ -101,6 +106,14 @@ async def show(request: web.Request) -> web.Response:
     _, cluster = await _cluster(request, Verb.SEE)
     watch = _Watch.parse(dict(request.query))
     await cluster.until(lambda: cluster.version != watch.after, watch.wait)
+    return _described(cluster)
+
+
+@routes.patch(_CLUSTER)
+async def update(request: web.Request) -> web.Response:
+    caller, cluster = await _cluster(request, Verb.CHANGE)
+    asked = Update.load(_Update.parse(await body_of(request)).spec)
+    await request.app[SERVICE].update(caller, cluster, asked)
     return _described(cluster)
 
 
