@@ -21,6 +21,7 @@ from .errors import (
 if TYPE_CHECKING:
     from .client.api import list_clusters
     from .client.cluster import Cluster
+    from .client.errors import OutOfMemory
 
 __all__ = [
     "AuthError",
@@ -32,6 +33,7 @@ __all__ = [
     "KlusterError",
     "LimitError",
     "NoWorkerGroup",
+    "OutOfMemory",
     "SpecError",
     "VersionMismatch",
     "WaitTimeout",
@@ -40,7 +42,11 @@ __all__ = [
 ]
 
 # Loaded on first use, so that the gateway and the CLI do not pay for importing distributed.
-_LAZY = {"Cluster": ".client.cluster", "list_clusters": ".client.api"}
+_LAZY = {
+    "Cluster": ".client.cluster",
+    "list_clusters": ".client.api",
+    "OutOfMemory": ".client.errors",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,8 @@
 """Kluster's exceptions. The gateway sends them by name, and the client raises them again."""
 
+from importlib import import_module
+from typing import cast
+
 
 class KlusterError(Exception):
     """The base of every error that Kluster raises."""
@@ -70,3 +73,10 @@ class VersionMismatch(KlusterError):
 
 class NoWorkerGroup(KlusterError):
     """No group of the cluster has what a task needs, or lives long enough for it."""
+
+
+def __getattr__(name: str) -> type:
+    """`OutOfMemory` is a class of Dask's too, so it is loaded only when it is asked for."""
+    if name != "OutOfMemory":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return cast(type, getattr(import_module(__package__), name))

@@ -11,7 +11,7 @@ from distributed import WorkerPlugin
 from distributed.protocol.pickle import dumps
 
 from . import compat
-from .marks import Mark
+from .marks import Mark, is_in_a_block
 from .routing import route
 from .sealing import plain, seal
 
@@ -23,7 +23,8 @@ class RoutingClient(compat.HookedClient):
     _can_seal = compat.SEALING.is_on
 
     def is_rewriting(self) -> bool:
-        return (self.seals and self._can_seal) or (Mark.in_use and compat.ROUTING.is_on)
+        routes = (Mark.in_use or is_in_a_block()) and compat.ROUTING.is_on
+        return (self.seals and self._can_seal) or routes
 
     def rewrite(self, graph: compat.Graph, resources: Any) -> compat.Graph:
         routed = route(graph, resources) if compat.ROUTING.is_on else graph

@@ -163,6 +163,25 @@ DEATHS = Feature(
     *PLACEMENT.interfaces,
     _SCHEDULER + "remove_worker(address, stimulus_id, expected)",
 )
+MEMORY = Feature(
+    "moving of tasks that run out of memory",
+    *DEATHS.interfaces,
+    _SCHEDULER + "handle_task_erred(key, stimulus_id)",
+    _SCHEDULER + "stimulus_queue_slots_maybe_opened(stimulus_id)",
+    "distributed.scheduler:TaskState.get_nbytes_deps()",
+    "distributed.scheduler:TaskGroup.states",
+    "distributed.worker_state_machine:WorkerState.long_running",
+    "distributed:Worker.execute(key, ...)",
+    "distributed:Nanny._on_worker_exit(exitcode)",
+)
+RESERVING = Feature(
+    "keeping tasks off reserved workers",
+    *PLACEMENT.interfaces,
+    _SCHEDULER + "check_idle_saturated(ws, ...)",
+    _SCHEDULER + "idle_task_count",
+    _SCHEDULER + "decide_worker_rootish_queuing_disabled(ts)",
+    _SCHEDULER + "decide_worker_non_rootish(ts)",
+)
 SHUFFLES = Feature(
     "placing of shuffles",
     _SCHEDULER + "valid_workers(ts)",
@@ -412,7 +431,7 @@ class HookedNanny(Nanny):
 
     @CRASH_LIMIT.overrides(Nanny)
     async def _on_worker_exit(self, exitcode: int | None) -> None:
-        if self.should_restart(exitcode):
+        if await self.should_restart(exitcode):
             await super()._on_worker_exit(exitcode)
         else:
             await self.close()
@@ -480,7 +499,11 @@ def barriers_before(task: Any) -> set[str]:
     """The shuffles that this task is an output of, once Dask has pinned it to a worker."""
     if "shuffle_original_restrictions" not in (task.annotations or ()):
         return set()
-    return {it.key for it in task.dependencies if _shuffle_id(it.key)}
+    return barriers_among(task.dependencies)
+
+
+def barriers_among(tasks: Iterable[Any]) -> set[str]:
+    return {it.key for it in tasks if _shuffle_id(it.key)}
 
 
 def restart_shuffle(scheduler: Any, barrier: str) -> None:

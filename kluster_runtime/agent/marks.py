@@ -5,8 +5,11 @@ import inspect
 import math
 import numbers
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -31,10 +34,7 @@ class Mark:
         return Mark, (self.needs,)
 
     def __str__(self) -> str:
-        groups = [name for name, _ in self.needs if name.startswith(GROUP_RESOURCE)]
-        rest = {name: amount for name, amount in self.needs if name not in groups}
-        parts = [repr(name.removeprefix(GROUP_RESOURCE)) for name in groups]
-        return f"on({', '.join(parts + [f'resources={rest}'] * bool(rest))})"
+        return _spelled(dict(self.needs))
 
     def check(self, name: str) -> None:
         """Raise on the wrong worker. Outside one, as when Dask infers a type, any call passes."""
@@ -54,12 +54,74 @@ class Mark:
             )
 
 
-def on(
-    group: str | None = None, *, resources: Mapping[str, float] | None = None
-) -> Callable[[Function], Function]:
+@dataclass(eq=False)
+class _Block:
+    needs: dict[str, float]
+    has_submitted: bool = False
+    is_open: bool = True
+    """An async task that is started inside a block still sees it after its end."""
+
+
+_BLOCKS: ContextVar[tuple[_Block, ...]] = ContextVar("kluster_blocks", default=())
+
+
+class On:
+    """What `on()` returns: a decorator, which can also open a `with` block."""
+
+    def __init__(self, needs: dict[str, float]) -> None:
+        self.needs = needs
+
+    def __call__(self, function: Function) -> Function:
+        return _marked(function, self.needs)
+
+    def __enter__(self) -> None:
+        _BLOCKS.set((*_BLOCKS.get(), _Block(self.needs)))
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        *outer, block = _BLOCKS.get()
+        _BLOCKS.set(tuple(outer))
+        block.is_open = False
+        if not (error or block.has_submitted):
+            warnings.warn(
+                f"nothing was submitted inside `with {_spelled(self.needs)}`, so it had no effect. "
+                "Lazy work is placed when it is computed: call persist() or compute() inside the "
+                "block, with the client from cluster.get_client()",
+                stacklevel=2,
+            )
+
+
+def is_in_a_block() -> bool:
+    return any(it.is_open for it in _BLOCKS.get())
+
+
+def submit_in_blocks() -> dict[str, float]:
+    """Note a submission in the open blocks of this thread or async task, and give their needs."""
+    needs: dict[str, float] = {}
+    for block in _BLOCKS.get():
+        if block.is_open:
+            block.has_submitted, needs = True, laid_over(needs, block.needs)
+    return needs
+
+
+def laid_over(earlier: Mapping[str, float], later: Mapping[str, float]) -> dict[str, float]:
+    """Resources add up, and a second group replaces the first."""
+    moves = any(name.startswith(GROUP_RESOURCE) for name in later)
+    kept = {k: v for k, v in earlier.items() if not (moves and k.startswith(GROUP_RESOURCE))}
+    return {**kept, **later}
+
+
+def _spelled(needs: Mapping[str, float]) -> str:
+    groups = [name for name in needs if name.startswith(GROUP_RESOURCE)]
+    rest = {name: amount for name, amount in needs.items() if name not in groups}
+    parts = [repr(name.removeprefix(GROUP_RESOURCE)) for name in groups]
+    return f"on({', '.join(parts + [f'resources={rest}'] * bool(rest))})"
+
+
+def on(group: str | None = None, *, resources: Mapping[str, float] | None = None) -> On:
     """Mark a function to run in the named group, or in any whose workers have `resources`.
 
-    In a group with GPUs, each call takes one GPU, unless `resources` says otherwise.
+    `with on(...):` does the same for each task that is submitted inside the block, and has no mark
+    of its own. In a group with GPUs, each task takes one GPU, unless `resources` says otherwise.
     """
     if not (isinstance(group, str) or (group is None and resources)):
         raise TypeError('on() takes the name of a group, as in @on("gpu"), or resources={...}')
@@ -68,17 +130,14 @@ def on(
         if not (isinstance(amount, numbers.Real) and 0 < float(amount) < math.inf):
             raise ValueError(f"resources: {name} must be a number above zero; memory is in bytes")
         needs[str(name)] = float(amount)
-    return functools.partial(_marked, needs=needs)
+    return On(needs)
 
 
 def _marked(function: Function, needs: dict[str, float]) -> Function:
     earlier = _mark_of(function)
     # Another decorator copies the mark to its own wrapper, which must not be dropped.
     if earlier and not _mark_of(cast(Any, function).__wrapped__):
-        # A second mark adds its resources, and a second group replaces the first.
-        moves = any(name.startswith(GROUP_RESOURCE) for name in needs)
-        kept = {k: v for k, v in earlier.needs if not (moves and k.startswith(GROUP_RESOURCE))}
-        function, needs = cast(Any, function).__wrapped__, kept | needs
+        function, needs = cast(Any, function).__wrapped__, laid_over(dict(earlier.needs), needs)
     mark = Mark(tuple(sorted(needs.items())))
     name = getattr(function, "__name__", type(function).__name__)
 

@@ -8,7 +8,7 @@ import dask
 from dask.utils import key_split
 
 from .compat import Alias, DataNode, Graph, GraphNode, NestedContainer, Task, TaskRef, task_like
-from .marks import GROUP_RESOURCE, Mark, marks_in
+from .marks import GROUP_RESOURCE, Mark, laid_over, marks_in, submit_in_blocks
 
 Marks = dict[tuple[tuple[str, float], ...], Mark]
 
@@ -16,22 +16,26 @@ _PLAIN = (str, bytes, int, float, complex, bool, slice, range, type(None))
 
 
 def route(graph: Graph, resources: Any) -> Graph:
-    """Give each marked call a task of its own, with its resources. `resources` apply to all."""
-    if not Mark.in_use:
+    """Give each marked call a task of its own, with its resources. `resources` apply to all.
+
+    Inside `with on(...)`, the other tasks get the block's.
+    """
+    of_block = submit_in_blocks()
+    router = _Router(graph.nodes if Mark.in_use else {})
+    if not (router.needs or of_block):
         return graph
-    router = _Router(graph.nodes)
-    if not router.needs:
-        return graph
+    nodes = router.graph if router.needs else graph.nodes
 
     annotations = {kind: dict(by_key) for kind, by_key in graph.annotations.items()}
     for by_key in annotations.values():
         by_key |= {part: by_key[whole] for part, whole in router.parts.items() if whole in by_key}
     own = annotations.setdefault("resources", {})
     everywhere = resources or dask.get_annotations().get("resources") or {}
-    for key, needs in router.needs.items():
-        general = everywhere(key) if callable(everywhere) else everywhere
-        own[key] = {**(own.get(key) or general or {}), **needs}
-    return Graph(router.graph, annotations)
+    for key in nodes if of_block else router.needs:
+        given = own.get(key) or (everywhere(key) if callable(everywhere) else everywhere) or {}
+        marked = router.needs.get(key)
+        own[key] = {**given, **marked} if marked else laid_over(of_block, given)
+    return Graph(nodes, annotations)
 
 
 class _Router:

@@ -23,18 +23,19 @@ from .accounting.throttles import PerUserSemaphore, RateLimiter
 from .model import jobs
 from .model.cluster import Cluster
 from .model.identity import Caller, User, Verb
-from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Intent, Status
+from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status
 from .reconcile import job_files
 from .reconcile.backends import unix_groups
 from .reconcile.controller import Controller
 from .reconcile.environments import pin_environment
+from .reconcile.queue import pace
 from .storage.audit import audit
 from .updates import CheckedUpdate, check_size
 
 Result = TypeVar("Result")
 
-# In this time a scheduler reports which of its workers are idle.
-_TIME_TO_REPORT = 2
+# In this time a scheduler reports which workers are idle, and that it drains them.
+_TIME_TO_REPORT = 3
 
 
 class Bounds(Model):
@@ -214,12 +215,10 @@ class Service:
         self._audit(caller, "update", record, groups=keys | dict.fromkeys(update.removed))
         self.controller.update(cluster, new.record, new.replaced)
         self._tell_of_keys(cluster, ClusterSpec().changed(groups=new.given))
-
-        def old_workers_drain() -> bool:
-            return all(it.intent is not Intent.KEEP for it in record.jobs.values() if it.former)
-
         # So that the caller's next task finds no old worker, unless that is busy with earlier ones.
-        await cluster.until(old_workers_drain, _TIME_TO_REPORT)
+        for _ in range(round(10 * (_TIME_TO_REPORT + 3 * pace(len(self.controller.clusters))))):
+            if cluster.linked and not cluster.follows_update():
+                await asyncio.sleep(0.1)
 
     def pause(self, caller: Caller, cluster: Cluster, pause: Pause) -> None:
         """Pause a group. A duration of zero resumes it."""

@@ -20,7 +20,7 @@ class Task:
     state: str = "released"
     prefix: object = None
     began: float = 0
-    who_wants = waiters = None
+    who_wants = waiters = annotations = None
 
 
 def _spread(pick, least, most):

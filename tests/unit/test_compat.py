@@ -49,7 +49,7 @@ def test_a_changed_signature_turns_off_only_the_features_that_need_it(monkeypatc
     monkeypatch.setattr(distributed.Scheduler, "_transition", method)
     probed = probed_again()
     off = [it for it in probed.FEATURES if not it.is_on]
-    assert off == ([] if fits else [probed.DEATHS, probed.REFUSALS])
+    assert off == ([] if fits else [probed.DEATHS, probed.MEMORY, probed.REFUSALS])
     told = "has changed Scheduler._transition, so retries after preemption or walltime, and NoWork"
     assert (told in probed.notice(probed.FEATURES)) != fits
 

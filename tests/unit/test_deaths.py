@@ -1,5 +1,6 @@
 """Whether a task is blamed when its worker comes back in the same job."""
 
+from contextlib import nullcontext
 from unittest.mock import Mock
 
 import pytest
@@ -15,11 +16,12 @@ def test_a_worker_that_is_restarted_has_crashed_unless_its_job_is_ending(job_got
     worker.name = "a.1.0.0"
     scheduler = Mock(outbox=Outbox(), handlers={}, workers={"address": worker}, allowed_failures=3)
     scheduler.placement.guard.has_failed, scheduler.placement.suspended = False, set()
+    scheduler.retries.guard = nullcontext()
     deaths = WorkerDeaths(scheduler)
 
     assert deaths.take_over(worker)
     if job_got_sigterm:
         scheduler.handlers["kluster_terminated"]("a.1.0")
-    deaths.add_worker(scheduler, "address")
+    deaths.note_return(worker)
     deaths.explain({"a.1.0": True})
     assert (task.suspicious, deaths.guard.has_failed) == (blame, False)

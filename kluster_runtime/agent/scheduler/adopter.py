@@ -16,6 +16,7 @@ from .demand import ADOPTER
 from .guard import Outbox, logger
 from .link import GatewayLink
 from .placement import Placement, group_of
+from .use import GroupUse
 
 _running_links: set[asyncio.Task[None]] = set()
 
@@ -67,6 +68,7 @@ def attach(scheduler: Any, settings: Settings) -> None:
     alias_as_kluster_runtime()
     scheduler.outbox = Outbox()
     scheduler.placement = Placement(scheduler, settings["groups"], holds=False)
+    scheduler.use = GroupUse(scheduler)
     handlers = {name: scheduler.handlers[name] for name in ("scatter", "restart")}
     link = GatewayLink(settings, scheduler, {"started": settings["started"], "endpoint": None})
 
@@ -78,7 +80,8 @@ def attach(scheduler: Any, settings: Settings) -> None:
         finally:
             link.close()
             scheduler.handlers.update(handlers)
-            for plugin in (scheduler.placement, link.demand, link.stages, link.drains):
+            plugins = scheduler.placement, scheduler.use, link.demand, link.stages, link.drains
+            for plugin in plugins:
                 if plugin and plugin.name in scheduler.plugins:
                     scheduler.remove_plugin(plugin.name)
         ours = [address for address, worker in scheduler.workers.items() if group_of(worker)]

@@ -2,11 +2,14 @@
 
 Dask blames it for each, and fails it with `KilledWorker` after a few. But a worker also dies when
 its job is cancelled or preempted, which only the gateway learns, and only some seconds later.
+A death for want of memory goes to `memory.py`.
 """
 
+import asyncio
 import pickle
 import time
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,19 +18,26 @@ from distributed import KilledWorker
 from ..compat import fail_task
 from .failures import UNFINISHED, cut_off
 from .guard import GuardedPlugin
+from .needs import MEMORY_EVENT
 from .placement import about, group_of, is_out_of_time, job_of
+from .suspects import Evidence
 
 # Slurm takes 5 minutes to give a node up. A death that is unexplained after this is a crash.
 _LONGEST_UNEXPLAINED = 360
 # A SIGTERM of unknown origin is forgiven this often. It may be the task's own doing after all.
 _MOST_SIGTERMS = 8
+# A dead worker's tasks wait this long at most to hear why it died.
+_LONGEST_HOLD = 20
 
 
 @dataclass(eq=False)
 class _Death:
     worker: Any
     tasks: list[Any]
+    evidence: Evidence
     at: float
+    holds: bool = True
+    """Whether its tasks wait for the cause. One that took all the memory would do so again."""
 
 
 class WorkerDeaths(GuardedPlugin):
@@ -37,8 +47,10 @@ class WorkerDeaths(GuardedPlugin):
     def __init__(self, scheduler: Any) -> None:
         super().__init__(scheduler)
         self._unexplained: list[_Death] = []
-        self._unexplained_of: dict[Any, int] = {}
-        """By task: how many of the unexplained deaths were of its workers."""
+        self._deaths_of: dict[Any, list[_Death]] = {}
+        """By task: the unexplained deaths of its workers."""
+        self._from_nannies: dict[str, dict[str, Any]] = {}
+        """By the dead worker's address: what its nanny has told."""
         self._terminated: dict[str, float] = {}
         """The jobs that got SIGTERM, and when."""
         self._sigterms: Counter[object] = Counter()
@@ -55,32 +67,60 @@ class WorkerDeaths(GuardedPlugin):
             return False
         if is_out_of_time(worker):
             cut_off(self.scheduler, worker)
-        elif worker.processing:
-            self._unexplained.append(_Death(worker, list(worker.processing), time.monotonic()))
-            for task in worker.processing:
-                count = self._unexplained_of[task] = self._unexplained_of.get(task, 0) + 1
-                # A task that would fail if all of these were crashes waits until that is known.
-                if task.suspicious + count > self.scheduler.allowed_failures:
-                    self.scheduler.placement.suspended.add(task.key)
+            return True
+        evidence, now = self.scheduler.retries.evidence(worker), time.monotonic()
+        death = _Death(worker, list(worker.processing), evidence, now)
+        death.holds = job_of(worker) not in self._terminated
+        self._unexplained.append(death)
+        for task in death.tasks:
+            self._deaths_of.setdefault(task, []).append(death)
+            if self._must_wait(task):
+                self.scheduler.placement.suspended.add(task.key)
         return True
 
-    def explain(self, interrupted: dict[str, bool | None]) -> None:
-        """Settle deaths by whether the batch system took each job away; None if it cannot tell."""
-        since = time.monotonic() - _LONGEST_UNEXPLAINED
+    def log_event(self, topic: str, msg: Any) -> None:
+        """A nanny tells why its worker has died. That may come before Dask has noticed."""
+        if topic == MEMORY_EVENT and "died" in msg:
+            self._from_nannies[msg["died"]] = msg | {"at": time.monotonic()}
+
+    def explain(self, interrupted: dict[str, bool | None], killed: Collection[str] = ()) -> None:
+        """Settle deaths by whether the batch system took each job away; None if it cannot tell.
+
+        `killed` are the jobs that it ended for passing their memory.
+        """
+        now = time.monotonic()
+        since = now - _LONGEST_UNEXPLAINED
         self._terminated = {job: at for job, at in self._terminated.items() if at > since}
+        self._from_nannies = {k: it for k, it in self._from_nannies.items() if it["at"] > since}
         for death in list(self._unexplained):
-            job = job_of(death.worker)
-            if job in interrupted or death.at < since:
+            job, is_late = job_of(death.worker), now > death.at + _LONGEST_HOLD
+            is_known = self._from_nannies.get(death.worker.address, {}).get("out_of_memory")
+            if job in killed or (is_known and (is_late or job in interrupted)):
+                self._settle(death, crashed=True, how="the batch system killed its job")
+            elif job in interrupted or death.at < since:
                 told = interrupted.get(job)
                 if told is None and job in self._terminated:
                     self._sigterms.update(task.key for task in death.tasks)
-                    told = min(self._sigterms[task.key] for task in death.tasks) <= _MOST_SIGTERMS
+                    counts = (self._sigterms[task.key] for task in death.tasks)
+                    told = min(counts, default=0) <= _MOST_SIGTERMS
                 self._settle(death, crashed=not told)
+            elif death.holds and is_late:
+                death.holds = False
+                self._resume(death.tasks)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
-        """A worker that is back in the same run of its job has crashed; if requeued, it has not."""
-        back = scheduler.workers[worker]
-        for death in [it for it in self._unexplained if it.worker.name == back.name]:
+        """One that comes back to a drain never runs, and so nothing else would note its return."""
+        note = self.guard.wrap(self.note_return)
+        if self._unexplained:
+            asyncio.get_running_loop().call_later(1, note, scheduler.workers[worker])
+
+    def note_return(self, back: Any) -> None:
+        """A worker that is back in the same run of its job has crashed; if requeued, it has not.
+
+        It is running and has no task yet, so it is the best place for a suspect.
+        """
+        earlier = (it for it in self._unexplained if it.worker is not back)
+        for death in [it for it in earlier if it.worker.name == back.name]:
             started = {about(it).get("started") for it in (death.worker, back)}
             same_run = len(started) == 1
             # A job's processes are signalled in turn, so its nanny may restart a worker as it ends.
@@ -94,19 +134,38 @@ class WorkerDeaths(GuardedPlugin):
     def _note_terminated(self, job: str) -> None:
         self._terminated[job] = time.monotonic()
 
-    def _settle(self, death: _Death, *, crashed: bool) -> None:
-        scheduler, suspended = self.scheduler, self.scheduler.placement.suspended
-        allowed = scheduler.allowed_failures
+    def _settle(self, death: _Death, *, crashed: bool, how: str = "") -> None:
+        """`how` says how memory ended the worker, if it did."""
+        scheduler, allowed = self.scheduler, self.scheduler.allowed_failures
         self._unexplained.remove(death)
+        told = self._from_nannies.pop(death.worker.address, {})
+        how = told.get("out_of_memory") or how
+        if crashed and (death.tasks or told or how):
+            scheduler.use.count(death.worker, "deaths")
+        with scheduler.retries.guard:
+            if how and scheduler.retries.after_death(death.evidence, told.get("running"), how):
+                crashed = False
         for task in death.tasks:
-            if others := self._unexplained_of.pop(task) - 1:
-                self._unexplained_of[task] = others
+            self._deaths_of[task].remove(death)
+            if not self._deaths_of[task]:
+                del self._deaths_of[task]
             task.suspicious += crashed
             if task.suspicious > allowed and task.state in UNFINISHED:
-                suspended.discard(task.key)
                 error = KilledWorker(task.key, death.worker.clean(), allowed)
                 fail_task(scheduler, task, pickle.dumps(error), f"KilledWorker({str(error)!r})")
-            elif task.key in suspended and task.suspicious + others <= allowed:
+        self._resume(death.tasks)
+
+    def _must_wait(self, task: Any) -> bool:
+        """It also waits for as long as it would fail, were all its unexplained deaths crashes."""
+        deaths = self._deaths_of.get(task, ())
+        may_fail = task.suspicious + len(deaths) > self.scheduler.allowed_failures
+        return bool(deaths) and (may_fail or any(it.holds for it in deaths))
+
+    def _resume(self, tasks: list[Any]) -> None:
+        suspended = self.scheduler.placement.suspended
+        # Those that have been given more memory choose their workers first.
+        for task in sorted(tasks, key=lambda it: (not it.resource_restrictions, it.priority)):
+            if task.key in suspended and not self._must_wait(task):
                 suspended.discard(task.key)
                 if task.state == "no-worker":
-                    scheduler.transitions({task.key: "released"}, "kluster-blameless")
+                    self.scheduler.transitions({task.key: "released"}, "kluster-blameless")

@@ -43,7 +43,6 @@ class DemandTracker(GuardedPlugin):
         self._worked: set[str] = set()
         self._restarting: Counter[Needs] = Counter()
         self._finished: set[Needs] = set()
-        self._use: dict[str, dict[str, float]] = {}
         for key, task in scheduler.tasks.items():  # Only an adopted scheduler has any yet.
             self.transition(key, "released", task.state)
         scheduler.handlers.update(scatter=self._scatter, restart=self._restart)
@@ -59,7 +58,8 @@ class DemandTracker(GuardedPlugin):
             if worker := self.scheduler.workers.get(kwargs.get("worker")):
                 self._worked.add(worker.address)
                 self._finished.add(needs)
-                self._count_use(worker, dict(needs), kwargs.get("startstops") or ())
+                spans = kwargs.get("startstops") or ()
+                self.scheduler.use.note_task(worker, dict(needs).get("GPU", 0), spans)
         if not wants_a_worker and key in self._named_by:
             _count_down(self._named, self._named_by.pop(key))
         if wants_a_worker or finish == "waiting":
@@ -80,13 +80,6 @@ class DemandTracker(GuardedPlugin):
         if not counted and not names_hosts(self.scheduler, task):
             self._named_by[task.key] = named = tuple(task.worker_restrictions or ())
             self._named.update(named)
-
-    def _count_use(self, worker: Any, needs: dict[str, float], spans: Any) -> None:
-        seconds = max(0, sum(it["stop"] - it["start"] for it in spans if it["action"] == "compute"))
-        use = self._use.setdefault(group_of(worker), {"threads": 0, "gpus": 0, "longest": 0})
-        use["threads"] += seconds
-        use["gpus"] += seconds * needs.get("GPU", 0)
-        use["longest"] = max(seconds, 0.95 * use["longest"])
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         joining = scheduler.workers[worker]
@@ -140,7 +133,7 @@ class DemandTracker(GuardedPlugin):
                 for address, worker in scheduler.workers.items()
             },
             "joined": list(joined),
-            "use": {group: dict(use) for group, use in self._use.items()},
+            "use": scheduler.use.report(),
             "published": bool(scheduler.extensions["publish"].datasets),
             "clients": len(outside_clients(scheduler)),
         }
@@ -180,11 +173,19 @@ class DemandTracker(GuardedPlugin):
         self.scatters += 1
         self.changed.set()
         try:
-            client = arguments.get("client")
-            while not self.scheduler.running and client in self.scheduler.clients:
+            client, scheduler = arguments.get("client"), self.scheduler
+            is_aimed = arguments.get("workers") or arguments.get("broadcast")
+
+            def takers() -> set[Any]:
+                closed = () if is_aimed else scheduler.placement.reservations.closed
+                return set(scheduler.running.difference(closed))
+
+            while not takers() and client in scheduler.clients:
                 if () in self.refused:
                     raise TimeoutError(self.refused[()])  # As Dask's own does.
                 await asyncio.sleep(0.05)
+            if takers() != scheduler.running:
+                arguments["workers"] = [it.address for it in takers()]
             self.scattering += 1
             try:
                 return await self.scheduler.scatter(**arguments)

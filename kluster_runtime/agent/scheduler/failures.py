@@ -1,5 +1,6 @@
 """Fails tasks that can never run, with the client's own exception class."""
 
+import math
 import pickle
 import re
 import time
@@ -8,8 +9,8 @@ from typing import Any
 
 from ..compat import fail_task
 from ..marks import GROUP_RESOURCE
-from .needs import Needs, needs_of
-from .placement import group_of, is_fresh
+from .needs import Needs, fits, needs_of
+from .placement import about, group_of, is_fresh
 
 UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 _WORKER_NAME = re.compile(r"(.+)\.(\d+\.\d+|joined-\w+)\.\d+")
@@ -23,7 +24,8 @@ def refuse(scheduler: Any, texts: dict[Needs, str], patience: float) -> None:
         # A worker from elsewhere may have what the groups lack.
         if text and task.state == "no-worker" and not scheduler.fitting_workers(task):
             refuse_task(scheduler, task, text)
-    while () in texts and scheduler.queued and not scheduler.workers:
+    closed = scheduler.placement.reservations.closed
+    while () in texts and scheduler.queued and len(scheduler.workers) == len(closed):
         refuse_task(scheduler, scheduler.queued.peek(), texts[()])
 
 
@@ -64,7 +66,7 @@ def _can_run_on_one(scheduler: Any, task: Any) -> bool:
     for host in map(scheduler.coerce_hostname, task.host_restrictions or ()):
         addresses.update(scheduler.host_info.get(host, {}).get("addresses", ()))
     return any(
-        all(worker.resources.get(name, 0) >= amount for name, amount in needs_of(task))
+        fits(task.resource_restrictions or {}, worker.resources)
         for worker in filter(None, map(scheduler.workers.get, addresses))
     )
 
@@ -79,27 +81,36 @@ def cut_off(scheduler: Any, worker: Any) -> None:
         if not is_fresh(worker, now - seconds):
             continue
         needs = task.resource_restrictions or {}
-        if group := _longer_lived(placement.groups, group_of(worker), needs):
+        if group := _longer_lived(placement.groups, about(worker)["asked"] or math.inf, needs):
             # The worker is about to go, so its count of resources in use may be wrong.
             worker.used_resources[GROUP_RESOURCE + group] = 1
             task.resource_restrictions = {**needs, GROUP_RESOURCE + group: 1}
         else:
             text = (
                 f"the task {task.key!r} ran for {seconds:.0f} s, the whole life of a worker of the "
-                f"group {group_of(worker)!r}; raise that group's walltime, or split the task"
+                f"group {group_of(worker)!r}; {more_time(worker)}, or split the task"
             )
             refuse_task(scheduler, task, text)
 
 
-def _longer_lived(groups: dict[str, Any], than: str, needs: dict[str, float]) -> str | None:
+def more_time(worker: Any) -> str:
+    """The cure for work that takes longer than this worker has lived."""
+    hours = math.ceil(2 * (about(worker)["walltime"] or 1) / 3600)
+    longer = {group_of(worker): {"walltime": f"{hours}h"}}
+    return f"raise that group's walltime, as with cluster.update(groups={longer!r})"
+
+
+def _longer_lived(groups: dict[str, Any], than: float, needs: dict[str, float]) -> str | None:
+    """The group with the longest walltime, if that is more than the seconds `than`."""
+
     def life(name: str) -> float:
         return float(groups[name]["walltime"] or "inf")
 
-    def fits(offers: dict[str, float]) -> bool:
+    def suits(offers: dict[str, float]) -> bool:
         spare_gpu = "GPU" in offers and "GPU" not in needs
-        return not spare_gpu and all(offers.get(name, 0) >= it for name, it in needs.items())
+        return not spare_gpu and fits(needs, offers)
 
-    longer = [name for name in groups if life(name) > life(than) and fits(groups[name]["offers"])]
+    longer = [name for name in groups if life(name) > than and suits(groups[name]["offers"])]
     return max(longer, key=life, default=None)
 
 

@@ -121,6 +121,8 @@ class GatewayLink:
                     return
                 self._pace = float(orders.get("pace", 0))
                 self.scheduler.placement.grant(orders.get("walltimes", {}))
+                if "groups" in orders:  # An earlier release's gateway gives none.
+                    self.scheduler.placement.set_groups(orders["groups"])
             with self.drains.guard:
                 self.drains.follow(self._orders["drain"], self._orders["time"])
         raise ConnectionResetError
@@ -135,7 +137,8 @@ class GatewayLink:
             if self.settings["adopted"]:
                 continue
             with scheduler.deaths.guard:
-                scheduler.deaths.explain(self._orders.get("interrupted", {}))
+                killed = self._orders.get("out_of_memory", ())
+                scheduler.deaths.explain(self._orders.get("interrupted", {}), killed)
             if self._orders.get("workers_awaited"):
                 awaited_at = time.monotonic()
             if compat.REFUSALS.is_on:
@@ -187,4 +190,5 @@ class GatewayLink:
         with self.drains.guard:
             drains = self.drains.report()
         notices = self.scheduler.outbox.latest()
-        return {"op": "report", **report, "drains": drains, "notices": notices}
+        heard = {"updated_at": self._orders.get("updated_at", 0)}
+        return {"op": "report", **report, **heard, "drains": drains, "notices": notices}

@@ -13,7 +13,8 @@ from typing import Any
 from ..marks import GROUP_RESOURCE
 from .back_pressure import BackPressure
 from .guard import GuardedPlugin
-from .needs import Needs, by_priority, needs_of
+from .needs import Needs, by_priority, memory_needed, needs_of
+from .reservations import Reservations
 
 # A worker holds a second round of tasks that are known to be shorter than this.
 _SHORT_TASK = 10.0
@@ -54,6 +55,10 @@ def is_out_of_time(worker: Any) -> bool:
     return time_left(worker) < min(max(0.05 * _walltime(worker), 2), 60)
 
 
+def _at_stake(worker: Any) -> tuple[float, ...]:
+    return worker.used_resources["memory"], worker.nbytes, len(worker.processing)
+
+
 def _walltime(worker: Any) -> float:
     return about(worker).get("walltime") or 0
 
@@ -67,10 +72,11 @@ class Placement(GuardedPlugin):
         self.holds = holds
         """Whether tasks with resources wait on the scheduler for room."""
         self.groups = groups
+        self.reservations = Reservations(scheduler, self.guard, is_on=holds)
         self.life_needed: dict[object, float] = {}
         """By task that a walltime has cut off: the seconds that its next worker must have."""
         self.suspended: set[object] = set()
-        """Tasks that wait to hear whether they have killed too many workers."""
+        """Tasks that wait to hear why their worker has died."""
         self._granted: dict[str, float | None] = {}
         self._waiting: dict[Needs, Any] = defaultdict(by_priority)
         self.back_pressure = BackPressure(scheduler, self._waiting, is_on=holds)
@@ -86,9 +92,18 @@ class Placement(GuardedPlugin):
             for address in self.scheduler.workers:
                 self.add_worker(self.scheduler, address)
 
+    def set_groups(self, groups: dict[str, dict[str, Any]]) -> None:
+        """Take in the groups as they are after an update."""
+        if groups != self.groups:
+            self.groups = groups
+            before = self.reservations.reserved
+            self.reservations.find(groups)
+            self.reservations.reopen(before | self.reservations.reserved)
+
     def fall_back(self) -> None:
         self.holds = False
         self._waiting.clear()
+        self.reservations = Reservations(self.scheduler, self.guard, is_on=False)
         self.back_pressure = BackPressure(self.scheduler, self._waiting, is_on=False)
         self.resume_all()
 
@@ -117,8 +132,11 @@ class Placement(GuardedPlugin):
             return valid
         if task.key in self.suspended or self.back_pressure.must_wait(task):
             return set()
+        valid = self.reservations.open_to(task, valid)
         if self.is_held(task):
-            return {worker for worker in valid or () if self._has_room(worker, task)}
+            valid = {worker for worker in valid or () if self._has_room(worker, task)}
+            # It may kill its worker, and then the fewest results are to be lost.
+            return {min(valid, key=_at_stake)} if valid and memory_needed(task) else valid
         if (needed := self.life_needed.get(task.key)) is not None:
             candidates = self.scheduler.running if valid is None else valid
             return {it for it in candidates if time_left(it) > needed or is_fresh(it, time.time())}
@@ -156,6 +174,7 @@ class Placement(GuardedPlugin):
             self._waiting[needs].discard(task)
             if not self._waiting[needs]:
                 del self._waiting[needs]
+        self.reservations.note_transition(task, start, finish)
         if not task.resource_restrictions:
             return
         if finish == "processing":
@@ -175,6 +194,7 @@ class Placement(GuardedPlugin):
     def add_worker(self, scheduler: Any, worker: str) -> None:
         """Note a worker's age and walltime. One that its nanny restarted is as old as its job."""
         self.back_pressure.allowances.clear()
+        self.reservations.find(self.groups)
         joining = scheduler.workers[worker]
         if facts := about(joining):
             key = joining.name, facts["started"]
@@ -184,10 +204,12 @@ class Placement(GuardedPlugin):
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         self._given.pop(worker, None)
+        self.reservations.find(self.groups)
         self.back_pressure.allowances.clear()
 
     def _has_room(self, worker: Any, task: Any) -> bool:
-        rounds = 2 if 0 <= task.prefix.duration_average < _SHORT_TASK else 1
+        # Tasks that ran out of memory follow each other, so that their siblings soon profit.
+        rounds = 2 if 0 <= task.prefix.duration_average < _SHORT_TASK or memory_needed(task) else 1
         if len(self.restricted_on(worker) - worker.long_running) >= rounds * worker.nthreads:
             return False
         return all(

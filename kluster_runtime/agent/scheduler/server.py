@@ -14,8 +14,10 @@ from .. import compat
 from .deaths import WorkerDeaths
 from .failures import UNFINISHED, refuse_task
 from .guard import Outbox
+from .memory import MemoryRetries
 from .placement import Placement
 from .shuffles import Shuffles
+from .use import GroupUse
 
 _LOADED = "kluster-loaded"
 _ADD_IT = "add it to the scheduler's environment"
@@ -31,7 +33,10 @@ class KlusterScheduler(compat.HookedScheduler):
     def __init__(self, groups: dict[str, dict[str, Any]], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.outbox = Outbox()
+        # Before placement, so that a task's siblings have learned from it when its worker reopens.
+        self.retries = MemoryRetries(self)
         self.placement = Placement(self, groups, holds=compat.PLACEMENT.is_on)
+        self.use = GroupUse(self)
         self.deaths = WorkerDeaths(self)
         self.shuffles = Shuffles(self)
         if compat.SEALING.is_on:
@@ -52,6 +57,9 @@ class KlusterScheduler(compat.HookedScheduler):
 
     @compat.PLACEMENT.overrides(Scheduler)
     def is_rootish(self, ts: Any) -> Any:
+        """Dask asks this first, as it places a task."""
+        with self.retries.guard:
+            self.retries.before_placing(ts)
         with self.placement.guard:
             if self.placement.is_rerun(ts) or self.placement.back_pressure.skips_queue(ts):
                 return False
@@ -59,6 +67,8 @@ class KlusterScheduler(compat.HookedScheduler):
 
     @compat.PLACEMENT.overrides(Scheduler)
     def bulk_schedule_unrunnable_after_adding_worker(self, ws: Any) -> Any:
+        with self.deaths.guard:
+            self.deaths.note_return(ws)
         everything, loose = self.unrunnable, {}
         with self.placement.guard:
             self.placement.fill_soon()
@@ -71,10 +81,32 @@ class KlusterScheduler(compat.HookedScheduler):
         finally:
             self.unrunnable = everything
 
+    @compat.RESERVING.overrides(Scheduler)
+    def check_idle_saturated(self, ws: Any, *args: Any, **kwargs: Any) -> None:
+        """Dask gives queued tasks to the workers in this set, and does not ask `valid_workers`."""
+        super().check_idle_saturated(ws, *args, **kwargs)
+        if self.placement.reservations.is_closed(ws):
+            self.idle_task_count.discard(ws)
+
+    @compat.RESERVING.overrides(Scheduler)
+    def decide_worker_rootish_queuing_disabled(self, ts: Any) -> Any:
+        if self.placement.reservations.are_any_closed():
+            return self.decide_worker_non_rootish(ts)
+        return super().decide_worker_rootish_queuing_disabled(ts)
+
+    @compat.MEMORY.overrides(Scheduler)
+    def handle_task_erred(self, key: Any, stimulus_id: str, **msg: Any) -> None:
+        failure: dict[str, Any] | None = msg
+        with self.retries.guard:
+            failure = self.retries.after_error(key, msg)
+        if failure:
+            super().handle_task_erred(key, stimulus_id, **failure)
+
     @compat.PLACEMENT.overrides(Scheduler)
     def handle_long_running(self, *args: Any, **kwargs: Any) -> None:
         super().handle_long_running(*args, **kwargs)
         with self.placement.guard:
+            self.placement.reservations.reopen_soon()
             self.placement.fill_soon()
 
     @compat.BACK_PRESSURE.overrides(Scheduler)

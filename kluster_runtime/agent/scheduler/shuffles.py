@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .. import compat
+from .failures import more_time
 from .guard import GuardedPlugin
 from .needs import needs_of
 from .placement import group_of, is_fresh, is_out_of_time, time_left
@@ -36,7 +37,8 @@ class Shuffles(GuardedPlugin):
         asked = barrier.worker_restrictions
         with self.guard:
             self._began.setdefault(key, time.time())
-            workers = self._fit_for(barrier.dependents) or self.scheduler.running
+            running, closed = self.scheduler.running, self.scheduler.placement.reservations.closed
+            workers = self._fit_for(barrier.dependents) or running - closed or running
             barrier.worker_restrictions = sorted(it.address for it in _best_of(workers)) or asked
         try:
             yield
@@ -48,8 +50,17 @@ class Shuffles(GuardedPlugin):
             (needs_of(it), *(it.worker_restrictions or ()), *(it.host_restrictions or ())): it
             for it in outputs
         }
-        fitting = map(self.scheduler.fitting_workers, kinds.values())
-        return set(self.scheduler.running).intersection(*(it for it in fitting if it is not None))
+        scheduler = self.scheduler
+        fitting = map(scheduler.fitting_workers, kinds.values())
+        able = set(scheduler.running).intersection(*(it for it in fitting if it is not None))
+        # One output that needs a reserved worker takes the others there.
+        places = [scheduler.placement.reservations.unreserved(it, able) for it in kinds.values()]
+        return able.intersection(*places) or set().union(*places)
+
+    def allow_restart(self, task: Any) -> None:
+        """The task's needs have changed, so its shuffles may start over for it once more."""
+        if compat.SHUFFLES.is_on:
+            self._restarted -= compat.barriers_among(task.dependencies)
 
     def start_over_for(self, task: Any) -> bool:
         """Restart the shuffle of an output that was placed before any fitting worker had started.
@@ -71,7 +82,7 @@ class Shuffles(GuardedPlugin):
         return {
             key: f"a shuffle has run for {time.time() - self._began[key]:.0f} s, the whole life of "
             f"a worker of the group {group_of(worker)!r}, and starts over whenever one of its "
-            "workers ends; raise that group's walltime, or shuffle less at a time"
+            f"workers ends; {more_time(worker)}, or shuffle less at a time"
             for key in compat.shuffles_on(self.scheduler, worker.address)
             if key in self._began and is_fresh(worker, self._began[key])
         }

@@ -12,7 +12,7 @@ from typing import Any
 from ..compat import HeapSet
 from .failures import UNFINISHED
 from .guard import GuardedPlugin
-from .needs import Needs, needs_of
+from .needs import MEMORY_NEEDED, Needs, needs_of
 
 StageKey = tuple[int, str, Needs]
 
@@ -59,6 +59,11 @@ class StageTracker(GuardedPlugin):
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         task = self.scheduler.tasks[key]
+        may_move = finish in UNFINISHED and MEMORY_NEEDED in (task.annotations or ())
+        if may_move and key in self._of and self._of[key][0].key[2] != needs_of(task):
+            stage, before = self._of.pop(key)
+            stage.tasks[before] -= 1
+            self._drop_if_empty(stage)
         if finish in UNFINISHED and key not in self._of:
             self._add(task)
         if key not in self._of:
@@ -78,6 +83,9 @@ class StageTracker(GuardedPlugin):
                 stage.finished += 1
                 seconds, mean = max(0, span["stop"] - span["start"]), stage.seconds or 0
                 stage.seconds = mean + (seconds - mean) / min(stage.finished, _AVERAGED)
+        self._drop_if_empty(stage)
+
+    def _drop_if_empty(self, stage: _Stage) -> None:
         if not stage.tasks.total():
             del self._stages[stage.key]
             self._by_depth.discard(stage)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 import time
 from collections.abc import Callable
@@ -13,10 +14,12 @@ import dask
 from distributed import Client, Worker
 from distributed.comm import get_address_host
 from distributed.core import Status
+from tornado.ioloop import PeriodicCallback
 
 from .. import compat
 from ..imports import alias_as_kluster_runtime, routing_client
 from ..scheduler.folders import WORK_IN
+from ..scheduler.needs import MEMORY_EVENT
 from ..startup import meeting, versions, workdir
 from ..startup.node import (
     Fatal,
@@ -29,7 +32,7 @@ from ..startup.node import (
 )
 from ..startup.ports import ListensInRange, PortRange
 from ..startup.prespawn import has_nannies
-from . import devices, leaving, prefork
+from . import devices, leaving, memory, prefork
 
 # More than the four workers that Dask lets one task kill.
 _MOST_CRASHES_A_MINUTE = 5
@@ -54,6 +57,7 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
         if self.nanny and not about["by_hand"]:
             leaving.outlast_sigterm(self, lambda: self.status is Status.closing_gracefully)
         self._seals = about["seal"]
+        self._task_memory = memory.TaskMemory(self) if compat.MEMORY.is_on else None
         self.handlers["kluster_hold"] = self._hold
         self.stream_handlers[WORK_IN] = self._work_in
         self.startup_information["kluster"] = lambda _: about
@@ -78,17 +82,23 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
         unstarted = ("waiting", "ready", "constrained")
         return [key for key, task in self.state.tasks.items() if task.state in unstarted]
 
-    @compat.SEALING.overrides(Worker)
+    @(compat.SEALING if compat.SEALING.is_on else compat.MEMORY).overrides(Worker)
     async def execute(self, key: Any, **kwargs: Any) -> Any:
         """Unseal a task that names an executor: that may be a process pool, which could not."""
         task = self.state.tasks.get(key)
         if task and "executor" in (task.annotations or ()):
             with suppress(AttributeError, ImportError):  # Not sealed, or running it will say why.
                 task.run_spec = task.run_spec.opened()
-        outcome = await super().execute(key, **kwargs)
-        if self.was_terminated:  # The outcome may be wrong, so the task is left to another worker.
-            await asyncio.Event().wait()
-        return outcome
+        dasks_execute = super().execute
+
+        async def execute() -> Any:
+            outcome = await dasks_execute(key, **kwargs)
+            if self.was_terminated:  # The outcome may be wrong, so another worker gets the task.
+                await asyncio.Event().wait()
+            return outcome
+
+        watched = task and self._task_memory
+        return await (watched.run(task, execute) if watched else execute())
 
     def adapt_client(self, client: Any) -> None:
         """Make marks and seals hold for tasks that tasks submit, too."""
@@ -98,22 +108,44 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
 
 
 class CrashLimitNanny(ListensInRange, compat.HookedNanny):
-    """Gives up on a worker that keeps dying, so that the job ends and its log is shown."""
+    """Tells the scheduler why its worker has died.
+
+    It gives up on one that keeps dying, so that the job ends and its log is shown.
+    """
 
     crashes: tuple[float, ...] = ()
     gave_up = False
+    _killed_for_memory = False
+    _kernel_kills: memory.KernelKills | None = None
 
     async def instantiate(self) -> Any:
         prefork.discard_if_stale(self)
+        if not self._kernel_kills:
+            self._kernel_kills = memory.KernelKills()
+            self.periodic_callbacks["kluster"] = PeriodicCallback(self._kernel_kills.look, 1000)
         return await super().instantiate()
+
+    def log_event(self, topic: Any, msg: Any) -> None:
+        self._killed_for_memory |= topic == "worker-restart-memory"
+        super().log_event(topic, msg)
 
     def close_gracefully(self, *args: Any, **kwargs: Any) -> None:
         """Close when the worker does. Dask's nanny would linger, and log a false alarm."""
         super().close_gracefully(*args, **kwargs)
         self.loop.add_callback(self.close)
 
-    def should_restart(self, exitcode: int | None) -> bool:
-        if exitcode:
+    async def should_restart(self, exitcode: int | None) -> bool:
+        how, running = "", memory.tasks_at_death(self.name)
+        if self._killed_for_memory:
+            how, self._killed_for_memory = "its nanny killed it", False
+        elif exitcode == -signal.SIGKILL and self._kernel_kills and self._kernel_kills.just_now():
+            how = "the kernel killed it"
+        if exitcode and compat.MEMORY.is_on:
+            facts = {"died": self.worker_address, "out_of_memory": how, "running": running}
+            with suppress(OSError, asyncio.TimeoutError):
+                await asyncio.wait_for(self.scheduler.log_event(topic=MEMORY_EVENT, msg=facts), 5)
+        # The scheduler moves or fails a task that takes all the memory, so that comes to an end.
+        if exitcode and not (how and running):
             self.crashes = (*self.crashes, time.monotonic())[-_MOST_CRASHES_A_MINUTE:]
         if len(self.crashes) == _MOST_CRASHES_A_MINUTE and self.crashes[-1] - self.crashes[0] < 60:
             self.gave_up = True

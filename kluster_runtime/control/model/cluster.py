@@ -62,7 +62,7 @@ class Cluster:
         """The backend and the id of each job that was given up as the cluster stopped."""
         # These start afresh, so that time without a gateway does not count against the user.
         self.renewed_at = self.used_at = self.watched_since = now
-        self.woken_at = 0.0
+        self.woken_at = self.updated_at = 0.0
         self.plan_budget = CpuBudget()
         self.report_budget = CpuBudget()
         self.version = time.time_ns() // 1000
@@ -179,6 +179,12 @@ class Cluster:
             ending |= jobs.reported(self, job, before.get(name, {}), report, now)
         return ending
 
+    def follows_update(self) -> bool:
+        """Whether the scheduler knows today's groups, and gives older workers no more tasks."""
+        older = (it for it in self.record.jobs.values() if it.former and it.name in self.workers)
+        drains = self.report.drains
+        return self.report.updated_at == self.updated_at and all(it.name in drains for it in older)
+
     def unlink(self, now: float) -> None:
         if self.linked:
             self.linked, self.used_at = False, now
@@ -205,5 +211,6 @@ class Cluster:
             "interrupted": interrupted,
             "out_of_memory": [name for name, it in self.lost_jobs.items() if it[1].out_of_memory],
             "groups": self.record.groups_for_agent(),
+            "updated_at": self.updated_at,
             "workers_awaited": awaited,
         }

@@ -108,6 +108,8 @@ class Report(BaseModel):
     joined: set[str] = set()
     """The jobs whose workers came since the last report. A task may have killed them already."""
     published: bool = False
+    updated_at: Seconds = 0
+    """The time of the latest update that the agent has heard of."""
     clients: Number = 0
     """How many clients are connected, without those inside tasks."""
     notices: Annotated[list[Annotated[str, Field(max_length=2000)]], Field(max_length=10)] = []

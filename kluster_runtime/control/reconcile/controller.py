@@ -149,6 +149,7 @@ class Controller:
             for learned in (cluster.false_starts, cluster.own_limits, cluster.forecasts):
                 learned.pop(group, None)
         cluster.fitting = limits.fitting_jobs(record.spec, self.site.limits.per_user)
+        cluster.updated_at = time.time()
         self.expect_news(cluster)
         self.settle(cluster)
 

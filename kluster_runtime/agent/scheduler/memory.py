@@ -1,0 +1,239 @@
+"""Runs a task that has run out of memory again where it has more, or fails it with `OutOfMemory`.
+
+`suspects.py` finds the tasks to blame, `memory_needs.py` chooses their next step, and
+`memory_words.py` has what the user is told.
+"""
+
+import asyncio
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from .. import compat
+from .failures import UNFINISHED
+from .guard import GuardedPlugin
+from .memory_needs import Kind, choices, next_step, size_class
+from .memory_words import in_units, pickled_error, refusal, story
+from .needs import MEMORY_EVENT, MEMORY_NEEDED
+from .placement import group_of
+from .suspects import Evidence, may_be_running
+
+_STIMULUS = "kluster-memory"
+_MOST_NAMES = 1000
+# Every anonymous function has this name, so what is learned of it ends with its tasks.
+_ANONYMOUS = "lambda"
+
+
+@dataclass
+class _Need:
+    asked: dict[str, float]
+    """The resources that the task was submitted with."""
+    memory: float = 0
+    failures: int = 0
+    took: float | None = None
+    """The memory that its latest run was seen to take."""
+
+
+class MemoryRetries(GuardedPlugin):
+    name = "kluster-memory"
+    purpose = "move tasks that run out of memory"
+
+    def __init__(self, scheduler: Any) -> None:
+        super().__init__(scheduler)
+        self._needs: dict[Any, _Need] = {}
+        self._kinds: dict[str, dict[int, Kind]] = {}
+        """By the tasks' name, and then by the size of their inputs."""
+        self._hungry_names: set[str] = set()
+        self._alone: dict[str, Any] = {}
+        """By worker: the task that it runs alone."""
+        self._raised: dict[Any, bool] = {}
+        """The tasks whose next error is a `MemoryError`, and whether each shared its worker."""
+
+    @property
+    def is_on(self) -> bool:
+        return compat.MEMORY.is_on and not self.guard.has_failed
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        """Take in what a worker says of a task. It comes before the task's outcome."""
+        if topic != MEMORY_EVENT or not (worker := self.scheduler.workers.get(msg.get("worker"))):
+            return
+        named = msg.get("alone") or msg.get("measured") or msg.get("raised")
+        if task := named and next((it for it in worker.processing if repr(it.key) == named), None):
+            if "alone" in msg:
+                self._alone[worker.address] = task
+            elif "raised" in msg:
+                self._raised[task] = msg["shared"]
+            elif task in self._needs:
+                self._needs[task].took = msg["took"] + task.get_nbytes_deps()
+
+    def evidence(self, worker: Any) -> Evidence:
+        """To be called as a worker dies, for `after_death`."""
+        return Evidence(worker, self._alone.pop(worker.address, None))
+
+    def after_death(self, evidence: Evidence, running: list[str] | None, how: str) -> bool:
+        """Deal with a worker that has died for want of memory. False if no task is suspect."""
+        worker, (suspects, was_alone) = evidence.worker, evidence.suspects(running)
+        self.scheduler.use.note_out_of_memory(worker, died=True)
+        for task in suspects if self.is_on else ():
+            if task.state in UNFINISHED and (text := self._try_more(task, worker, was_alone, how)):
+                error = pickled_error(self.scheduler, task, worker, text)
+                compat.fail_task(self.scheduler, task, error, f"OutOfMemory({text!r})")
+        return bool(suspects and self.is_on)
+
+    def after_error(self, key: Any, message: dict[str, Any]) -> dict[str, Any] | None:
+        """The message for Dask to fail a task with. None if the task is to run again."""
+        task = self.scheduler.tasks.get(key)
+        if (shared := self._raised.pop(task, None)) is None or task.actor or not self.is_on:
+            return message
+        worker, shuffles = task.processing_on, compat.barriers_before(task)
+        was_alone = not shared or self._alone.get(worker.address) is task
+        self.scheduler.use.note_out_of_memory(worker, died=False)
+        if text := self._try_more(task, worker, was_alone, message["exception_text"][:200]):
+            error = pickled_error(self.scheduler, task, worker, text)
+            return message | {"exception": error, "exception_text": f"OutOfMemory({text!r})"}
+        for barrier in shuffles:  # A shuffle's output can be read only once.
+            compat.restart_shuffle(self.scheduler, barrier)
+        if not shuffles and task.state == "processing":
+            self.scheduler.transitions({key: "released"}, _STIMULUS)
+            self.scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=_STIMULUS)
+        return None
+
+    def before_placing(self, task: Any) -> None:
+        """Give a task that has become ready the memory that it, or its siblings, have needed."""
+        if task.group.name in self._hungry_names and task.state == "waiting":
+            self._set_need(task, self._learned_need(task))
+
+    def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
+        task = self.scheduler.tasks[key]
+        if start == "processing":
+            self._raised.pop(task, None)
+            for address in [at for at, it in self._alone.items() if it is task]:
+                del self._alone[address]
+            if finish == "memory" and (worker := self.scheduler.workers.get(kwargs.get("worker"))):
+                self._note_success(task, worker)
+        elif finish == "forgotten":
+            self._needs.pop(task, None)
+            states = task.group.states
+            if task.group.name == _ANONYMOUS and states["forgotten"] == sum(states.values()):
+                self._forget(_ANONYMOUS)
+
+    def _try_more(self, task: Any, worker: Any, was_alone: bool, how: str) -> str:
+        """Give the task its next step. If there is none, return the text of its error."""
+        need, kind, had = self._need_of(task), self._kind_of(task), worker.resources["memory"]
+        need.failures += 1
+        is_named = _names_workers(task)
+        sizes = {} if is_named else choices(self.scheduler.placement.groups, need.asked)
+        step = next_step(sizes, had, was_alone=was_alone, failures=need.failures)
+        has_lost_its_worker = is_named and worker.address not in self.scheduler.workers
+        if not step or (was_alone and has_lost_its_worker):
+            need.failures = 0  # For a retry after the cure.
+            self.scheduler.use.count(worker, "refused")
+            return refusal(task, worker, need.asked, sizes, how)
+        self._set_need(task, max(step.memory, min(need.memory, max(sizes.values(), default=0))))
+        self._place_again(task)
+        self.scheduler.shuffles.allow_restart(task)
+        self.scheduler.outbox.tell(
+            f"memory {task.prefix.name} {group_of(worker)} {step.group}",
+            story(task, worker, step, was_alone, how),
+        )
+        kind.usual = min(kind.usual or math.inf, had / worker.nthreads)
+        if step.group:
+            self.scheduler.use.count(worker, "moved")
+            before = kind.memory
+            kind.note_need(task.key, step.memory)
+            self._learn(task, kind, before)
+        return ""
+
+    def _note_success(self, task: Any, worker: Any) -> None:
+        kind, had = self._kind_of(task), worker.resources.get("memory", math.inf)
+        before, need = kind.memory, self._needs.get(task)
+        if not need:
+            kind.note_success(had / worker.nthreads)
+        elif need.took is not None:
+            if not kind.note_measure(task.key, need.took, had, was_suspect=bool(need.failures)):
+                self._set_need(task, 0)
+            need.failures, need.took = 0, None
+        if kind.needed:
+            self._learn(task, kind, before)
+
+    def _learn(self, task: Any, kind: Kind, before: float) -> None:
+        self._hungry_names.add(name := task.group.name)
+        if kind.memory == before:
+            return
+        if kind.memory:
+            self.scheduler.outbox.tell(
+                f"memory {task.prefix.name} {kind.memory}",
+                f"several {task.prefix.name} tasks have needed more memory, so others like them "
+                f"now get {in_units(kind.memory)} each from the start",
+            )
+        # Later, since a transition cannot start others.
+        asyncio.get_running_loop().call_soon(self.guard.wrap(self._reconsider), name)
+
+    def _reconsider(self, name: str) -> None:
+        """Place the ready tasks of this name again, where their need has changed."""
+        scheduler = self.scheduler
+        ready = [*scheduler.queued, *scheduler.unrunnable]
+        for worker in scheduler.workers.values():
+            ready += worker.processing - {*may_be_running(worker)}
+        for task in ready:
+            if task.group.name == name and not task.worker_restrictions:
+                need = self._needs.get(task)
+                if (memory := self._learned_need(task)) != (need.memory if need else 0):
+                    self._set_need(task, memory)
+                    if task.state in UNFINISHED and task.state != "waiting":
+                        scheduler.transitions({task.key: "released"}, _STIMULUS)
+        scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=_STIMULUS)
+
+    def _learned_need(self, task: Any) -> float:
+        kind, need = self._kind_of(task), self._needs.get(task)
+        if need and need.failures:
+            return need.memory
+        if task.actor or _names_workers(task):
+            return 0
+        asked = need.asked if need else task.resource_restrictions or {}
+        most = max(choices(self.scheduler.placement.groups, asked).values(), default=0)
+        return min(kind.needed.get(task.key, kind.memory), most)
+
+    def _set_need(self, task: Any, memory: float) -> None:
+        if not (memory or task in self._needs):
+            return
+        need, before = self._need_of(task), task.resource_restrictions or {}
+        need.memory, after = memory, dict(need.asked)
+        if memory:
+            after["memory"] = max(memory, after.get("memory", 0))
+        else:
+            del self._needs[task]
+        if task.loose_restrictions:  # Dask would give it to any worker, which then never ran it.
+            task.loose_restrictions, task.worker_restrictions = False, None
+            task.host_restrictions = None
+        if worker := task.processing_on:  # Dask takes off what the task holds as it ends.
+            worker.used_resources["memory"] += after.get("memory", 0) - before.get("memory", 0)
+        task.resource_restrictions = after or None
+        task.annotations = {**(task.annotations or {}), MEMORY_NEEDED: memory}
+
+    def _place_again(self, task: Any) -> None:
+        if task.state in ("queued", "no-worker"):
+            self.scheduler.transitions({task.key: "released"}, _STIMULUS)
+
+    def _need_of(self, task: Any) -> _Need:
+        if task not in self._needs:
+            self._needs[task] = _Need(dict(task.resource_restrictions or {}))
+        return self._needs[task]
+
+    def _kind_of(self, task: Any) -> Kind:
+        if (name := task.group.name) not in self._kinds:
+            if len(self._kinds) >= _MOST_NAMES:
+                self._forget(min(self._kinds, key=self._hungry_names.__contains__))
+            self._kinds[name] = defaultdict(Kind)
+        return self._kinds[name][size_class(task.get_nbytes_deps())]
+
+    def _forget(self, name: str) -> None:
+        self._kinds.pop(name, None)
+        self._hungry_names.discard(name)
+
+
+def _names_workers(task: Any) -> bool:
+    """Whether its user has tied it to workers. A shuffle does so too, until it starts over."""
+    is_tied = task.worker_restrictions and not task.loose_restrictions
+    return bool(is_tied and not compat.barriers_before(task))

@@ -1,0 +1,106 @@
+"""How much memory a task gets after it has run out, and what that says about its siblings.
+
+A task's need is the part of a worker's `memory` resource that it holds. A task that holds more
+than half of it runs alone. So one number says "alone on a worker" and "in a larger group", and
+scaling treats it as any other resource. This module knows nothing of Dask.
+"""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .needs import fits
+
+Resources = Mapping[str, float]
+Groups = Mapping[str, Mapping[str, Any]]
+
+# A task that takes this much of its need leaves enough for the worker itself.
+_USABLE = 0.7
+_LATEST = 16
+
+
+class Step(NamedTuple):
+    memory: float
+    group: str | None = None
+    """The larger group that has this memory. None where the task is only to run alone."""
+
+
+def choices(groups: Groups, asked: Resources) -> dict[str, float]:
+    """The memory of each group that may be started for a task. It takes no GPU that it lacks."""
+    return {
+        name: it["offers"]["memory"]
+        for name, it in groups.items()
+        if fits(asked, it["offers"]) and it.get("may_grow", True)
+        if "GPU" in asked or "GPU" not in it["offers"]
+    }
+
+
+def next_step(sizes: Resources, had: float, *, was_alone: bool, failures: int) -> Step | None:
+    """What to try after a worker with `had` has run out under a task. None if nothing is left.
+
+    `sizes` are the task's `choices`. Its `failures` include this one.
+    """
+    larger = {name: it for name, it in sizes.items() if it > had}
+    if was_alone and larger:
+        name = min(larger, key=larger.__getitem__)
+        return Step(min(larger[name], 2 * had), name)
+    if was_alone and failures > 1:
+        return None
+    return Step(min(had, max(sizes.values(), default=had)))
+
+
+@dataclass
+class Kind:
+    """What is known of sibling tasks: those with one name, and inputs of about one size.
+
+    Once two have needed more memory, the others get it at once. But where most of them do without,
+    as in skewed data, only the few are moved.
+    """
+
+    needed: dict[object, float] = field(default_factory=dict)
+    """By key: the need of each task that ran out, or that was seen to take much once it had."""
+    usual: float = 0
+    """The memory for one thread of the workers on which they ran out."""
+    latest: deque[float] = field(default_factory=lambda: deque(maxlen=_LATEST))
+    """For each of the latest tasks, a memory that was enough. Infinite if `usual` was not."""
+    memory: float = 0
+    """The need that siblings get."""
+
+    def note_need(self, key: object, memory: float) -> None:
+        if key not in self.needed:
+            self.latest.append(math.inf)
+        self.needed[key] = memory
+        self._judge()
+
+    def note_success(self, within: float) -> None:
+        """A task with no need of its own has finished on a thread that had this memory."""
+        self.latest.append(within)
+        if self.needed:
+            self._judge()
+
+    def note_measure(self, key: object, took: float, had: float, *, was_suspect: bool) -> bool:
+        """A task with a need has finished, and `took` so much. False if it can do without."""
+        if key in self.needed:
+            return True
+        if was_suspect and min(took / _USABLE, had) > self.usual:
+            self.note_need(key, min(took / _USABLE, had))
+            return True
+        # The measure misses memory that the process had kept, so a sibling needs a clear margin.
+        is_small = was_suspect or took < self.usual / 2
+        self.note_success(self.usual if is_small else math.inf)
+        return not is_small
+
+    def _judge(self) -> None:
+        hungry = self.latest.count(math.inf)
+        modest = sum(it <= self.usual for it in self.latest)
+        # Between the two bounds it stays as it is, since a change places every sibling again.
+        is_hungry = 3 * hungry > modest if self.memory else hungry >= max(modest, 2)
+        highest = sorted(self.needed.values())[-2:]
+        self.memory = highest[0] if is_hungry and len(highest) == 2 else 0
+
+
+def size_class(input_bytes: int) -> int:
+    """Inputs are alike within a factor of four, and all under 4 MiB are."""
+    return (input_bytes >> 20).bit_length() // 2 if input_bytes >> 22 else 0

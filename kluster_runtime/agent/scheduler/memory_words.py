@@ -1,0 +1,71 @@
+"""What the user is told of tasks that run out of memory."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import cloudpickle
+
+from ..marks import GROUP_RESOURCE
+from .memory_needs import Step
+from .placement import group_of
+
+
+def in_units(size: float) -> str:
+    return f"{size / 2**30:.3g}GiB" if 2**30 <= size < 999 * 2**30 else f"{size / 2**20:.0f}MiB"
+
+
+def story(task: Any, worker: Any, step: Step, was_alone: bool, how: str) -> str:
+    where = f"the {in_units(worker.memory_limit)} of a worker of the group {group_of(worker)!r}"
+    if step.group:
+        moves = f"so it moves to the group {step.group!r}"
+        return f"the task {task.key!r} ran out of memory in {where} ({how}), {moves}"
+    if was_alone:
+        return f"the task {task.key!r} ran out of memory in {where} ({how}), and runs again alone"
+    return (
+        f"the task {task.key!r} and others ran out of memory in {where} ({how}), "
+        "so each runs again alone"
+    )
+
+
+def refusal(
+    task: Any, worker: Any, asked: Mapping[str, float], sizes: Mapping[str, float], how: str
+) -> str:
+    """The text of `OutOfMemory`. `sizes` has the memory of the groups that the task may run in."""
+    group, had = group_of(worker), worker.memory_limit
+    if GROUP_RESOURCE + group in asked:
+        why = "It is marked for that group, so it was not moved"
+    elif not sizes and task.worker_restrictions:
+        why = "It names that worker, so it was not moved"
+    else:
+        why = "No group that may be started for it has more"
+    raised = max(sizes, key=lambda it: (sizes[it], it == group), default=group)
+    more = {raised: {"memory": f"{math.ceil(2 * had / 2**30)}GiB"}}
+    return (
+        f"the task {task.key!r} ran out of memory, with the {in_units(had)} of a worker of the "
+        f"group {group!r} to itself ({how}). {why}. Raise groups.{raised}.memory, as with "
+        f"cluster.update(groups={more!r}), and then compute it again, or retry() its future"
+    )
+
+
+def pickled_error(scheduler: Any, task: Any, worker: Any, text: str) -> bytes:
+    """`OutOfMemory`, for any client: one may have no Kluster, or a release without that class."""
+
+    # Nested, so that it travels whole.
+    def load(key: object, last_worker: object, allowed_failures: int, text: str) -> Any:
+        import pkgutil
+
+        from distributed import KilledWorker
+
+        try:
+            kind = pkgutil.resolve_name("kluster_runtime:OutOfMemory")
+        except (ImportError, AttributeError):
+            error = type("OutOfMemory", (KilledWorker, MemoryError), {"__str__": lambda _: text})
+            return error(key, last_worker, allowed_failures)
+        return kind(key, last_worker, allowed_failures, text)
+
+    class Error:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return load, (task.key, worker.clean(), scheduler.allowed_failures, text)
+
+    return bytes(cloudpickle.dumps(Error()))

@@ -1,0 +1,47 @@
+"""Which of a dead worker's tasks may have taken its memory."""
+
+import heapq
+import math
+import operator
+from typing import Any
+
+
+class Evidence:
+    """What the scheduler knew of a worker as it died. The cause is learned only later."""
+
+    def __init__(self, worker: Any, alone: Any) -> None:
+        """`alone` is the task that the worker had said it was running alone, if there is one."""
+        self.worker = worker
+        self._alone = alone
+        self._given = [it for it in worker.processing if not it.actor]
+        self._likely = may_be_running(worker)
+        # Inputs take memory as they arrive, which is before their task runs.
+        large = worker.resources.get("memory", math.inf) / 4
+        self._fetching = {it for it in self._likely if _to_fetch(it, worker) > large}
+
+    def suspects(self, running: list[str] | None) -> tuple[list[Any], bool]:
+        """The suspects, and whether one had the worker to itself.
+
+        `running` has the keys that a nanny found. Where a whole job is killed, there is no nanny.
+        """
+        if self._alone:
+            return [self._alone], True
+        if running is None:
+            return [it for it in self._given if it in self._likely], len(self._given) == 1
+        found = [it for it in self._given if repr(it.key) in running or it in self._fetching]
+        # A task that was cancelled may have been running too.
+        return found, len(found) == 1 and set(running) <= {repr(found[0].key)}
+
+
+def may_be_running(worker: Any) -> set[Any]:
+    """The tasks that ran at a worker's last heartbeat, and those that it would start next."""
+    first = heapq.nsmallest(2 * worker.nthreads, worker.processing, operator.attrgetter("priority"))
+    return {
+        *first,
+        *worker.long_running,
+        *(it for it in worker.executing if it in worker.processing),
+    }
+
+
+def _to_fetch(task: Any, worker: Any) -> int:
+    return sum(it.get_nbytes() for it in task.dependencies if worker not in (it.who_has or ()))

@@ -1,0 +1,194 @@
+"""Tasks that run out of memory move, or fail with `OutOfMemory`. Here the nanny kills."""
+
+import os
+import pickle
+import re
+import time
+import uuid
+
+import dask
+import dask.dataframe as dd
+import pandas as pd
+import pytest
+from distributed import Client, KilledWorker, get_worker, worker_client
+
+from kluster_runtime import KlusterError, OutOfMemory, errors, on
+
+from ..harness import bare_python, eventually, run
+
+MiB = 2**20
+SMALL = {"memory": "400MiB", "maximum": 1}
+BIG = {"memory": "2GiB", "maximum": 1, "reserved": True}
+
+
+def where():
+    return get_worker().name.partition(".")[0]
+
+
+def hog(mebibytes, tries=None, seconds=0.5):
+    """Hold so much memory, and note each try in the folder `tries`."""
+    if tries:
+        (tries / f"{where()}-{uuid.uuid4().hex}").touch()
+    held = b"x" * (mebibytes * MiB)
+    time.sleep(seconds)
+    return where() if held else None
+
+
+def nap(seconds):
+    time.sleep(seconds)
+    return where()
+
+
+def tried(folder):
+    return sorted(it.name.partition("-")[0] for it in folder.iterdir())
+
+
+def told(cluster):
+    return "\n".join(event["text"] for event in cluster.describe()["events"])
+
+
+def test_a_task_moves_to_the_next_larger_group_and_its_neighbours_stay(site, tmp_path):
+    huge = {"memory": "8GiB", "maximum": 1, "reserved": True}
+    with site.cluster(
+        groups={"small": SMALL | {"threads": 3}, "big": BIG, "huge": huge}
+    ) as cluster:
+        client = cluster.get_client()
+        neighbours = [client.submit(nap, 3, pure=False) for _ in range(2)]
+        hungry = client.submit(hog, 500, tmp_path)
+        assert hungry.result(60) == "big"
+        assert client.gather(neighbours) == ["small"] * 2
+        # Among others, alone, and where it fits.
+        assert tried(tmp_path) == ["big", "small", "small"]
+        moved = rf"'{hungry.key}' ran out of memory in the 400MiB .* 'small' .* to the group 'big'"
+        eventually(lambda: re.search(moved, told(cluster)))
+
+
+def test_tasks_that_only_do_not_fit_together_take_turns_and_so_do_their_siblings(site, tmp_path):
+    with site.cluster(memory="600MiB", threads=2, maximum=1) as cluster:
+        client = cluster.get_client()
+        futures = [client.submit(hog, 300, tmp_path, 1, pure=False) for _ in range(6)]
+        assert client.gather(futures) == ["default"] * 6
+        assert len(tried(tmp_path)) == 6 + 2
+
+
+def test_after_two_siblings_the_rest_go_directly(site, tmp_path):
+    with site.cluster(groups={"small": SMALL, "big": BIG}) as cluster:
+        client = cluster.get_client()
+        futures = client.map(hog, range(500, 510), tries=tmp_path, seconds=0.3)
+        assert client.gather(futures) == ["big"] * 10
+        assert tried(tmp_path).count("small") in (2, 3)
+        assert client.submit(nap, 0).result(30) == "small"
+
+
+def test_the_few_hungry_tasks_of_skewed_data_move_alone_and_only_once(site, tmp_path):
+    sizes = [500 if n % 10 == 9 else 1 for n in range(30)]
+
+    def step(n):
+        return hog(sizes[n], tmp_path if sizes[n] > 1 else None, 0.3 if sizes[n] > 1 else 0)
+
+    with site.cluster(groups={"small": SMALL, "big": BIG}) as cluster:
+        client = cluster.get_client()
+        graph = {("step", n): (step, n) for n in range(30)}
+        for _ in range(2):
+            assert client.get(graph, list(graph)).count("big") == 3
+            eventually(
+                lambda: (
+                    not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+                )
+            )
+        assert tried(tmp_path) == ["big"] * 6 + ["small"] * 3
+
+
+def test_with_nowhere_to_go_the_second_death_raises_and_the_error_shows_the_cure(site, tmp_path):
+    gpu = {"memory": "4GiB", "gpus": 1, "gpu_check": False}
+    with site.cluster(groups={"small": SMALL, "gpu": gpu}) as cluster:
+        client = cluster.get_client()
+        future = client.submit(hog, 500, tmp_path)
+        with pytest.raises(
+            OutOfMemory, match=rf"'{future.key}' .* 400MiB .* groups.small.memory"
+        ) as e:
+            future.result(60)
+        assert tried(tmp_path) == ["small"] * 2
+        assert cluster.describe()["groups"]["gpu"]["usage"]["gpu_hours"]["held"] == 0
+        error = pickle.loads(pickle.dumps(e.value))
+        assert isinstance(error, KilledWorker) and isinstance(error, KlusterError)
+        assert (error.task, str(error)) == (future.key, str(e.value))
+        assert errors.OutOfMemory is OutOfMemory
+
+        eval(re.search(r"cluster\.update\(.*?\}\)", str(error))[0])
+        future.retry()
+        assert future.result(60) == "small"
+
+
+def test_a_marked_task_stays_in_its_group(site, tmp_path):
+    with site.cluster(groups={"small": SMALL, "big": BIG}) as cluster:
+        future = cluster.get_client().submit(on("small")(hog), 500, tmp_path)
+        with pytest.raises(OutOfMemory, match="It is marked for that group"):
+            future.result(60)
+        assert tried(tmp_path) == ["small"] * 2
+
+
+def test_a_memory_error_moves_the_task_but_not_that_of_a_gpu(site, tmp_path):
+    def allocate(text, fits_in=None):
+        (tmp_path / f"{where()}-{uuid.uuid4().hex}").touch()
+        if where() != fits_in:
+            raise MemoryError(text)
+        return where()
+
+    with site.cluster(groups={"small": SMALL, "big": BIG}) as cluster:
+        client = cluster.get_client()
+        with pytest.raises(MemoryError, match=r"^CUDA error$"):
+            client.submit(allocate, "CUDA error").result(60)
+        assert client.submit(allocate, "no room", "big").result(60) == "big"
+        with pytest.raises(OutOfMemory, match=r"2GiB .*MemoryError\('no room'\)") as e:
+            client.submit(allocate, "no room").result(60)
+        assert isinstance(e.value, MemoryError)
+        assert e.traceback[-1].name == "allocate"
+        assert tried(tmp_path) == ["big"] * 2 + ["small"] * 3
+
+
+def test_a_task_that_waits_for_a_hungry_child_is_not_in_its_way(site):
+    def parent():
+        with worker_client() as client:
+            return client.submit(hog, 500).result()
+
+    with site.cluster(groups={"small": SMALL | {"threads": 2}, "big": BIG}) as cluster:
+        assert cluster.get_client().submit(parent).result(90) == "big"
+
+
+def test_a_crash_is_still_a_crash(site):
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        site.cluster(groups={"small": SMALL, "big": BIG}) as cluster,
+    ):
+        with pytest.raises(KilledWorker) as e:
+            cluster.get_client().submit(lambda: os.kill(os.getpid(), 11)).result(60)
+        assert not isinstance(e.value, OutOfMemory)
+
+
+@pytest.mark.parametrize("fate", ["dies", "raises"])
+def test_a_hungry_output_takes_its_shuffle_to_the_larger_group(site, fate):
+    def count(part):
+        if (part.k == 3).any():
+            if fate == "raises" and where() == "small":
+                raise MemoryError
+            hog(700)
+        return part[:0].assign(k=[]).reindex([0]).assign(k=len(part))
+
+    frame = dd.from_pandas(pd.DataFrame({"k": range(400)}), npartitions=4)
+    with site.cluster(groups={"small": SMALL | {"memory": "600MiB"}, "big": BIG}) as cluster:
+        counts = frame.shuffle("k", shuffle_method="p2p").map_partitions(count, meta={"k": int})
+        assert cluster.get_client().compute(counts).result(120).k.sum() == 400
+
+
+def test_a_client_without_kluster_gets_the_same_error(site, tmp_path):
+    with site.cluster(**SMALL) as cluster, Client(cluster) as client:
+        key = (future := client.submit(lambda: bytearray(2**50))).key
+        with pytest.raises(OutOfMemory):
+            future.result(60)
+        sent = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.tasks[key].exception)
+    (tmp_path / "error").write_bytes(sent)
+    load = "import pickle; e = pickle.load(open('error', 'rb')); print(type(e).__mro__, e)"
+    shown = run(bare_python(tmp_path / "bare"), "-c", load, cwd=tmp_path).stdout
+    assert "KilledWorker" in shown and "KlusterError" not in shown
+    assert "Raise groups.default.memory" in shown
