@@ -3,48 +3,17 @@
 import os
 import pickle
 import re
-import time
-import uuid
 
 import dask
 import dask.dataframe as dd
 import pandas as pd
 import pytest
-from distributed import Client, KilledWorker, get_worker, worker_client
+from distributed import Client, KilledWorker, worker_client
 
 from kluster_runtime import KlusterError, OutOfMemory, errors, on
 
 from ..harness import bare_python, eventually, run
-
-MiB = 2**20
-SMALL = {"memory": "400MiB", "maximum": 1}
-BIG = {"memory": "2GiB", "maximum": 1, "reserved": True}
-
-
-def where():
-    return get_worker().name.partition(".")[0]
-
-
-def hog(mebibytes, tries=None, seconds=0.5):
-    """Hold so much memory, and note each try in the folder `tries`."""
-    if tries:
-        (tries / f"{where()}-{uuid.uuid4().hex}").touch()
-    held = b"x" * (mebibytes * MiB)
-    time.sleep(seconds)
-    return where() if held else None
-
-
-def nap(seconds):
-    time.sleep(seconds)
-    return where()
-
-
-def tried(folder):
-    return sorted(it.name.partition("-")[0] for it in folder.iterdir())
-
-
-def told(cluster):
-    return "\n".join(event["text"] for event in cluster.describe()["events"])
+from ..hungry import BIG, SMALL, hog, nap, note_try, told, tried, where
 
 
 def test_a_task_moves_to_the_next_larger_group_and_its_neighbours_stay(site, tmp_path):
@@ -130,7 +99,7 @@ def test_a_marked_task_stays_in_its_group(site, tmp_path):
 
 def test_a_memory_error_moves_the_task_but_not_that_of_a_gpu(site, tmp_path):
     def allocate(text, fits_in=None):
-        (tmp_path / f"{where()}-{uuid.uuid4().hex}").touch()
+        note_try(tmp_path)
         if where() != fits_in:
             raise MemoryError(text)
         return where()

@@ -294,9 +294,7 @@ class World:
         for pool in self.pools:
             shape = pool.shape
             most = max(shape.maximum // shape.processes, math.ceil(shape.minimum / shape.processes))
-            replaced = sum(
-                job.ends_at - self.now <= 0.75 * shape.walltime
-                for job in pool.jobs
-                if job.ends_at < math.inf
-            )
-            assert len(pool.jobs) - replaced <= most
+            assert sum(not self._is_being_replaced(pool, job) for job in pool.jobs) <= most
+
+    def _is_being_replaced(self, pool, job):
+        return job.ends_at < math.inf and job.ends_at - self.now <= 0.75 * pool.shape.walltime

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from .memory_simulation import HungryWorld
 from .simulation import World
 
 
@@ -36,6 +37,28 @@ def live_through(seed):
         assert not within(world, 30, world.jobs), "an idle cluster submitted"
 
 
+def live_with_hunger(seed):
+    world = HungryWorld(seed)
+    for _ in range(200):
+        world.step(stormy=True)
+    assert within(world, 6000, lambda: not world.unfinished()), "a task has no end"
+    assert not world.refused
+    for task in world.tasks:
+        most = max(world.sizes(task).values())
+        if task in world.out_of_memory:
+            assert task.takes > most or world.updates, "a task that fits has failed"
+            assert task.deaths_with_nowhere_to_go <= 2 or world.updates
+        else:  # A GPU's worker that ran anyway may have had room.
+            assert task.takes <= most or not task.asked, "a task that fits nowhere has a result"
+
+    world.release()
+    assert within(world, 300, lambda: all(map(at_minimum, world.pools))), "it did not shrink"
+    assert within(
+        world, 300, lambda: all(world.shapes[job] is it.shape for it, job in world.jobs())
+    )
+
+
+@pytest.mark.parametrize("live", [live_through, live_with_hunger])
 @pytest.mark.parametrize(
     "seeds",
     [
@@ -44,10 +67,10 @@ def live_through(seed):
     ],
     ids=str,
 )
-def test_histories(seeds):
+def test_histories(live, seeds):
     for seed in seeds:
         try:
-            live_through(seed)
+            live(seed)
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise

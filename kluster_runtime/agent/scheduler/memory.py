@@ -14,7 +14,7 @@ from .. import compat
 from .failures import UNFINISHED
 from .guard import GuardedPlugin
 from .memory_needs import Kind, choices, next_step, size_class
-from .memory_words import in_units, pickled_error, refusal, story
+from .memory_words import pickled_error, refusal, story
 from .needs import MEMORY_EVENT, MEMORY_NEEDED
 from .placement import group_of
 from .suspects import Evidence, may_be_running
@@ -137,11 +137,10 @@ class MemoryRetries(GuardedPlugin):
             f"memory {task.prefix.name} {group_of(worker)} {step.group}",
             story(task, worker, step, was_alone, how),
         )
-        kind.usual = min(kind.usual or math.inf, had / worker.nthreads)
+        before = kind.memory
+        kind.note_failure(task.key, step, had / worker.nthreads)
         if step.group:
             self.scheduler.use.count(worker, "moved")
-            before = kind.memory
-            kind.note_need(task.key, step.memory)
             self._learn(task, kind, before)
         return ""
 
@@ -163,9 +162,9 @@ class MemoryRetries(GuardedPlugin):
             return
         if kind.memory:
             self.scheduler.outbox.tell(
-                f"memory {task.prefix.name} {kind.memory}",
+                f"memory {task.prefix.name}",
                 f"several {task.prefix.name} tasks have needed more memory, so others like them "
-                f"now get {in_units(kind.memory)} each from the start",
+                "now get it from the start",
             )
         # Later, since a transition cannot start others.
         asyncio.get_running_loop().call_soon(self.guard.wrap(self._reconsider), name)

@@ -68,7 +68,13 @@ class Kind:
     memory: float = 0
     """The need that siblings get."""
 
-    def note_need(self, key: object, memory: float) -> None:
+    def note_failure(self, key: object, step: Step, usual: float) -> None:
+        """A task was running as memory ran out. Only one that moves is known to be the cause."""
+        self.usual = min(self.usual or math.inf, usual)
+        if step.group:
+            self._note_need(key, step.memory)
+
+    def _note_need(self, key: object, memory: float) -> None:
         if key not in self.needed:
             self.latest.append(math.inf)
         self.needed[key] = memory
@@ -82,10 +88,9 @@ class Kind:
 
     def note_measure(self, key: object, took: float, had: float, *, was_suspect: bool) -> bool:
         """A task with a need has finished, and `took` so much. False if it can do without."""
-        if key in self.needed:
-            return True
-        if was_suspect and min(took / _USABLE, had) > self.usual:
-            self.note_need(key, min(took / _USABLE, had))
+        enough = min(took / _USABLE, had)
+        if key in self.needed or (was_suspect and enough > self.usual):
+            self._note_need(key, max(enough, self.needed.get(key, 0)))
             return True
         # The measure misses memory that the process had kept, so a sibling needs a clear margin.
         is_small = was_suspect or took < self.usual / 2

@@ -11,12 +11,12 @@ from .memory_needs import Step
 from .placement import group_of
 
 
-def in_units(size: float) -> str:
+def _in_units(size: float) -> str:
     return f"{size / 2**30:.3g}GiB" if 2**30 <= size < 999 * 2**30 else f"{size / 2**20:.0f}MiB"
 
 
 def story(task: Any, worker: Any, step: Step, was_alone: bool, how: str) -> str:
-    where = f"the {in_units(worker.memory_limit)} of a worker of the group {group_of(worker)!r}"
+    where = f"the {_in_units(worker.memory_limit)} of a worker of the group {group_of(worker)!r}"
     if step.group:
         moves = f"so it moves to the group {step.group!r}"
         return f"the task {task.key!r} ran out of memory in {where} ({how}), {moves}"
@@ -42,7 +42,7 @@ def refusal(
     raised = max(sizes, key=lambda it: (sizes[it], it == group), default=group)
     more = {raised: {"memory": f"{math.ceil(2 * had / 2**30)}GiB"}}
     return (
-        f"the task {task.key!r} ran out of memory, with the {in_units(had)} of a worker of the "
+        f"the task {task.key!r} ran out of memory, with the {_in_units(had)} of a worker of the "
         f"group {group!r} to itself ({how}). {why}. Raise groups.{raised}.memory, as with "
         f"cluster.update(groups={more!r}), and then compute it again, or retry() its future"
     )

@@ -70,11 +70,11 @@ def _was_interrupted(pod: Object, gone: bool) -> bool:
 
 
 def _ran_out_of_memory(pod: Object) -> bool:
-    status, ended = pod.get("status", {}), _state(pod).get("terminated", {})
-    if status.get("reason") == "Evicted":
-        return "low on resource: memory" in status.get("message", "")
-    was_killed = ended.get("exitCode") == _KILLED and not status.get("reason")
-    return bool(was_killed or ended.get("reason") == "OOMKilled")
+    """A pod that was ended from outside may show OOMKilled too, for a process killed long ago."""
+    if pod.get("status", {}).get("reason") or pod["metadata"].get("deletionTimestamp"):
+        return False
+    ended = _state(pod).get("terminated", {})
+    return bool(ended.get("exitCode") == _KILLED or ended.get("reason") == "OOMKilled")
 
 
 def _why_ended(pod: Object) -> str:
