@@ -69,8 +69,9 @@ class CheckedUpdate:
 
     def _set(self, name: str, was_asked: Group | None, shape: Group) -> None:
         record, asked = self.record, self.asked.groups[name]
-        before = record.spec.groups.get(name)
-        self._check_backend(record.spec.backend_of(name) if before else None, shape)
+        if before := record.spec.groups.get(name):
+            before = before.changed(backend=record.spec.backend_of(name))
+        self._check_backend(before.backend if before else None, shape)
         if before and was_asked and not needs_new_workers(was_asked, asked):
             # The site's defaults may have changed since, and that is no reason for new workers.
             shape = before.changed(**{key: getattr(shape, key) for key in SCALING_KEYS})

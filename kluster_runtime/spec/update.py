@@ -121,7 +121,9 @@ def asked_for(spec: ClusterSpec, in_effect: Callable[[ClusterSpec], ClusterSpec]
 
 
 def _own_keys(group: Group, defaults: Group) -> dict[str, Any]:
-    keys, derived = {}, derived_keys(group)
+    # The default maximum may follow from the size that is about to change.
+    keys: dict[str, Any] = {"maximum": group.maximum}
+    derived = derived_keys(group)
     for key, value in group:
         default = getattr(defaults, key)
         if value in (default, derived.get(key, default)):

@@ -57,6 +57,17 @@ assert client.submit(lambda it: it["answer"], client.get_dataset("result")).resu
 cluster.close()
 assert cluster.describe()["status"] == "STOPPED"
 """
+UPDATE = """
+cluster = Cluster.from_name("old")
+client = cluster.get_client()
+cluster.update(groups={"full": {"memory": "600MiB"}, "extra": {"memory": "512MiB"}})
+assert where("extra") == "extra"
+limit = on("full")(lambda: distributed.get_worker().memory_manager.memory_limit)
+assert client.submit(limit).result(90) == 600 * 2**20
+cluster.update(groups={"extra": None})
+while any("extra" in it["name"] for it in cluster.scheduler_info["workers"].values()):
+    time.sleep(0.1)
+"""
 QUEUED = """
 cluster = Cluster.from_name("queued")
 client = cluster.get_client()
@@ -126,6 +137,7 @@ def test_a_sites_cluster_outlives_an_upgrade_of_its_gateway(tmp_path, installed,
         installed.install(ROOT)
         site.gateway("stop", "--keep-proxy")
         site.start()
+        installed.run(UPDATE, env=site.user_env())
         installed.run(GO_ON, env=site.user_env())
 
 
@@ -136,6 +148,7 @@ def test_the_last_release_serves_this_ones_store_and_clusters(tmp_path, last_rel
         with site.cluster(name="ended", **added):
             pass
         installed.run(PUBLISH, spec, env=site.user_env())
+        installed.run(UPDATE, env=site.user_env())
         site.gateway("stop", "--keep-proxy")
         installed.install(last_release)
         site.start()
