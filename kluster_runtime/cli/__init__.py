@@ -6,7 +6,7 @@ import click
 
 from .. import plugins, release
 from ..errors import KlusterError
-from . import clusters, completion, login, on_host, usage, verify
+from . import clusters, completion, login, on_host, report, usage, verify
 
 
 class _Kluster(click.Group):
@@ -61,7 +61,7 @@ def gateway(ctx: click.Context) -> None:
     ctx.default_map = {str(ctx.invoked_subcommand): {"config": on_host.default_config}}
 
 
-for _command in (*clusters.COMMANDS, verify.verify, *login.COMMANDS, usage.usage):
+for _command in (*clusters.COMMANDS, verify.verify, *login.COMMANDS, report.report, usage.usage):
     main.add_command(_command)
 for _attach in (*plugins.load("commands"), completion.attach):
     _attach(main)

@@ -61,7 +61,7 @@ def attach(main: click.Group) -> None:
     main.add_command(completion)
     for title, command in main.commands.items():
         types: dict[tuple[str, str | None], click.ParamType[Any]] = {
-            ("argument", "name"): _Names(_clusters(ended=title in ("show", "logs"))),
+            ("argument", "name"): _Names(_clusters(ended=title in ("show", "logs", "report"))),
             ("argument", "job"): _Names(lambda api, cluster: api.logs(cluster)),
             ("option", "group"): _Names(lambda api, cluster: api.describe(cluster)["groups"]),
             ("option", "profile"): _Names(lambda api, cluster: api.whoami()["profiles"]),

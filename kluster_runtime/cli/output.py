@@ -38,7 +38,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table"
 
     table = Table(box=None, pad_edge=False)
     for heading in headings:
-        table.add_column(heading, overflow="fold")
+        table.add_column(Text(printable(heading)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     return table

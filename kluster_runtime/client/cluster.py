@@ -34,6 +34,7 @@ from .attachment import Attachment, GatewaySecurity
 from .monitor import ClusterMonitor
 from .progress import as_html, showing_progress
 from .progress.notices import EnoughWorkers, log
+from .report import Report
 from .route import check_route
 
 _Arguments = ParamSpec("_Arguments")
@@ -228,6 +229,11 @@ class Cluster:
     def describe(self) -> Any:
         """The cluster and its groups, as plain data."""
         return self._api.describe(self.id)
+
+    @_sync_or_async
+    def report(self) -> Any:
+        """What each group has asked for and used, with advice. It outlives the cluster."""
+        return Report(self._api.report(self.id))
 
     @_sync_or_async
     def get_logs(self) -> Any:

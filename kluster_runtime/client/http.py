@@ -91,7 +91,8 @@ class Http:
         if status == 405:
             return GatewayError(f"{self.url} runs an earlier release of Kluster, which lacks this")
         what = "is down or restarting" if status > 500 else "is no working Kluster gateway"
-        return GatewayError(f"{self.url} {what} (HTTP {status})")
+        unless = ", or runs an earlier release that lacks this" if status == 404 else ""
+        return GatewayError(f"{self.url} {what} (HTTP {status}){unless}")
 
 
 def site_ca() -> str | None:

@@ -26,6 +26,7 @@ from .head_client import Head
 from .own_jobs import own_account, submit_kluster, with_allowed_walltime
 from .pod_head import head_in
 from .records import Records
+from .report import report_of
 from .spec import personal_spec, personal_update, validate_personal
 
 _OF_THE_QUEUE = ("delay", "delay_from", "expected_start")
@@ -134,6 +135,8 @@ class Personal:
                 body = {"spec": personal_update(update, head.describe()).given()}
             case "GET", "/logs":
                 return head.logs()
+            case "GET", "/report":
+                return report_of(head)
             case "GET", "/connection":
                 return head.connection()
         return head.ask(method, rest, body)

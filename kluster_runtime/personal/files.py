@@ -131,6 +131,13 @@ class LastLogs(HeadFile):
     logs: dict[str, str]
 
 
+class LastReport(HeadFile):
+    """Renewed by the head, so that a crash loses little of it, and again before its ending."""
+
+    file: ClassVar = "report.json"
+    report: dict[str, Any]
+
+
 class Ending(HeadFile):
     """Written by the head, or by the first client to see that its job has gone."""
 

@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 from ..backends import make_backend
 from ..backends.account import OwnAccount, own_name, variables
 from ..backends.base import Backend, BackendError
+from ..control.accounting.report import report
 from ..control.model.description import describe, scheduler_ends_by
 from ..control.model.identity import Caller, User
 from ..control.model.records import ENDED, Job
@@ -32,7 +33,7 @@ from ..spec.cluster import SCHEDULER, ClusterSpec
 from ..spec.site import SiteConfig
 from . import head_job
 from .colocated_scheduler import ColocatedScheduler
-from .files import Address, EarlyJobs, Ending, Lease, Orders, Pulse, StopAsked
+from .files import Address, EarlyJobs, Ending, LastReport, Lease, Orders, Pulse, StopAsked
 from .head_client import Head
 from .own_jobs import listener, reachable_address
 from .pod_head import PodHeadFiles
@@ -173,12 +174,17 @@ async def _serve(
                     cluster.stop(Reason("head_cancelled"), failed=True)
                 service.controller.wake(cluster)
 
+            def write_report() -> None:
+                with suppress(OSError):
+                    LastReport(report=report(cluster, backends, time.time())).write(folder)
+
             on_signal = partial(look_for_stop, signalled=True)
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_signal)
+            write_report()
             _address(backends.site, caller).write(folder)
             if pod:
                 await pod.send_address()
-            next_pulse = 0.0
+            next_pulse = next_report = 0.0
             while cluster.record.status not in ENDED:
                 await cluster.until(lambda: cluster.record.status in ENDED, 1)
                 with suppress(OSError):  # A home that is full or away for a while ends no cluster.
@@ -186,12 +192,16 @@ async def _serve(
                     if time.time() > next_pulse:
                         Pulse(until=time.time() + 10 * _PULSE).write(folder)
                         next_pulse = time.time() + _PULSE
+                if (now := time.time()) > next_report:
+                    write_report()
+                    next_report = now + min(_PULSE, 2 + (now - cluster.record.start_time) / 4)
                 if proxy.proxy_process.poll() is not None:
                     proxy.start_proxy_process()
                 ends_by = scheduler_ends_by(cluster) or ends_by
             if cluster.record.cause == Reason("head_cancelled"):
                 why = await head_job.why_terminated(backend, folder, ends_by)
                 cluster.record.reason, cluster.record.cause = str(why), why
+            write_report()
             with suppress(OSError):  # A client then sees that this job has gone.
                 Ending(description=describe(cluster, time.time())).write(folder)
             if pod:

@@ -14,7 +14,7 @@ from ..backends.base import BackendError, FileTransport, Seen
 from ..errors import GatewayError, SpecError
 from ..reasons import Reason
 from ..spec.cluster import SCHEDULER
-from .files import Address, Ending, LastLogs, Lease, Orders, Record, StopAsked
+from .files import Address, Ending, LastLogs, LastReport, Lease, Orders, Record, StopAsked
 from .head_client import Head
 
 
@@ -100,7 +100,7 @@ class PodHead(Head):
         self._next_look = now + min(max((now - self._first_look) / 20, 0.25), 2)
         with suppress(BackendError):
             if self._is_near():
-                names = [Address.file, LastLogs.file, Ending.file]
+                names = [Address.file, LastLogs.file, LastReport.file, Ending.file]
                 self._has_copy = blocking(self._transport.receive(self.account, self._files, names))
         if Address.read(self.folder):
             Orders.remove(self.folder)
@@ -151,8 +151,9 @@ class PodHeadFiles:
         sizes = dict.fromkeys(logs, share) | {SCHEDULER: _SCHEDULER_LOG}
         tails = {job: text[-sizes[job] :] for job, text in logs.items()}
         LastLogs(logs=tails).write(self.folder)
+        names = [LastLogs.file, LastReport.file, Ending.file]
         try:
-            await self.transport.send(self.account, self.files, [LastLogs.file, Ending.file])
+            await self.transport.send(self.account, self.files, names)
         except BackendError as error:
             log.warning("the cluster's end could not be reported: %s", error)
 

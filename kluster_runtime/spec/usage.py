@@ -16,6 +16,8 @@ from .units import NEVER, parse_time
 
 KEYS = ("user", "app", "group")
 HOURS = ("core_hours_held", "core_hours_busy", "gpu_hours_held", "gpu_hours_busy")
+MEMORY_HOURS, PEAK = "memory_gib_hours_held", "memory_peak"
+_FROM_REPORT = {"cluster": "name", "cluster_id": "id"}
 
 
 def _moment(value: object) -> float:
@@ -32,8 +34,8 @@ def _moment(value: object) -> float:
 
 def _keys(value: object) -> tuple[str, ...]:
     keys = tuple(dict.fromkeys(str(value).lower().replace(",", " ").split()))
-    if not keys or set(keys) - set(KEYS):
-        raise ValueError("must be some of user, app and group, as in user,app")
+    if not keys or set(keys) - {*KEYS, "cluster"}:
+        raise ValueError("must be some of user, app, group and cluster, as in user,app")
     return keys
 
 
@@ -48,35 +50,45 @@ class UsageQuery(Model):
             raise refuse("until", "must be later than since")
         return self
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns that tell rows apart. Clusters may share a name, so they have their id."""
+        return (*self.by, *["cluster_id"] * ("cluster" in self.by))
+
 
 class Totals:
     def __init__(self, query: UsageQuery, now: float) -> None:
         self.query = query
         self.now = now
-        self._sums: dict[tuple[str, ...], dict[str, float]] = defaultdict(
-            lambda: dict.fromkeys(("clusters", *HOURS), 0)
+        self._sums: dict[tuple[str, ...], dict[str, Any]] = defaultdict(
+            lambda: dict.fromkeys(("clusters", *HOURS), 0) | dict.fromkeys((MEMORY_HOURS, PEAK))
         )
 
     def add(self, cluster: Mapping[str, Any]) -> None:
-        """Add a cluster. Only totals are kept, so they are spread evenly over its life."""
+        """Add a cluster's report. Only totals are kept, so they are spread evenly over its life."""
         start = cluster["start_time"]
         stop = max(cluster["stop_time"] or self.now, start + 0.001)
         share = (min(stop, self.query.until) - max(start, self.query.since)) / (stop - start)
         if share <= 0:
             return
         rows = set()
-        scheduler = {SCHEDULER: cluster[SCHEDULER]} if SCHEDULER in cluster else {}
+        scheduler = {SCHEDULER: cluster[SCHEDULER]} if cluster[SCHEDULER] else {}
         for name, group in (scheduler | cluster["groups"]).items():
-            row = tuple(name if key == "group" else cluster[key] for key in self.query.by)
-            rows.add(row)
-            for column in HOURS:
+            about = {**cluster, "group": name}
+            rows.add(row := tuple(about[_FROM_REPORT.get(key, key)] for key in self.query.keys))
+            sums = self._sums[row]
+            for column in (*HOURS, MEMORY_HOURS):
                 kind, _, use = column.rpartition("_")
-                self._sums[row][column] += group["usage"][kind][use] * share
+                if (hours := group["usage"][kind][use]) is not None:
+                    sums[column] = (sums[column] or 0) + hours * share
+            if peak := group["memory"]["peak"]:
+                sums[PEAK] = max(sums[PEAK] or 0, peak)
         for row in rows:
             self._sums[row]["clusters"] += 1
 
     def rows(self) -> list[dict[str, Any]]:
         return [
-            dict(zip(self.query.by, row, strict=True)) | {k: round(v, 6) for k, v in sums.items()}
+            dict(zip(self.query.keys, row, strict=True))
+            | {column: it and round(it, 6) for column, it in sums.items()}
             for row, sums in sorted(self._sums.items())
         ]

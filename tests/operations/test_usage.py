@@ -29,12 +29,13 @@ def report(store, sample):
         record = sample("ended", id=str(number), user=user, app=app, **life)
         for group in record.groups.values():
             group.job_seconds, group.use = 4 * HOUR, UseReport(threads=HOUR, gpus=2 * HOUR)
+        record.groups["default"].use.peak = number
         store.save(record)
 
-    def ask(caller, **query):
+    def ask(caller, columns=slice(-2), **query):
         controller = SimpleNamespace(clusters={}, store=store)
         rows = asyncio.run(usage.report(controller, caller, UsageQuery.parse(query)))
-        return [tuple(row.values()) for row in rows]
+        return [tuple(row.values())[columns] for row in rows]
 
     return ask
 
@@ -48,6 +49,16 @@ def test_each_sees_their_own_and_an_admin_everyones(report):
     assert report(login, by="app") == [("cli", 1, 8, 1, 4, 2), ("etl", 120, 960, 120, 480, 240)]
     assert report(Caller(User("bob"), "cli")) == []
     assert [it[:2] for it in report(ADMIN, by="user")] == [("alice", 121), ("alice of outside", 1)]
+
+
+def test_memory_held_is_summed_and_the_peak_is_the_largest_known(report):
+    rows = report(ADMIN, slice(None), by="group")
+    assert [(it[0], *it[-2:]) for it in rows] == [("default", 976, 121), ("scheduler", 976, None)]
+
+
+def test_clusters_of_one_name_have_a_row_each(report):
+    rows = report(ADMIN, by="cluster")
+    assert (len(rows), rows[0]) == (122, ("ended", "0", 1, 8, 1, 4, 2))
 
 
 def test_periods_share_out_a_cluster_that_spans_them(report):

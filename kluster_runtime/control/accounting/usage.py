@@ -6,9 +6,10 @@ from weakref import WeakKeyDictionary
 
 from ...spec.usage import Totals, UsageQuery
 from ..model.cluster import Cluster
-from ..model.description import seconds_used, usage
+from ..model.description import seconds_used
 from ..model.identity import Caller, Verb
 from ..reconcile.controller import Controller
+from .report import summary
 
 
 async def report(controller: Controller, caller: Caller, query: UsageQuery) -> list[dict[str, Any]]:
@@ -18,9 +19,7 @@ async def report(controller: Controller, caller: Caller, query: UsageQuery) -> l
     def add(cluster: Cluster) -> None:
         record = cluster.record
         if caller.admin or caller.may(Verb.CHANGE, record.user, record.app):
-            groups = {name: {"usage": usage(cluster, name, now)} for name in record.groups}
-            life = {"start_time": record.start_time, "stop_time": record.stop_time}
-            totals.add({"user": str(record.user), "app": record.app, "groups": groups, **life})
+            totals.add(summary(cluster, now))
 
     held = dict(controller.clusters)
     for cluster in held.values():

@@ -20,7 +20,7 @@ from ..accounting.throttles import CpuBudget
 from . import jobs
 from .own_limits import OwnLimit
 from .records import ACTIVE, FOREVER, ClusterRecord, FormerShape, Intent, Job, Status
-from .reports import Report, WorkerReport
+from .reports import Report, UseReport, WorkerReport
 
 log = logging.getLogger("kluster")
 
@@ -35,6 +35,7 @@ class Cluster:
         self.linked = False
         """Whether the scheduler's agent is connected, so that `report` is current."""
         self.report = Report()
+        self.reported_at = 0.0
         self.workers: dict[str, dict[str, WorkerReport]] = {}
         self.job_idle_since: dict[str, float] = {}
         self.notes: dict[str, Note] = {}
@@ -89,6 +90,14 @@ class Cluster:
 
     def jobs_of(self, group: str) -> list[Job]:
         return [job for job in self.record.jobs.values() if job.group == group]
+
+    def use(self, group: str) -> UseReport:
+        return self.report.use.get(group, self.record.groups[group].use)
+
+    def keep_use(self) -> None:
+        """Copy the latest report's numbers into the record, which outlasts the scheduler."""
+        for name in self.record.spec.groups:
+            self.record.groups[name].use = self.use(name)
 
     def announce(self) -> None:
         """Wake whoever waits for the cluster to change."""
@@ -163,6 +172,7 @@ class Cluster:
         if not self.linked or report.demand or any(it.busy for it in report.workers.values()):
             self.used_at = now
         before, self.workers, self.report, self.linked = self.workers, {}, report, True
+        self.reported_at = now
         for name, worker in report.workers.items():
             if (job_name := name.rpartition(".")[0]) in record.jobs:
                 self.workers.setdefault(job_name, {})[name] = worker

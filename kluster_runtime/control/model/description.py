@@ -135,12 +135,16 @@ def usage(cluster: Cluster, name: str, now: float) -> dict[str, dict[str, float]
 
 def seconds_used(cluster: Cluster, name: str, now: float) -> dict[str, tuple[float, float]]:
     """Core-seconds and GPU-seconds: held from jobs' start to end, and busy in finished tasks."""
-    shape, state = cluster.shape(name), cluster.record.groups[name]
-    cores = state.job_seconds * shape.job_cpu + state.extra_seconds.get("cores", 0)
-    gpus = state.job_seconds * shape.job_gpus + state.extra_seconds.get("gpus", 0)
-    for job in cluster.jobs_of(name):
-        size, seconds = cluster.size(name, job), now - (job.started_at or now)
-        cores, gpus = cores + seconds * size.cores, gpus + seconds * size.gpus
-    use, group = cluster.report.use.get(name, state.use), cluster.record.spec.groups.get(name)
-    busy = (use.threads * group.cores / group.threads, use.gpus) if group else (0, 0)
-    return {"core": (cores, min(busy[0], cores)), "gpu": (gpus, min(busy[1], gpus))}
+    held, use = seconds_held(cluster, name, now), cluster.use(name)
+    group = cluster.record.spec.groups.get(name)
+    cores, gpus = (use.threads * group.cores / group.threads, use.gpus) if group else (0, 0)
+    return {"core": (held.cores, min(cores, held.cores)), "gpu": (held.gpus, min(gpus, held.gpus))}
+
+
+def seconds_held(cluster: Cluster, name: str, now: float) -> Amount:
+    """The cores, bytes and GPUs of the group's jobs, times the seconds that they have run."""
+    state = cluster.record.groups[name]
+    runs = [(Amount.of_job(cluster.shape(name)), state.job_seconds)]
+    runs += [(cluster.size(name, it), now - (it.started_at or now)) for it in cluster.jobs_of(name)]
+    held = {key: sum(vars(size)[key] * seconds for size, seconds in runs) for key in vars(Amount())}
+    return Amount(**{key: it + state.extra_seconds.get(key, 0) for key, it in held.items()})

@@ -45,6 +45,9 @@ def count_run(cluster: "Cluster", job: Job, seconds: float) -> None:
 def rebase(group: GroupState, before: Group, after: Group) -> None:
     """Keep a group's usage as it is, while the size of its jobs changes."""
     _add_extra(group, Amount.of_job(before) - Amount.of_job(after), group.job_seconds)
+    keys = ("cores", "threads", "memory", "gpus")
+    changed = (key for key in keys if getattr(before, key) != getattr(after, key))
+    group.resized = sorted({*group.resized, *changed})
 
 
 def _add_extra(group: GroupState, extra: Amount, seconds: float) -> None:

@@ -203,8 +203,7 @@ def ended(cluster: "Cluster", job: Job, now: float, seen: Seen = _UNSEEN) -> Non
         cluster.lost_jobs[job.name] = now, seen
     cluster.hidden &= {other.tag for other in record.jobs.values()}
     grants.count_run(cluster, job, now - (job.started_at or now) if ran is None else ran)
-    group = record.groups[job.group]
-    group.use = cluster.report.use.get(job.group, group.use)
+    cluster.keep_use()
     for name, limit in cluster.own_limits.items():
         if job.id in limit.held_by:  # It has made room.
             record.groups[name].submit_after = record.groups[name].failures = 0
@@ -223,6 +222,7 @@ def joined(cluster: "Cluster", job: Job, started: float | None, now: float) -> N
         # The time that it waited for its scheduler was not the queue's.
         ready_at = min(now, job.started_at + STARTING) if job.early and job.started_at else now
         cluster.counters.waited(delay := ready_at - job.submitted_at)
+        cluster.record.groups[job.group].note_wait(delay)
         if not job.former:
             cluster.false_starts.pop(job.group, None)
             cluster.record.groups[job.group].note_start()

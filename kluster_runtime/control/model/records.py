@@ -13,6 +13,7 @@ from ...spec.units import NEVER
 from ...spec.values import Walltime
 from .identity import User
 from .reports import Endpoint, UseReport
+from .timeline import Timeline
 
 
 class Status(StrEnum):
@@ -138,6 +139,10 @@ class GroupState(_Stored):
     queue_delay: float = 0
     timed_batch: float = -1
     """When the latest batch was submitted that `queue_delay` has taken in."""
+    waits: int = 0
+    wait_seconds: float = 0
+    longest_wait: float = 0
+    """How many jobs have joined, and the sum and the longest of their times from submit to that."""
     job_seconds: float = 0
     """The time that the group's ended jobs have run."""
     extra_seconds: dict[str, float] = {}
@@ -148,6 +153,10 @@ class GroupState(_Stored):
     """Whether its walltime is a default, which is yet to be cut to what the backend allows."""
     removed: bool = False
     """Whether an update has removed the group. It stays in the spec, for its jobs and its usage."""
+    resized: list[str] = []
+    """The keys of its size that updates have changed. `use` mixes the sizes before and after."""
+    given: list[str] = []
+    """The names of the keys that the user gave, once the cluster has ended and `asked` is gone."""
     use: UseReport = UseReport()
     """The time in tasks when this was last stored. A running cluster's report is newer."""
 
@@ -156,6 +165,10 @@ class GroupState(_Stored):
         if submitted_at > self.timed_batch:
             self.timed_batch = submitted_at
             self.queue_delay = (self.queue_delay + delay) / 2 if self.queue_delay else delay
+
+    def note_wait(self, seconds: float) -> None:
+        self.waits, self.wait_seconds = self.waits + 1, self.wait_seconds + seconds
+        self.longest_wait = max(self.longest_wait, seconds)
 
     def note_start(self) -> None:
         """Dask runs in one of the group's jobs."""
@@ -222,6 +235,8 @@ class ClusterRecord(_Stored):
     abandoned: dict[str, Job] = Field({}, alias="strays")
     """Jobs that were given up for lost, by key. One that turns up after all is cancelled."""
     events: list[Notice] = []
+    timeline: Timeline = Field(default_factory=Timeline, exclude=True, repr=False)
+    """It is left out of dumps, so that a sample is no change to store. `record_text` adds it."""
     restored: bool = False
     """Whether the record came from a backup, so that there may be jobs beyond `jobs`."""
     pruned: bool = False
@@ -239,6 +254,10 @@ class ClusterRecord(_Stored):
     def groups_with(self, group: str, **fields: object) -> dict[str, GroupState]:
         """A copy of `groups`, with one of them changed."""
         return self.groups | {group: self.groups[group].model_copy(update=fields)}
+
+    def given_keys(self, group: str) -> set[str]:
+        """The names of the keys that the user gave for a group, as far as they are known."""
+        return {*(self.asked or {}).get("groups", {}).get(group, self.groups[group].given)}
 
     @property
     def live_groups(self) -> dict[str, Group]:

@@ -18,7 +18,7 @@ from ...reasons import Reason
 from ...scaling.model import Action, Amount, GroupView, Keep, Note, Refuse, Retire, Submit, Warn
 from ...scaling.plan import plan
 from ...spec.cluster import SCHEDULER
-from ..accounting import delays, limits
+from ..accounting import delays, limits, sampling
 from ..accounting.counters import Counters
 from ..accounting.delays import QueueDelays
 from ..accounting.limits import LimitTracker
@@ -174,6 +174,9 @@ class Controller:
             self._allow_for_absence(now)
             try:
                 self._reconcile(cluster, now)
+                if sampling.sample(cluster, now):
+                    cluster.keep_use()
+                    self._stored[cluster.record.id] = ""
                 self._save(cluster.record)
             except KlusterError as error:
                 cluster.tell(str(error), now)
@@ -366,6 +369,9 @@ class Controller:
         record = cluster.record
         record.status = Status.FAILED if record.failed else Status.STOPPED
         record.stop_time = record.stop_time or time.time()
+        cluster.keep_use()
+        for name in record.spec.groups:
+            record.groups[name].given = sorted(record.given_keys(name))
         self.amend(cluster, tls_key="", token="", asked=None, spec=record.spec.without_env())
         del self.clusters[record.id], self._by_user[record.user][record.id], self._stored[record.id]
         self._shown.pop(record.id, None)

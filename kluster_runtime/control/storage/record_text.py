@@ -63,6 +63,7 @@ def record_text(record: ClusterRecord) -> str:
         for key, value, stand_in in _STAND_INS:
             if part.get(key) == value:
                 additions[name][key], part[key] = value, stand_in
+    data["timeline"] = record.timeline.model_dump(mode="json")
     return json.dumps(data | {_ADDITIONS: additions}, separators=(",", ":"))
 
 

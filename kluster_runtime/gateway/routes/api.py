@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import Field
 
+from ...control.accounting.report import report
 from ...control.model.cluster import Cluster
 from ...control.model.description import describe, resources
 from ...control.model.identity import Caller, Verb
@@ -193,6 +194,12 @@ async def detach(request: web.Request) -> web.Response:
     caller, cluster = await _cluster(request, Verb.CHANGE)
     request.app[SERVICE].detach(caller, cluster)
     return _described(cluster)
+
+
+@routes.get(_CLUSTER + "/report")
+async def show_report(request: web.Request) -> web.Response:
+    _, cluster = await _cluster(request, Verb.SEE)
+    return web.json_response(report(cluster, request.app[SERVICE].backends, time.time()))
 
 
 @routes.get(_CLUSTER + "/logs")
