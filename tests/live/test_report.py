@@ -7,7 +7,7 @@ import time
 import dask.config
 import pytest
 
-from kluster_runtime import Cluster, ClusterNotFound
+from kluster_runtime import Cluster, ClusterNotFound, OutOfMemory
 from kluster_runtime.personal.records import Records
 from kluster_runtime.protocol import USER_SCOPE
 
@@ -109,3 +109,21 @@ def test_a_killed_head_leaves_what_it_knew():
     (Records().folder(cluster.id) / "head/report.json").unlink()
     assert cluster.report()["groups"]["default"]["usage"]["core_hours"]["held"] is None
     assert kluster("usage").stdout.splitlines()[1].split()[-2:] == ["-", "-"]
+
+
+@pytest.mark.usefixtures("personal")
+def test_advice_after_a_death_cures_it_and_then_stops():
+    with Cluster(memory="512MiB", maximum=1) as cluster:
+        client = cluster.get_client()
+        with pytest.raises(OutOfMemory):
+            client.submit(hold, 500 * MIB, 1).result()
+        group = eventually(lambda: (it := cluster.report()["groups"]["default"])["deaths"] and it)
+        assert (group["advice"], group["memory"]["peak"] >= 512 * MIB) == ({"memory": "1GiB"}, True)
+        cluster.update(groups={"default": group["advice"]})
+        assert client.submit(hold, 500 * MIB, 0).result() == 500 * MIB
+    after = cluster.report()["groups"]["default"]
+    assert (after["memory"]["asked"], after["deaths"], after["advice"]) == (
+        GIB,
+        group["deaths"],
+        {},
+    )
