@@ -117,7 +117,7 @@ def test_advice_after_a_death_cures_it_and_then_stops():
         client = cluster.get_client()
         with pytest.raises(OutOfMemory):
             client.submit(hold, 500 * MIB, 1).result()
-        group = eventually(lambda: (it := cluster.report()["groups"]["default"])["deaths"] and it)
+        group = cluster.report()["groups"]["default"]
         assert (group["advice"], group["memory"]["peak"] >= 512 * MIB) == ({"memory": "1GiB"}, True)
         cluster.update(groups={"default": group["advice"]})
         assert client.submit(hold, 500 * MIB, 0).result() == 500 * MIB

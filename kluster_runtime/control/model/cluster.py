@@ -26,6 +26,8 @@ log = logging.getLogger("kluster")
 
 _LAST_CALL = 900
 _RECENT = 60
+# An agent rests for a quarter of a second after a report, and else reports a change at once.
+_AGENT_RESTS, _AGENT_ANSWERS, _LONGEST_REST = 0.28, 0.05, 7
 
 
 class Cluster:
@@ -111,6 +113,13 @@ class Cluster:
             async with asyncio.timeout(timeout):
                 while not condition():
                     await self._changed.wait()
+
+    async def catch_up(self, pace: float) -> None:
+        """Wait until the agent has had time to report the tasks that have finished by now."""
+        if self.linked and any(job.group != SCHEDULER for job in self.record.jobs.values()):
+            rest = min(max(_AGENT_RESTS, 1.25 * pace), _LONGEST_REST)
+            left = rest - (time.time() - self.reported_at)
+            await asyncio.sleep(min(max(0, left), rest) + _AGENT_ANSWERS)
 
     def tell(self, text: str, now: float) -> None:
         """Give the user a notice, unless it repeats the last one."""

@@ -28,8 +28,6 @@ _BETWEEN_REPORTS = 0.02
 # A connection sets off a poll, so it is charged more processor time than it takes.
 _A_CONNECTION = 0.025
 _PACE_AGAIN = 5
-# An agent rests for a quarter of a second after a report, and else reports a change at once.
-_AGENT_RESTS, _AGENT_ANSWERS, _LONGEST_REST = 0.28, 0.05, 7
 
 
 class Agents:
@@ -153,11 +151,8 @@ class Agents:
                 await cluster.until(outdated, _PACE_AGAIN + 2 * between())
                 if outdated():
                     sent = orders()
-                    if "stop" in sent and cluster.workers:
-                        # An agent that stops says no more, and the last tasks must be counted.
-                        rest = min(max(_AGENT_RESTS, 1.25 * between()), _LONGEST_REST)
-                        left = rest - (time.time() - cluster.reported_at)
-                        await asyncio.sleep(min(max(0, left), rest) + _AGENT_ANSWERS)
+                    if "stop" in sent:  # An agent that stops says no more.
+                        await cluster.catch_up(between())
                     # The agent's clock may differ from ours, and deadlines are by ours.
                     await socket.send_json({**sent, "time": time.time()})
 

@@ -12,6 +12,7 @@ from ...control.model.cluster import Cluster
 from ...control.model.description import describe, resources
 from ...control.model.identity import Caller, Verb
 from ...control.model.records import Status
+from ...control.reconcile.queue import pace
 from ...control.service import Bounds, Pause
 from ...errors import AuthError, ClusterFailed
 from ...protocol import API, is_signed
@@ -199,7 +200,9 @@ async def detach(request: web.Request) -> web.Response:
 @routes.get(_CLUSTER + "/report")
 async def show_report(request: web.Request) -> web.Response:
     _, cluster = await _cluster(request, Verb.SEE)
-    return web.json_response(report(cluster, request.app[SERVICE].backends, time.time()))
+    controller = request.app[SERVICE].controller
+    await cluster.catch_up(pace(len(controller.clusters)))
+    return web.json_response(report(cluster, controller.backends, time.time()))
 
 
 @routes.get(_CLUSTER + "/logs")
