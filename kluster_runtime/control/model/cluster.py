@@ -20,12 +20,14 @@ from ..accounting.throttles import CpuBudget
 from . import jobs
 from .own_limits import OwnLimit
 from .records import ACTIVE, FOREVER, ClusterRecord, FormerShape, Intent, Job, Status
-from .reports import Report, WorkerReport
+from .reports import Report, UseReport, WorkerReport
 
 log = logging.getLogger("kluster")
 
 _LAST_CALL = 900
 _RECENT = 60
+# An agent rests for a quarter of a second after a report, and else reports a change at once.
+_AGENT_RESTS, _AGENT_ANSWERS, _LONGEST_REST = 0.28, 0.05, 7
 
 
 class Cluster:
@@ -35,6 +37,7 @@ class Cluster:
         self.linked = False
         """Whether the scheduler's agent is connected, so that `report` is current."""
         self.report = Report()
+        self.reported_at = 0.0
         self.workers: dict[str, dict[str, WorkerReport]] = {}
         self.job_idle_since: dict[str, float] = {}
         self.notes: dict[str, Note] = {}
@@ -90,6 +93,14 @@ class Cluster:
     def jobs_of(self, group: str) -> list[Job]:
         return [job for job in self.record.jobs.values() if job.group == group]
 
+    def use(self, group: str) -> UseReport:
+        return self.report.use.get(group, self.record.groups[group].use)
+
+    def keep_use(self) -> None:
+        """Copy the latest report's numbers into the record, which outlasts the scheduler."""
+        for name in self.record.spec.groups:
+            self.record.groups[name].use = self.use(name)
+
     def announce(self) -> None:
         """Wake whoever waits for the cluster to change."""
         self.version += 1
@@ -102,6 +113,13 @@ class Cluster:
             async with asyncio.timeout(timeout):
                 while not condition():
                     await self._changed.wait()
+
+    async def catch_up(self, pace: float) -> None:
+        """Wait until the agent has had time to report the tasks that have finished by now."""
+        if self.linked and any(job.group != SCHEDULER for job in self.record.jobs.values()):
+            rest = min(max(_AGENT_RESTS, 1.25 * pace), _LONGEST_REST)
+            left = rest - (time.time() - self.reported_at)
+            await asyncio.sleep(min(max(0, left), rest) + _AGENT_ANSWERS)
 
     def tell(self, text: str, now: float) -> None:
         """Give the user a notice, unless it repeats the last one."""
@@ -163,6 +181,7 @@ class Cluster:
         if not self.linked or report.demand or any(it.busy for it in report.workers.values()):
             self.used_at = now
         before, self.workers, self.report, self.linked = self.workers, {}, report, True
+        self.reported_at = now
         for name, worker in report.workers.items():
             if (job_name := name.rpartition(".")[0]) in record.jobs:
                 self.workers.setdefault(job_name, {})[name] = worker

@@ -7,10 +7,12 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import Field
 
+from ...control.accounting.report import report
 from ...control.model.cluster import Cluster
 from ...control.model.description import describe, resources
 from ...control.model.identity import Caller, Verb
 from ...control.model.records import Status
+from ...control.reconcile.queue import pace
 from ...control.service import Bounds, Pause
 from ...errors import AuthError, ClusterFailed
 from ...protocol import API, is_signed
@@ -193,6 +195,14 @@ async def detach(request: web.Request) -> web.Response:
     caller, cluster = await _cluster(request, Verb.CHANGE)
     request.app[SERVICE].detach(caller, cluster)
     return _described(cluster)
+
+
+@routes.get(_CLUSTER + "/report")
+async def show_report(request: web.Request) -> web.Response:
+    _, cluster = await _cluster(request, Verb.SEE)
+    controller = request.app[SERVICE].controller
+    await cluster.catch_up(pace(len(controller.clusters)))
+    return web.json_response(report(cluster, controller.backends, time.time()))
 
 
 @routes.get(_CLUSTER + "/logs")
