@@ -85,8 +85,14 @@ class GatewayLink:
     async def say_goodbye(self) -> None:
         """Tell the gateway that the scheduler was shut down on purpose."""
         if self._socket:
+            await self._send_last_use()
             with suppress(OSError, WebSocketError):
                 await self._send({"op": "goodbye"})
+
+    async def _send_last_use(self) -> None:
+        """The tasks that have finished since the last report still count."""
+        with suppress(OSError, WebSocketError):
+            await self._send(self._report())
 
     def close(self) -> None:
         if self._socket:
@@ -118,6 +124,7 @@ class GatewayLink:
             with self._order_guard:
                 self._orders = orders = dict(json.loads(text))
                 if orders.get("stop"):
+                    await self._send_last_use()
                     return
                 self._pace = float(orders.get("pace", 0))
                 self.scheduler.placement.grant(orders.get("walltimes", {}))

@@ -151,8 +151,6 @@ class Agents:
                 await cluster.until(outdated, _PACE_AGAIN + 2 * between())
                 if outdated():
                     sent = orders()
-                    if "stop" in sent:  # An agent that stops says no more.
-                        await cluster.catch_up(between())
                     # The agent's clock may differ from ours, and deadlines are by ours.
                     await socket.send_json({**sent, "time": time.time()})
 
