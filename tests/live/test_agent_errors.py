@@ -119,9 +119,18 @@ def test_a_task_that_kills_its_workers_still_fails_when_deaths_cannot_be_judged(
         eventually(lambda: "blamed for both" in str(failures(cluster)))
 
 
+def test_an_error_in_moving_a_task_for_memory_leaves_it_its_own_error(site):
+    with site.cluster() as cluster:
+        break_all(client := cluster.get_client(), "memory:MemoryRetries._try_more")
+        with pytest.raises(MemoryError) as error:
+            client.submit(bytearray, 2**50).result()
+        assert type(error.value) is MemoryError
+        eventually(lambda: "failed to move tasks" in str(failures(cluster)))
+
+
 def test_a_report_that_is_not_json_gives_way_to_an_estimate(site):
     def spoil(dask_scheduler):
-        dask_scheduler.plugins["kluster-tally"]._use["default"] = {"threads": object()}
+        dask_scheduler.plugins["kluster-use"]._use["default"] = {"threads": object()}
 
     with site.cluster() as cluster:
         (client := cluster.get_client()).run_on_scheduler(spoil)

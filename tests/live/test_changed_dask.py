@@ -26,6 +26,8 @@ NEEDS = {
     compat.BACK_PRESSURE: "stimulus_queue_slots_maybe_opened",
     compat.STAGES: "duration_average",
     compat.DEATHS: "is_rootish",
+    compat.MEMORY: "handle_task_erred",
+    compat.RESERVING: "idle_task_count",
     compat.SHUFFLES: "_calculate_worker_for",
     compat.HAND_OVER: "register_plugin",
     compat.REFUSALS: "_transition",

@@ -111,9 +111,10 @@ class HungryWorld(World):
 
     def _schedule(self):
         for task in self.waiting:
-            if not task.failures:
-                learned = task.kind.needed.get(task, task.kind.memory)
-                task.give(min(learned, max(self.sizes(task).values())))
+            learned = min(
+                task.kind.needed.get(task, task.kind.memory), max(self.sizes(task).values())
+            )
+            task.give(max(learned, task.memory * bool(task.failures)))
         for pool, job in self.jobs():
             for task in list(self.waiting) if job.joined and not job.order else ():
                 if self._may_run(task, pool, job):

@@ -50,7 +50,7 @@ def test_a_changed_signature_turns_off_only_the_features_that_need_it(monkeypatc
     probed = probed_again()
     off = [it for it in probed.FEATURES if not it.is_on]
     assert off == ([] if fits else [probed.DEATHS, probed.MEMORY, probed.REFUSALS])
-    told = "has changed Scheduler._transition, so retries after preemption or walltime, and NoWork"
+    told = "has changed Scheduler._transition, so retries after preemption or walltime, moving of"
     assert (told in probed.notice(probed.FEATURES)) != fits
 
 

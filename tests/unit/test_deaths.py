@@ -22,6 +22,8 @@ def test_a_worker_that_is_restarted_has_crashed_unless_its_job_is_ending(job_got
     assert deaths.take_over(worker)
     if job_got_sigterm:
         scheduler.handlers["kluster_terminated"]("a.1.0")
-    deaths.note_return(worker)
+    back = Mock(extra=worker.extra)
+    back.name = worker.name
+    deaths.note_return(back)
     deaths.explain({"a.1.0": True})
     assert (task.suspicious, deaths.guard.has_failed) == (blame, False)

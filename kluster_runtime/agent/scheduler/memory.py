@@ -186,13 +186,12 @@ class MemoryRetries(GuardedPlugin):
 
     def _learned_need(self, task: Any) -> float:
         kind, need = self._kind_of(task), self._needs.get(task)
-        if need and need.failures:
-            return need.memory
+        own = need.memory if need and need.failures else 0
         if task.actor or _names_workers(task):
-            return 0
+            return own
         asked = need.asked if need else task.resource_restrictions or {}
         most = max(choices(self.scheduler.placement.groups, asked).values(), default=0)
-        return min(kind.needed.get(task.key, kind.memory), most)
+        return max(own, min(kind.needed.get(task.key, kind.memory), most))
 
     def _set_need(self, task: Any, memory: float) -> None:
         if not (memory or task in self._needs):

@@ -126,7 +126,11 @@ class CrashLimitNanny(ListensInRange, compat.HookedNanny):
         return await super().instantiate()
 
     def log_event(self, topic: Any, msg: Any) -> None:
-        self._killed_for_memory |= topic == "worker-restart-memory"
+        """Dask logs this before it sends SIGTERM, which our workers would outlast."""
+        if topic == "worker-restart-memory":
+            self._killed_for_memory = True
+            with suppress(ProcessLookupError):
+                os.kill(msg["pid"], signal.SIGKILL)
         super().log_event(topic, msg)
 
     def close_gracefully(self, *args: Any, **kwargs: Any) -> None:
