@@ -89,6 +89,16 @@ def test_with_nowhere_to_go_the_second_death_raises_and_the_error_shows_the_cure
         assert future.result(60) == "small"
 
 
+def test_once_a_larger_group_is_added_the_task_goes_there_directly(site, tmp_path):
+    with site.cluster(groups={"small": SMALL}) as cluster:
+        client, task = cluster.get_client(), dask.delayed(hog)(500, tmp_path)
+        with pytest.raises(OutOfMemory):
+            task.compute(scheduler=client)
+        cluster.update(groups={"big": BIG})
+        assert task.compute(scheduler=client) == "big"
+        assert tried(tmp_path) == ["big", "small", "small"]
+
+
 def test_a_marked_task_stays_in_its_group(site, tmp_path):
     with site.cluster(groups={"small": SMALL, "big": BIG}) as cluster:
         future = cluster.get_client().submit(on("small")(hog), 500, tmp_path)

@@ -127,7 +127,9 @@ class MemoryRetries(GuardedPlugin):
         step = next_step(sizes, had, was_alone=was_alone, failures=need.failures)
         has_lost_its_worker = is_named and worker.address not in self.scheduler.workers
         if not step or (was_alone and has_lost_its_worker):
-            need.failures = 0  # For a retry after the cure.
+            # After the cure, a retry goes straight to the larger workers.
+            need.failures, kind.needed[task.key] = 0, 2 * had
+            self._hungry_names.add(task.group.name)
             self.scheduler.use.count(worker, "refused")
             return refusal(task, worker, need.asked, sizes, how)
         self._set_need(task, max(step.memory, min(need.memory, max(sizes.values(), default=0))))
