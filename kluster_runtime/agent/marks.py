@@ -83,7 +83,7 @@ class On:
         block.is_open = False
         if not (error or block.has_submitted):
             warnings.warn(
-                f"nothing was submitted inside `with {_spelled(self.needs)}`, so it had no effect. "
+                f"no task was submitted inside `with {_spelled(self.needs)}`, so it had no effect. "
                 "Lazy work is placed when it is computed: call persist() or compute() inside the "
                 "block, with the client from cluster.get_client()",
                 stacklevel=2,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..agent.startup import workdir
-from ..spec.cluster import DEFAULT_GROUP, ClusterSpec
+from ..spec.cluster import DEFAULT_GROUP, INHERITED, ClusterSpec
 
 Key = tuple[str, ...]
 
@@ -58,7 +58,10 @@ def with_surroundings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str
         variables["DASK_INTERNAL_INHERIT_CONFIG"] = dask.config.serialize(config)
     with suppress(FileNotFoundError):  # The folder has been removed.
         variables[workdir.VARIABLE] = json.dumps([str(Path.cwd())])
-    return with_env(ClusterSpec.parse(spec).given(), variables), notices
+    asked = ClusterSpec.parse(spec)
+    own = {name for group in asked.groups.values() for name in group.env}
+    variables[INHERITED] = " ".join(name for name in variables if name not in own)
+    return with_env(asked.given(), variables), notices
 
 
 def with_env(keys: dict[str, Any], variables: Mapping[str, str]) -> dict[str, Any]:

@@ -76,6 +76,7 @@ class CheckedUpdate:
             # The site's defaults may have changed since, and that is no reason for new workers.
             shape = before.changed(**{key: getattr(shape, key) for key in SCALING_KEYS})
         state = record.groups.get(name, GroupState(minimum=0, maximum=0)).model_copy()
+        state.paused_until = 0 if state.removed else state.paused_until
         record.spec = record.spec.changed(groups=record.spec.groups | {name: shape})
         record.groups[name] = state
 

@@ -43,6 +43,8 @@ SCHEDULER = "scheduler"
 DEFAULT_GROUP = "default"
 GROUP_RESOURCE = "group:"
 """The prefix of the Dask resource that `on(name)` asks for. The agent has a copy of it."""
+INHERITED = "KLUSTER_INHERITED"
+"""The variable that names those in `env` which are from a cluster's creator, for later groups."""
 MAX_GROUPS = 32
 OLDEST_DASK = (2023, 1)
 

@@ -4,14 +4,21 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 from ..errors import SpecError
-from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Group, JobShape, SpecSource, read_spec
+from .cluster import (
+    DEFAULT_GROUP,
+    INHERITED,
+    SCHEDULER,
+    ClusterSpec,
+    Group,
+    JobShape,
+    SpecSource,
+    read_spec,
+)
 from .effective import derived_keys
 from .model import nearest
 
 SCALING_KEYS = ("minimum", "maximum", "idle_timeout", "ahead", "cost", "reserved")
 """The keys that say how many workers there are. A change of any other key replaces the workers."""
-# The variables in which a cluster's creator has passed on its folder and Dask's settings.
-_FROM_CREATOR = ("DASK_", "KLUSTER_WORKDIR", "KLUSTER_STAYS")
 
 
 class Update(NamedTuple):
@@ -54,12 +61,8 @@ class Update(NamedTuple):
         if not (self.spec.groups or self.removed):
             raise SpecError('groups: name one to change, as in groups={"big": {"memory": "8GiB"}}')
         groups = dict(asked.groups)
-        envs = [it.env.items() for it in groups.values()]
-        shared = {
-            name: value
-            for name, value in envs[0]
-            if name.startswith(_FROM_CREATOR) and all(name in dict(it) for it in envs)
-        }
+        env = next(iter(groups.values())).env
+        shared = {it: env[it] for it in (INHERITED, *env.get(INHERITED, "").split()) if it in env}
         for name, given in self.groups_for(list(groups)).items():
             keys = given.set_keys()
             if "env" in keys or name not in groups:

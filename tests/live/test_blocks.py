@@ -116,8 +116,13 @@ def test_running_reserved_workers_take_only_what_needs_them(client):
     workers = client.scheduler_info(n_workers=-1)["workers"]
     names = {at: it["name"].partition(".")[0] for at, it in workers.items()}
     assert {ask(client, workers=[at]) for at in workers} == {"small", "big"}
-    holders = client.who_has(client.scatter(list(range(9)))).values()
-    assert {names[at] for some in holders for at in some} == {"small"}
+    for direct in (False, True):
+        holders = client.who_has(client.scatter(list(range(9)), direct=direct, hash=False)).values()
+        assert {names[at] for some in holders for at in some} == {"small"}
+    loosely = {"workers": [at for at in names if names[at] == "small"], "allow_other_workers": True}
+    assert set(client.gather(client.map(where, [0.2] * 12, pure=False, **loosely))) == {"small"}
+    with on("big"):
+        assert ask(client, **loosely) == "big"
 
 
 def test_short_tasks_start_no_reserved_worker_and_an_update_can_open_it(site):

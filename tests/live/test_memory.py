@@ -8,12 +8,16 @@ import dask
 import dask.dataframe as dd
 import pandas as pd
 import pytest
-from distributed import Client, KilledWorker, worker_client
+from distributed import Client, Event, KilledWorker, worker_client
 
 from kluster_runtime import KlusterError, OutOfMemory, errors, on
 
 from ..harness import bare_python, eventually, run
 from ..hungry import BIG, SMALL, hog, nap, note_try, told, tried, where
+
+
+def has_tasks(dask_scheduler):
+    return bool(dask_scheduler.tasks)
 
 
 def test_a_task_moves_to_the_next_larger_group_and_its_neighbours_stay(site, tmp_path):
@@ -131,8 +135,59 @@ def test_a_task_that_waits_for_a_hungry_child_is_not_in_its_way(site):
         with worker_client() as client:
             return client.submit(hog, 500).result()
 
-    with site.cluster(groups={"small": SMALL | {"threads": 2}, "big": BIG}) as cluster:
+    groups = {"small": SMALL | {"threads": 2}, "big": BIG | {"memory": "800MiB"}}
+    with site.cluster(groups=groups) as cluster:
         assert cluster.get_client().submit(parent).result(90) == "big"
+
+
+def test_a_suspect_that_waits_for_the_hungry_task_lets_it_in(site):
+    def wait_for_it():
+        return Event("done").wait()
+
+    def hog_and_tell():
+        return nap(1), hog(500), Event("done").set()
+
+    with site.cluster(groups={"small": SMALL | {"threads": 2}, "big": BIG}) as cluster:
+        client = cluster.get_client()
+        waiter, hungry = client.submit(wait_for_it), client.submit(hog_and_tell)
+        assert waiter.result(90) and hungry.result(90)[1] == "big"
+
+
+def test_tasks_go_where_their_inputs_fit_and_are_refused_where_none_do(site):
+    def where_with(*inputs):
+        return where()
+
+    with site.cluster(groups={"small": SMALL, "big": BIG}) as cluster:
+        client = cluster.get_client()
+        with on("big"):
+            blocks = [client.submit(bytes, n * 2**20) for n in (350, 351, 450, 1000)]
+        assert client.gather(client.map(where_with, blocks[:3])) == ["big"] * 3
+        with pytest.raises(OutOfMemory, match=r"2\.1GiB of inputs.*groups\.big\.memory"):
+            client.submit(where_with, *blocks).result(60)
+        assert cluster.report()["groups"]["small"]["deaths"] == 0
+
+
+@pytest.mark.slow
+def test_a_task_that_is_submitted_again_while_its_death_is_unexplained_runs(site, tmp_path):
+    def once():
+        if not (tmp_path / "ran").exists():
+            (tmp_path / "ran").touch()
+            os.kill(os.getpid(), 9)
+        return where()
+
+    with site.cluster(minimum=2, maximum=2, nanny=False) as cluster:
+        client = cluster.get_client()
+        cluster.wait_for_workers(2)
+        site.gateway("stop", "--keep-proxy")  # So that nothing explains it, and no worker joins.
+        future = client.submit(once, key="same")
+        eventually(lambda: len(client.nthreads()) == 1)
+        future.cancel()
+        del future
+        eventually(lambda: not client.run_on_scheduler(has_tasks))
+        try:
+            assert client.submit(once, key="same").result(40) == "default"
+        finally:
+            site.start()
 
 
 def test_a_crash_is_still_a_crash(site):

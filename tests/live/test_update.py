@@ -6,6 +6,7 @@ import re
 import time
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import get_worker, wait
 
@@ -67,6 +68,20 @@ def test_new_bounds_keep_the_workers_and_other_keys_keep_the_bounds(site):
         cluster.update(env={"A": "2"})
         assert ask(client)[3] == "2"
         assert (group_of(cluster)["minimum"], group_of(cluster)["maximum"]) == (1, 1)
+
+
+def test_a_new_group_gets_the_creators_settings_and_nothing_of_another_groups(site):
+    def settings():
+        return dask.config.get("array.chunk-size"), os.environ.get("DASK_OWN")
+
+    with dask.config.set({"array.chunk-size": "7MiB"}):
+        cluster = site.cluster(groups={"a": {"env": {"DASK_OWN": "1"}}})
+    with cluster:
+        cluster.pause("a")
+        cluster.update(groups={"a": None, "b": {}})
+        cluster.update(groups={"a": {}})
+        for name in "ab":
+            assert ask(cluster.get_client(), on(name)(settings)) == ("7MiB", None)
 
 
 def test_busy_workers_go_on_until_their_replacements_come(site, tmp_path):

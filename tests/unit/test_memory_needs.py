@@ -20,6 +20,7 @@ GROUPS = {
     ("asked", "had", "was_alone", "failures", "step"),
     [
         ({}, 1, False, 1, Step(1)),
+        ({}, 1, False, 4, Step(2, "big")),
         ({}, 1, True, 1, Step(2, "big")),
         ({}, 8, True, 2, Step(12, "huge")),
         ({}, 12, True, 1, Step(12)),
@@ -75,12 +76,14 @@ def test_the_suspects_are_those_that_ran_or_whose_inputs_were_arriving():
     worker.executing = {tasks[4]: 1}
 
     def suspects(running, alone=None):
-        found, was_alone = Evidence(worker, alone).suspects(running)
-        return [it.key for it in found], was_alone
+        found = Evidence(worker, alone).suspects(running)
+        return [it.key for it in found], any(found.values())
 
     assert suspects(["3"]) == ([3], True)
     assert suspects(["3", "'cancelled'"]) == ([3], False)
     assert suspects(None) == ([0, 1, 4], False)
     assert suspects(None, tasks[5]) == ([5], True)
     tasks[1].dependencies = [Mock(get_nbytes=lambda: 60, who_has=None)]
-    assert suspects(["0"]) == ([0, 1], False)
+    assert suspects(["0"]) == suspects(["0"], tasks[0]) == ([0, 1], False)
+    tasks[1].dependencies, worker.long_running = [], [tasks[2]]
+    assert Evidence(worker, None).suspects(["2", "3"]) == {tasks[2]: False, tasks[3]: True}

@@ -5,7 +5,6 @@ its job is cancelled or preempted, which only the gateway learns, and only some 
 A death for want of memory goes to `memory.py`.
 """
 
-import asyncio
 import pickle
 import time
 from collections import Counter
@@ -72,6 +71,7 @@ class WorkerDeaths(GuardedPlugin):
         death = _Death(worker, list(worker.processing), evidence, now)
         death.holds = job_of(worker) not in self._terminated
         self._unexplained.append(death)
+        self.scheduler.loop.call_later(_LONGEST_HOLD, self.guard.wrap(self._end_hold), death)
         for task in death.tasks:
             self._deaths_of.setdefault(task, []).append(death)
             if self._must_wait(task):
@@ -88,15 +88,13 @@ class WorkerDeaths(GuardedPlugin):
 
         `killed` are the jobs that it ended for passing their memory.
         """
-        now = time.monotonic()
-        since = now - _LONGEST_UNEXPLAINED
+        since = time.monotonic() - _LONGEST_UNEXPLAINED
         self._terminated = {job: at for job, at in self._terminated.items() if at > since}
         self._from_nannies = {k: it for k, it in self._from_nannies.items() if it["at"] > since}
         for death in list(self._unexplained):
-            job, is_late = job_of(death.worker), now > death.at + _LONGEST_HOLD
-            is_known = self._from_nannies.get(death.worker.address, {}).get("out_of_memory")
-            if job in killed or (is_known and (is_late or job in interrupted)):
-                self._settle(death, crashed=True, how="the batch system killed its job")
+            job = job_of(death.worker)
+            if job in killed or (job in interrupted and self._nanny_blames_memory(death)):
+                self._settle(death, crashed=True, job_was_killed=job in killed)
             elif job in interrupted or death.at < since:
                 told = interrupted.get(job)
                 if told is None and job in self._terminated:
@@ -104,15 +102,22 @@ class WorkerDeaths(GuardedPlugin):
                     counts = (self._sigterms[task.key] for task in death.tasks)
                     told = min(counts, default=0) <= _MOST_SIGTERMS
                 self._settle(death, crashed=not told)
-            elif death.holds and is_late:
-                death.holds = False
-                self._resume(death.tasks)
+
+    def _nanny_blames_memory(self, death: _Death) -> bool:
+        return bool(self._from_nannies.get(death.worker.address, {}).get("out_of_memory"))
+
+    def _end_hold(self, death: _Death) -> None:
+        """On a timer of its own, since `explain` is not called while the gateway is away."""
+        death.holds = False
+        if death in self._unexplained and self._nanny_blames_memory(death):
+            self._settle(death, crashed=True)
+        self._resume(death.tasks)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         """One that comes back to a drain never runs, and so nothing else would note its return."""
         note = self.guard.wrap(self.note_return)
         if self._unexplained:
-            asyncio.get_running_loop().call_later(1, note, scheduler.workers[worker])
+            scheduler.loop.call_later(1, note, scheduler.workers[worker])
 
     def note_return(self, back: Any) -> None:
         """A worker that is back in the same run of its job has crashed; if requeued, it has not.
@@ -134,12 +139,11 @@ class WorkerDeaths(GuardedPlugin):
     def _note_terminated(self, job: str) -> None:
         self._terminated[job] = time.monotonic()
 
-    def _settle(self, death: _Death, *, crashed: bool, how: str = "") -> None:
-        """`how` says how memory ended the worker, if it did."""
+    def _settle(self, death: _Death, *, crashed: bool, job_was_killed: bool = False) -> None:
         scheduler, allowed = self.scheduler, self.scheduler.allowed_failures
         self._unexplained.remove(death)
         told = self._from_nannies.pop(death.worker.address, {})
-        how = told.get("out_of_memory") or how
+        how = told.get("out_of_memory") or "the batch system killed its job" * job_was_killed
         if crashed and (death.tasks or told or how):
             scheduler.use.count(death.worker, "deaths")
         with scheduler.retries.guard:
@@ -167,5 +171,6 @@ class WorkerDeaths(GuardedPlugin):
         for task in sorted(tasks, key=lambda it: (not it.resource_restrictions, it.priority)):
             if task.key in suspended and not self._must_wait(task):
                 suspended.discard(task.key)
-                if task.state == "no-worker":
+                # It may have been cancelled, and submitted again under its key.
+                if (present := self.scheduler.tasks.get(task.key)) and present.state == "no-worker":
                     self.scheduler.transitions({task.key: "released"}, "kluster-blameless")

@@ -10,17 +10,23 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+import dask.config
+
 from .. import compat
+from . import memory_words as words
 from .failures import UNFINISHED
 from .guard import GuardedPlugin
-from .memory_needs import Kind, choices, next_step, size_class
-from .memory_words import pickled_error, refusal, story
-from .needs import MEMORY_EVENT, MEMORY_NEEDED
+from .memory_needs import Kind, choices, for_inputs, next_step, size_class
+from .needs import ALONE_FOR, MEMORY_EVENT, MEMORY_NEEDED, make_strict
 from .placement import group_of
 from .suspects import Evidence, may_be_running
 
 _STIMULUS = "kluster-memory"
 _MOST_NAMES = 1000
+_SHORTEST_TRIAL = 10
+# Smaller inputs fit any worker, and looking at each task's groups would slow the scheduler.
+_LARGE_INPUTS = 2**27
+_TERMINATE = "distributed.worker.memory.terminate"
 # Every anonymous function has this name, so what is learned of it ends with its tasks.
 _ANONYMOUS = "lambda"
 
@@ -45,7 +51,7 @@ class MemoryRetries(GuardedPlugin):
         self._kinds: dict[str, dict[int, Kind]] = {}
         """By the tasks' name, and then by the size of their inputs."""
         self._hungry_names: set[str] = set()
-        self._alone: dict[str, Any] = {}
+        self._runs_alone: dict[str, Any] = {}
         """By worker: the task that it runs alone."""
         self._raised: dict[Any, bool] = {}
         """The tasks whose next error is a `MemoryError`, and whether each shared its worker."""
@@ -58,27 +64,40 @@ class MemoryRetries(GuardedPlugin):
         """Take in what a worker says of a task. It comes before the task's outcome."""
         if topic != MEMORY_EVENT or not (worker := self.scheduler.workers.get(msg.get("worker"))):
             return
-        named = msg.get("alone") or msg.get("measured") or msg.get("raised")
+        named = msg.get("task")
         if task := named and next((it for it in worker.processing if repr(it.key) == named), None):
-            if "alone" in msg:
-                self._alone[worker.address] = task
+            if msg.get("alone"):
+                self._runs_alone[worker.address] = task
+            elif "alone" in msg:
+                self.let_share(task)
             elif "raised" in msg:
                 self._raised[task] = msg["shared"]
             elif task in self._needs:
                 self._needs[task].took = msg["took"] + task.get_nbytes_deps()
 
+    def let_share(self, task: Any) -> None:
+        """For the rest of this run the task holds no memory: it has seceded, or been cleared."""
+        if task in self._needs and task.processing_on:
+            self._hold(task, 0)
+            self._note_not_alone(task)
+            self.scheduler.placement.fill_soon()
+            self.scheduler.placement.reservations.reopen_soon()
+
+    def _note_not_alone(self, task: Any) -> None:
+        for address in [at for at, it in self._runs_alone.items() if it is task]:
+            del self._runs_alone[address]
+
     def evidence(self, worker: Any) -> Evidence:
         """To be called as a worker dies, for `after_death`."""
-        return Evidence(worker, self._alone.pop(worker.address, None))
+        return Evidence(worker, self._runs_alone.pop(worker.address, None))
 
     def after_death(self, evidence: Evidence, running: list[str] | None, how: str) -> bool:
         """Deal with a worker that has died for want of memory. False if no task is suspect."""
-        worker, (suspects, was_alone) = evidence.worker, evidence.suspects(running)
+        worker, suspects = evidence.worker, evidence.suspects(running)
         self.scheduler.use.note_out_of_memory(worker, died=True)
-        for task in suspects if self.is_on else ():
+        for task, was_alone in suspects.items() if self.is_on else ():
             if task.state in UNFINISHED and (text := self._try_more(task, worker, was_alone, how)):
-                error = pickled_error(self.scheduler, task, worker, text)
-                compat.fail_task(self.scheduler, task, error, f"OutOfMemory({text!r})")
+                self._fail(task, worker, text)
         return bool(suspects and self.is_on)
 
     def after_error(self, key: Any, message: dict[str, Any]) -> dict[str, Any] | None:
@@ -87,10 +106,10 @@ class MemoryRetries(GuardedPlugin):
         if (shared := self._raised.pop(task, None)) is None or task.actor or not self.is_on:
             return message
         worker, shuffles = task.processing_on, compat.barriers_before(task)
-        was_alone = not shared or self._alone.get(worker.address) is task
+        was_alone = not shared or self._runs_alone.get(worker.address) is task
         self.scheduler.use.note_out_of_memory(worker, died=False)
         if text := self._try_more(task, worker, was_alone, message["exception_text"][:200]):
-            error = pickled_error(self.scheduler, task, worker, text)
+            error = words.pickled_error(self.scheduler, task, worker, text)
             return message | {"exception": error, "exception_text": f"OutOfMemory({text!r})"}
         for barrier in shuffles:  # A shuffle's output can be read only once.
             compat.restart_shuffle(self.scheduler, barrier)
@@ -101,15 +120,38 @@ class MemoryRetries(GuardedPlugin):
 
     def before_placing(self, task: Any) -> None:
         """Give a task that has become ready the memory that it, or its siblings, have needed."""
-        if task.group.name in self._hungry_names and task.state == "waiting":
-            self._set_need(task, self._learned_need(task))
+        if task.state != "waiting" or not self.is_on:
+            return
+        groups, inputs = self.scheduler.placement.groups, task.get_nbytes_deps()
+        if inputs > _LARGE_INPUTS and not (task.actor or task.worker_restrictions):
+            self._check_inputs(task, choices(groups, self._asked(task)), inputs)
+        elif task.group.name not in self._hungry_names and task not in self._needs:
+            return
+        self._set_need(task, self._learned_need(task))
+
+    def _check_inputs(self, task: Any, sizes: dict[str, float], inputs: int) -> None:
+        """Dask fails a task whose inputs pass its worker's memory, and knows no cure."""
+        scheduler = self.scheduler
+        limits = (it.memory_limit or math.inf for it in scheduler.workers.values())
+        if not (sizes and inputs > max(sizes.values())):
+            if for_inputs(sizes, inputs):
+                scheduler.outbox.tell(f"inputs {task.prefix.name}", words.inputs_story(task))
+        elif inputs > max(limits, default=0) and dask.config.get(_TERMINATE):
+            scheduler.placement.suspended.add(task.key)
+            text = words.inputs_refusal(task, sizes)
+            asyncio.get_running_loop().call_soon(self.guard.wrap(self._fail), task, None, text)
+
+    def _fail(self, task: Any, worker: Any, text: str) -> None:
+        self.scheduler.placement.suspended.discard(task.key)
+        if task.state in UNFINISHED:
+            error = words.pickled_error(self.scheduler, task, worker, text)
+            compat.fail_task(self.scheduler, task, error, f"OutOfMemory({text!r})")
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         task = self.scheduler.tasks[key]
         if start == "processing":
             self._raised.pop(task, None)
-            for address in [at for at, it in self._alone.items() if it is task]:
-                del self._alone[address]
+            self._note_not_alone(task)
             if finish == "memory" and (worker := self.scheduler.workers.get(kwargs.get("worker"))):
                 self._note_success(task, worker)
         elif finish == "forgotten":
@@ -131,13 +173,16 @@ class MemoryRetries(GuardedPlugin):
             need.failures, kind.needed[task.key] = 0, 2 * had
             self._hungry_names.add(task.group.name)
             self.scheduler.use.count(worker, "refused")
-            return refusal(task, worker, need.asked, sizes, how)
+            return words.refusal(task, worker, need.asked, sizes, how)
         self._set_need(task, max(step.memory, min(need.memory, max(sizes.values(), default=0))))
+        # One that runs twice as long alone, and takes little, was not the cause.
+        ran = None if was_alone else 2 * worker.executing.get(task, 0) + _SHORTEST_TRIAL
+        task.annotations[ALONE_FOR] = ran
         self._place_again(task)
         self.scheduler.shuffles.allow_restart(task)
         self.scheduler.outbox.tell(
             f"memory {task.prefix.name} {group_of(worker)} {step.group}",
-            story(task, worker, step, was_alone, how),
+            words.story(task, worker, step, was_alone, how),
         )
         before = kind.memory
         kind.note_failure(task.key, step, had / worker.nthreads)
@@ -191,22 +236,26 @@ class MemoryRetries(GuardedPlugin):
         own = need.memory if need and need.failures else 0
         if task.actor or _names_workers(task):
             return own
-        asked = need.asked if need else task.resource_restrictions or {}
-        most = max(choices(self.scheduler.placement.groups, asked).values(), default=0)
-        return max(own, min(kind.needed.get(task.key, kind.memory), most))
+        sizes = choices(self.scheduler.placement.groups, self._asked(task))
+        learned = min(kind.needed.get(task.key, kind.memory), max(sizes.values(), default=0))
+        return max(own, learned, for_inputs(sizes, task.get_nbytes_deps()))
+
+    def _asked(self, task: Any) -> dict[str, float]:
+        return self._needs[task].asked if task in self._needs else task.resource_restrictions or {}
 
     def _set_need(self, task: Any, memory: float) -> None:
-        if not (memory or task in self._needs):
-            return
-        need, before = self._need_of(task), task.resource_restrictions or {}
-        need.memory, after = memory, dict(need.asked)
+        if memory or task in self._needs:
+            self._need_of(task).memory = memory
+            self._hold(task, memory)
+            if not memory:
+                del self._needs[task]
+
+    def _hold(self, task: Any, memory: float) -> None:
+        """Have the task hold this much of Dask's `memory` resource, or what it asked for."""
+        before, after = task.resource_restrictions or {}, dict(self._asked(task))
         if memory:
             after["memory"] = max(memory, after.get("memory", 0))
-        else:
-            del self._needs[task]
-        if task.loose_restrictions:  # Dask would give it to any worker, which then never ran it.
-            task.loose_restrictions, task.worker_restrictions = False, None
-            task.host_restrictions = None
+        make_strict(task)
         if worker := task.processing_on:  # Dask takes off what the task holds as it ends.
             worker.used_resources["memory"] += after.get("memory", 0) - before.get("memory", 0)
         task.resource_restrictions = after or None

@@ -18,7 +18,12 @@ Groups = Mapping[str, Mapping[str, Any]]
 
 # A task that takes this much of its need leaves enough for the worker itself.
 _USABLE = 0.7
+# Dask pauses a worker at this share of its memory.
+_PAUSES = 0.8
+# A task that has failed more often is taken for the cause, whatever else its workers were doing.
+_MOST_DOUBTS = 3
 _LATEST = 16
+_HUNGRY = math.inf
 
 
 class Step(NamedTuple):
@@ -42,6 +47,7 @@ def next_step(sizes: Resources, had: float, *, was_alone: bool, failures: int) -
 
     `sizes` are the task's `choices`. Its `failures` include this one.
     """
+    was_alone |= failures > _MOST_DOUBTS
     larger = {name: it for name, it in sizes.items() if it > had}
     if was_alone and larger:
         name = min(larger, key=larger.__getitem__)
@@ -49,6 +55,14 @@ def next_step(sizes: Resources, had: float, *, was_alone: bool, failures: int) -
     if was_alone and failures > 1:
         return None
     return Step(min(had, max(sizes.values(), default=had)))
+
+
+def for_inputs(sizes: Resources, inputs: float) -> float:
+    """The need of a task whose inputs alone would fill one of these groups' workers. Else zero."""
+    smallest, largest = min(sizes.values(), default=0), max(sizes.values(), default=0)
+    return (
+        min(inputs / _USABLE, largest) if _PAUSES * smallest < inputs and smallest < largest else 0
+    )
 
 
 @dataclass
@@ -64,7 +78,7 @@ class Kind:
     usual: float = 0
     """The memory for one thread of the workers on which they ran out."""
     latest: deque[float] = field(default_factory=lambda: deque(maxlen=_LATEST))
-    """For each of the latest tasks, a memory that was enough. Infinite if `usual` was not."""
+    """For each of the latest tasks, a memory that was enough. `_HUNGRY` if `usual` was not."""
     memory: float = 0
     """The need that siblings get."""
 
@@ -76,7 +90,7 @@ class Kind:
 
     def _note_need(self, key: object, memory: float) -> None:
         if key not in self.needed:
-            self.latest.append(math.inf)
+            self.latest.append(_HUNGRY)
         self.needed[key] = memory
         self._judge()
 
@@ -94,11 +108,11 @@ class Kind:
             return True
         # The measure misses memory that the process had kept, so a sibling needs a clear margin.
         is_small = was_suspect or took < self.usual / 2
-        self.note_success(self.usual if is_small else math.inf)
+        self.note_success(self.usual if is_small else _HUNGRY)
         return not is_small
 
     def _judge(self) -> None:
-        hungry = self.latest.count(math.inf)
+        hungry = self.latest.count(_HUNGRY)
         modest = sum(it <= self.usual for it in self.latest)
         # Between the two bounds it stays as it is, since a change places every sibling again.
         is_hungry = 3 * hungry > modest if self.memory else hungry >= max(modest, 2)

@@ -40,11 +40,31 @@ def refusal(
     else:
         why = "No group that may be started for it has more"
     raised = max(sizes, key=lambda it: (sizes[it], it == group), default=group)
-    more = {raised: {"memory": f"{math.ceil(2 * had / 2**30)}GiB"}}
     return (
         f"the task {task.key!r} ran out of memory, with the {_in_units(had)} of a worker of the "
-        f"group {group!r} to itself ({how}). {why}. Raise groups.{raised}.memory, as with "
-        f"cluster.update(groups={more!r}), and then compute it again, or retry() its future"
+        f"group {group!r} to itself ({how}). {why}. {_cure(raised, 2 * had)}"
+    )
+
+
+def inputs_story(task: Any) -> str:
+    inputs = _in_units(task.get_nbytes_deps())
+    return f"the task {task.key!r} has {inputs} of inputs, so it goes to a group with more memory"
+
+
+def inputs_refusal(task: Any, sizes: Mapping[str, float]) -> str:
+    group, inputs = max(sizes, key=sizes.__getitem__), task.get_nbytes_deps()
+    return (
+        f"the task {task.key!r} has {_in_units(inputs)} of inputs, and a worker of the group "
+        f"{group!r} has {_in_units(sizes[group])} of memory. If it gathers a whole collection, "
+        f"write that to storage instead. {_cure(group, 2 * inputs)}"
+    )
+
+
+def _cure(group: str, memory: float) -> str:
+    more = {group: {"memory": f"{math.ceil(memory / 2**30)}GiB"}}
+    return (
+        f"Raise groups.{group}.memory, as with cluster.update(groups={more!r}), and then compute "
+        "it again, or retry() its future"
     )
 
 
@@ -66,6 +86,6 @@ def pickled_error(scheduler: Any, task: Any, worker: Any, text: str) -> bytes:
 
     class Error:
         def __reduce__(self) -> tuple[Any, ...]:
-            return load, (task.key, worker.clean(), scheduler.allowed_failures, text)
+            return load, (task.key, worker and worker.clean(), scheduler.allowed_failures, text)
 
     return bytes(cloudpickle.dumps(Error()))

@@ -10,6 +10,8 @@ Needs = tuple[tuple[str, float], ...]
 
 MEMORY_NEEDED = "kluster-memory"
 """The annotation with the memory that a task gets since it, or its siblings, ran out of it."""
+ALONE_FOR = "kluster-alone-for"
+"""The annotation with the seconds after which a suspect that takes little memory is cleared."""
 MEMORY_EVENT = "kluster-memory"
 """The topic under which workers and nannies tell the scheduler of memory and of deaths."""
 
@@ -30,6 +32,13 @@ def memory_needed(task: Any) -> float:
 def runs_alone(task: Any, offers: Mapping[str, float]) -> bool:
     """Whether the task gets a worker with these resources to itself."""
     return memory_needed(task) > offers.get("memory", 0) / 2
+
+
+def make_strict(task: Any) -> None:
+    """Drop a preference for some workers. With one, Dask lets even a task's resources go unmet."""
+    if task.loose_restrictions:
+        task.loose_restrictions = False
+        task.worker_restrictions = task.host_restrictions = None
 
 
 def by_priority() -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 from ..marks import GROUP_RESOURCE
 from .back_pressure import BackPressure
 from .guard import GuardedPlugin
-from .needs import Needs, by_priority, memory_needed, needs_of
+from .needs import Needs, by_priority, make_strict, memory_needed, needs_of
 from .reservations import Reservations
 
 # A worker holds a second round of tasks that are known to be shorter than this.
@@ -155,8 +155,10 @@ class Placement(GuardedPlugin):
             if not _well_formed(needs):
                 unmet = f"resources that are names with numbers, unlike {needs!r:.200}"
                 scheduler.tasks[key].resource_restrictions = {unmet: 1}
-            elif not pins.isdisjoint(needs):
-                scheduler.tasks[key].resource_restrictions = {"GPU": 1, **needs}
+            elif any(name.startswith(GROUP_RESOURCE) for name in needs):
+                make_strict(task := scheduler.tasks[key])
+                if not pins.isdisjoint(needs):
+                    task.resource_restrictions = {"GPU": 1, **needs}
         self.back_pressure.note_graph(kwargs.get("client", ""), kwargs.get("tasks", ()))
         if self.back_pressure.held:
             self.fill_soon()
@@ -174,13 +176,13 @@ class Placement(GuardedPlugin):
             self._waiting[needs].discard(task)
             if not self._waiting[needs]:
                 del self._waiting[needs]
+        if task.resource_restrictions:
+            if finish == "processing":
+                self._given[task.processing_on.address].add(task)
+            elif start == "processing" or self.back_pressure.held:
+                self.fill_soon()
+        # After the filling, so that a worker which has run one task alone first takes the next.
         self.reservations.note_transition(task, start, finish)
-        if not task.resource_restrictions:
-            return
-        if finish == "processing":
-            self._given[task.processing_on.address].add(task)
-        elif start == "processing" or self.back_pressure.held:
-            self.fill_soon()
 
     def _let_wait(self, task: Any) -> None:
         if task.key in self._waits_as:
@@ -208,8 +210,9 @@ class Placement(GuardedPlugin):
         self.back_pressure.allowances.clear()
 
     def _has_room(self, worker: Any, task: Any) -> bool:
-        # Tasks that ran out of memory follow each other, so that their siblings soon profit.
-        rounds = 2 if 0 <= task.prefix.duration_average < _SHORT_TASK or memory_needed(task) else 1
+        # A second round's inputs would take memory from the first.
+        is_short = 0 <= task.prefix.duration_average < _SHORT_TASK
+        rounds = 2 if is_short and not memory_needed(task) else 1
         if len(self.restricted_on(worker) - worker.long_running) >= rounds * worker.nthreads:
             return False
         return all(

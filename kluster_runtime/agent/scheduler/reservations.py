@@ -21,7 +21,7 @@ class Reservations:
         """The reserved workers, if another group takes the tasks that have no needs."""
         self._offers: list[dict[str, float]] = []
         """Those of the groups that are not reserved."""
-        self._alone: dict[Any, Any] = {}
+        self._given_to: dict[Any, Any] = {}
         """The tasks that run alone, each with the worker that it was given to."""
 
     def find(self, groups: dict[str, dict[str, Any]]) -> None:
@@ -35,21 +35,21 @@ class Reservations:
             self.scheduler.check_idle_saturated(worker)
 
     def taken(self) -> set[Any]:
-        """The workers that run a task alone. One that has seceded may be waiting for others."""
-        places = ((task, task.processing_on or worker) for task, worker in self._alone.items())
-        return {worker for task, worker in places if task not in worker.long_running}
+        """The workers that run a task alone."""
+        return {task.processing_on or worker for task, worker in self._given_to.items()}
 
     def are_any_closed(self) -> bool:
-        return bool(self.closed or self._alone)
+        return bool(self.closed or self._given_to)
 
     def is_closed(self, worker: Any) -> bool:
         """Whether the worker takes no task that has no needs."""
-        return worker in self.closed or bool(self._alone and worker in self.taken())
+        return worker in self.closed or bool(self._given_to and worker in self.taken())
 
     def open_to(self, task: Any, workers: set[Any] | None) -> set[Any] | None:
         """Of these workers (None for all), those that may take the task now."""
         workers = self.unreserved(task, workers)
-        if not self._alone or memory_needed(task) or task.worker_restrictions:
+        is_tied = task.worker_restrictions and not task.loose_restrictions
+        if not self._given_to or memory_needed(task) or is_tied:
             return workers
         return set(self.scheduler.running if workers is None else workers) - self.taken()
 
@@ -71,19 +71,21 @@ class Reservations:
     def note_transition(self, task: Any, start: str, finish: str) -> None:
         if finish == "processing" and self.is_on and (worker := task.processing_on):
             if runs_alone(task, worker.resources):
-                self._alone[task] = worker
+                self._given_to[task] = worker
                 self.scheduler.check_idle_saturated(worker)
-        elif start == "processing" and task in self._alone:
+        elif start == "processing" and task in self._given_to:
             self.reopen_soon()
 
     def reopen_soon(self) -> None:
         """Give tasks to the workers that no longer run one alone, once this transition ends."""
-        if self._alone:
+        if self._given_to:
             asyncio.get_running_loop().call_soon(self._guard.wrap(self._reopen_free))
 
     def _reopen_free(self) -> None:
-        before = set(self._alone.values())
-        self._alone = {it: it.processing_on for it in self._alone if it.processing_on}
+        before = set(self._given_to.values())
+        self._given_to = {
+            it: it.processing_on for it in self._given_to if it.processing_on and memory_needed(it)
+        }
         self.reopen(before - self.taken())
 
     def reopen(self, workers: Iterable[Any]) -> None:

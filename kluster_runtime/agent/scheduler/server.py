@@ -83,16 +83,24 @@ class KlusterScheduler(compat.HookedScheduler):
 
     @compat.RESERVING.overrides(Scheduler)
     def check_idle_saturated(self, ws: Any, *args: Any, **kwargs: Any) -> None:
-        """Dask gives queued tasks to the workers in this set, and does not ask `valid_workers`."""
+        """Dask gives queued and stolen tasks to idle workers, and may not ask `valid_workers`."""
         super().check_idle_saturated(ws, *args, **kwargs)
         if self.placement.reservations.is_closed(ws):
             self.idle_task_count.discard(ws)
+            self.idle.pop(ws.address, None)
 
     @compat.RESERVING.overrides(Scheduler)
     def decide_worker_rootish_queuing_disabled(self, ts: Any) -> Any:
         if self.placement.reservations.are_any_closed():
             return self.decide_worker_non_rootish(ts)
         return super().decide_worker_rootish_queuing_disabled(ts)
+
+    @compat.RESERVING.overrides(Scheduler)
+    def get_ncores_running(self, workers: Any = None) -> dict[str, int]:
+        """A client asks this for the workers to scatter to directly."""
+        found, closed = super().get_ncores_running(workers), self.placement.reservations.closed
+        are_open = {at: it for at, it in found.items() if self.workers[at] not in closed}
+        return dict(found if workers else are_open or found)
 
     @compat.MEMORY.overrides(Scheduler)
     def handle_task_erred(self, key: Any, stimulus_id: str, **msg: Any) -> None:
@@ -105,8 +113,10 @@ class KlusterScheduler(compat.HookedScheduler):
     @compat.PLACEMENT.overrides(Scheduler)
     def handle_long_running(self, *args: Any, **kwargs: Any) -> None:
         super().handle_long_running(*args, **kwargs)
+        with self.retries.guard:
+            if task := self.tasks.get(kwargs.get("key")):
+                self.retries.let_share(task)
         with self.placement.guard:
-            self.placement.reservations.reopen_soon()
             self.placement.fill_soon()
 
     @compat.BACK_PRESSURE.overrides(Scheduler)

@@ -14,23 +14,30 @@ class Evidence:
         self.worker = worker
         self._alone = alone
         self._given = [it for it in worker.processing if not it.actor]
+        self._seceded = set(worker.long_running)
         self._likely = may_be_running(worker)
         # Inputs take memory as they arrive, which is before their task runs.
         large = worker.resources.get("memory", math.inf) / 4
-        self._fetching = {it for it in self._likely if _to_fetch(it, worker) > large}
+        self._fetching = {
+            it for it in self._given if it in self._likely if _to_fetch(it, worker) > large
+        }
 
-    def suspects(self, running: list[str] | None) -> tuple[list[Any], bool]:
-        """The suspects, and whether one had the worker to itself.
+    def suspects(self, running: list[str] | None) -> dict[Any, bool]:
+        """The suspects, and for each whether it had the worker to itself.
 
         `running` has the keys that a nanny found. Where a whole job is killed, there is no nanny.
         """
-        if self._alone:
-            return [self._alone], True
         if running is None:
-            return [it for it in self._given if it in self._likely], len(self._given) == 1
-        found = [it for it in self._given if repr(it.key) in running or it in self._fetching]
-        # A task that was cancelled may have been running too.
-        return found, len(found) == 1 and set(running) <= {repr(found[0].key)}
+            found = [it for it in self._given if it in self._likely]
+        else:
+            found = [it for it in self._given if repr(it.key) in running or it in self._fetching]
+        if self._alone:
+            found = list(dict.fromkeys([self._alone, *self._fetching]))
+        # One that has seceded most likely waits for another, which is then the first suspect.
+        at_work = [it for it in found if it not in self._seceded] or found
+        cancelled = set(running or ()) - {repr(it.key) for it in self._given}
+        is_one = len(at_work) == 1 and not cancelled
+        return {it: is_one and it in at_work for it in found}
 
 
 def may_be_running(worker: Any) -> set[Any]:

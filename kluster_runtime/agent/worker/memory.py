@@ -1,6 +1,7 @@
 """A worker's part in dealing with tasks that run out of memory. The scheduler decides the rest."""
 
 import asyncio
+import gc
 import json
 import os
 import pickle
@@ -14,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from ..scheduler.needs import MEMORY_EVENT, memory_needed, runs_alone
+from ..scheduler.needs import ALONE_FOR, MEMORY_EVENT, memory_needed, runs_alone
 
 # A GPU's memory is not the worker's, and Kluster's own error has had its retries.
 _NOT_THE_WORKERS = re.compile(r"OutOfMemory|\b(CUDA|RMM|HIP|cuda[A-Z]\w*|hip[A-Z]\w*)\b")
@@ -27,39 +28,47 @@ class TaskMemory:
     def __init__(self, worker: Any) -> None:
         self._worker = worker
         self._running: dict[Any, str] = {}
-        self._alone: set[Any] = set()
+        self._exclusive: set[Any] = set()
         """The tasks that have the worker to themselves, or wait for that."""
+        self._cleared: set[Any] = set()
         self._measuring = 0
         self._peak = 0
         self._file = os.open(_running_file(worker.name), os.O_WRONLY | os.O_CREAT, 0o600)
         self._note_running()
 
     async def run(self, task: Any, execute: Callable[[], Awaitable[Any]]) -> Any:
-        offers, needed = self._worker.state.total_resources, memory_needed(task)
-        limit = offers["memory"]
+        state, needed = self._worker.state, memory_needed(task)
+        limit = state.total_resources["memory"]
+        # The scheduler keeps count of this. Here a task would go on holding it after it seceded.
+        if needed and (held := min(needed, task.resource_restrictions["memory"])):
+            task.resource_restrictions["memory"] -= held
+            state.available_resources["memory"] += held
         try:
-            if runs_alone(task, offers):
+            if runs_alone(task, state.total_resources):
                 await self._start_alone(task, spill=needed >= limit)
             else:
-                while self._alone and self._any_at_work(self._alone):
+                while self._exclusive and self._any_at_work(self._exclusive):
                     await asyncio.sleep(0.02)
                 self._start(task)
             outcome = await (self._measured(task, execute) if needed else execute())
             if getattr(outcome, "nbytes", 0) > limit / 2:
                 await asyncio.sleep(_NANNY_LOOKS)  # If the result is too much, this task is blamed.
             if _is_memory_error(outcome):
-                self._tell(raised=repr(task.key), shared=len(self._running) > 1)
+                self._tell(task, raised=True, shared=len(self._running) > 1)
+                await asyncio.sleep(0.02)
+                gc.collect()  # The error's traceback holds all that the task had taken.
             if (peak := _peak()) > 1.02 * self._peak:
                 self._peak = peak
-                self._tell(peak=peak)
+                self._worker.log_event(MEMORY_EVENT, {"peak": peak})
             return outcome
         finally:
-            self._alone.discard(task)
+            self._exclusive.discard(task)
+            self._cleared.discard(task)
             self._running.pop(task, None)
             self._note_running()
 
     async def _start_alone(self, task: Any, *, spill: bool) -> None:
-        self._alone.add(task)
+        self._exclusive.add(task)
         while self._any_at_work(self._running):
             await asyncio.sleep(0.02)
         self._start(task)
@@ -67,24 +76,36 @@ class TaskMemory:
         while spill and getattr(data, "fast", None) and data.evict() >= 0:
             await asyncio.sleep(0)
         # The scheduler must know before the task begins, since the whole job may be killed.
-        self._tell(alone=repr(task.key))
+        self._tell(task, alone=True)
         await asyncio.sleep(0.02)
 
     async def _measured(self, task: Any, execute: Callable[[], Awaitable[Any]]) -> Any:
         if not self._measuring:
             with suppress(OSError):
                 Path("/proc/self/clear_refs").write_text("5")  # Linux then forgets the peak.
-        before = psutil.Process().memory_info().rss
+        before, seconds = psutil.Process().memory_info().rss, task.annotations.get(ALONE_FOR)
+        loop = asyncio.get_running_loop()
+        trial = seconds and loop.call_later(seconds, self._clear_if_modest, task, before)
         self._measuring += 1
         try:
             return await execute()
         finally:
             self._measuring -= 1
-            self._tell(measured=repr(task.key), took=max(0, _peak() - before))
+            if trial:
+                trial.cancel()
+            self._tell(task, took=max(0, _peak() - before))
+
+    def _clear_if_modest(self, task: Any, before: int) -> None:
+        """A suspect may run for hours, or wait for one of the tasks that it keeps out."""
+        state = self._worker.state
+        if _peak() - before < state.total_resources["memory"] / state.nthreads / 2:
+            self._cleared.add(task)
+            self._tell(task, alone=False)
 
     def _any_at_work(self, tasks: Any) -> bool:
-        """One that has seceded does not count: it may be waiting for the others."""
-        return any(it not in self._worker.state.long_running for it in tasks)
+        """Those that have seceded or been cleared do not count: they may wait for the others."""
+        seceded = self._worker.state.long_running
+        return any(it not in seceded and it not in self._cleared for it in tasks)
 
     def _start(self, task: Any) -> None:
         self._running[task] = repr(task.key)
@@ -95,8 +116,8 @@ class TaskMemory:
         with suppress(OSError):
             os.pwrite(self._file, f"{json.dumps([*self._running.values()])}\n".encode(), 0)
 
-    def _tell(self, **facts: object) -> None:
-        self._worker.log_event(MEMORY_EVENT, facts)
+    def _tell(self, task: Any, **facts: object) -> None:
+        self._worker.log_event(MEMORY_EVENT, {"task": repr(task.key), **facts})
 
 
 class KernelKills:
