@@ -120,7 +120,7 @@ class JobView:
     index: int = 0
     """The job's index in its batch."""
     departing: bool = False
-    """Whether whoever joined the job wants it back, as soon as nothing would be lost."""
+    """Whether it is to go as soon as nothing would be lost: it is wanted back, or is of no use."""
     outdated: bool = False
     """Whether an update has changed or removed the job's group since its submit."""
     draining: bool = False

@@ -3,12 +3,15 @@
 import os
 import pickle
 import re
+import time
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
+import psutil
 import pytest
-from distributed import Client, Event, KilledWorker, worker_client
+from distributed import Client, Event, KilledWorker, get_worker, worker_client
 
 from kluster_runtime import KlusterError, OutOfMemory, errors, on
 
@@ -188,6 +191,36 @@ def test_a_task_that_is_submitted_again_while_its_death_is_unexplained_runs(site
             assert client.submit(once, key="same").result(40) == "default"
         finally:
             site.start()
+
+
+def test_a_worker_that_a_leak_has_paused_for_good_is_replaced_with_its_results(site):
+    def leak():
+        get_worker().leaked = b"x" * (int(0.87 * 600 * 2**20) - psutil.Process().memory_info().rss)
+        time.sleep(0.5)
+
+    with site.cluster(memory="600MiB", maximum=1) as cluster:
+        client = cluster.get_client()
+        held = client.scatter("only here")
+        client.submit(leak).result(60)
+        assert client.submit(len, held).result(60) == 9
+        assert "is replaced: its tasks have left its memory so full" in told(cluster)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_a_skewed_merge_that_is_too_much_for_small_workers_finishes(site):
+    def part(seed, rows=1_500_000):
+        keys = np.random.default_rng(seed).integers(0, 1000, rows)
+        keys[: rows * 3 // 4] = 7
+        return pd.DataFrame({"k": keys, "a": 1.0, "b": 1.0, "c": 1.0})
+
+    left = dd.from_map(part, range(10), meta=part(0, 0))
+    right = dd.from_pandas(pd.DataFrame({"k": range(1000), "z": 1}), npartitions=4)
+    merged = left.merge(right, on="k", broadcast=False, shuffle_method="p2p")
+    groups = {"small": {"memory": "600MiB", "maximum": 2}, "big": BIG | {"memory": "4GiB"}}
+    with site.cluster(groups=groups) as cluster:
+        rows = cluster.get_client().compute(merged.map_partitions(len).sum())
+        assert rows.result(300) == 15_000_000
 
 
 def test_a_crash_is_still_a_crash(site):

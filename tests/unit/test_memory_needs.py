@@ -4,7 +4,14 @@ from unittest.mock import Mock
 
 import pytest
 
-from kluster_runtime.agent.scheduler.memory_needs import Kind, Step, choices, next_step, size_class
+from kluster_runtime.agent.scheduler.memory_needs import (
+    Kind,
+    Step,
+    choices,
+    next_step,
+    size_class,
+    step_for_shuffle,
+)
 from kluster_runtime.agent.scheduler.suspects import Evidence
 
 GROUPS = {
@@ -32,6 +39,11 @@ GROUPS = {
 )
 def test_the_next_step(asked, had, was_alone, failures, step):
     assert next_step(choices(GROUPS, asked), had, was_alone=was_alone, failures=failures) == step
+
+
+def test_a_shuffle_moves_at_its_second_failure_or_fails_at_its_fourth():
+    assert [step_for_shuffle({"a": 1, "b": 8}, 1, n) for n in (1, 2)] == [Step(1), Step(2, "b")]
+    assert [step_for_shuffle({"a": 1}, 1, n) for n in (3, 4)] == [Step(1), None]
 
 
 def after(*outcomes):
@@ -76,7 +88,7 @@ def test_the_suspects_are_those_that_ran_or_whose_inputs_were_arriving():
     worker.executing = {tasks[4]: 1}
 
     def suspects(running, alone=None):
-        found = Evidence(worker, alone).suspects(running)
+        found = Evidence(worker, alone, []).suspects(running)
         return [it.key for it in found], any(found.values())
 
     assert suspects(["3"]) == ([3], True)
@@ -86,4 +98,4 @@ def test_the_suspects_are_those_that_ran_or_whose_inputs_were_arriving():
     tasks[1].dependencies = [Mock(get_nbytes=lambda: 60, who_has=None)]
     assert suspects(["0"]) == suspects(["0"], tasks[0]) == ([0, 1], False)
     tasks[1].dependencies, worker.long_running = [], [tasks[2]]
-    assert Evidence(worker, None).suspects(["2", "3"]) == {tasks[2]: False, tasks[3]: True}
+    assert Evidence(worker, None, []).suspects(["2", "3"]) == {tasks[2]: False, tasks[3]: True}

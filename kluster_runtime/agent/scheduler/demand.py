@@ -120,6 +120,7 @@ class DemandTracker(GuardedPlugin):
         elif elsewhere:
             tasks[()] -= elsewhere
         shuffling = compat.shuffle_workers(scheduler)
+        stuck = scheduler.stuck.addresses if hasattr(scheduler, "stuck") else ()  # Not if adopted.
         return {
             "demand": [{"needs": dict(needs), "tasks": count} for needs, count in tasks.items()],
             "workers": {
@@ -129,6 +130,7 @@ class DemandTracker(GuardedPlugin):
                     "needed": bool(scheduler.placement.restricted_on(worker)),
                     "shuffling": address in shuffling,
                     "named": self.is_named(worker),
+                    "stuck": address in stuck,
                 }
                 for address, worker in scheduler.workers.items()
             },

@@ -16,7 +16,7 @@ from .. import compat
 from . import memory_words as words
 from .failures import UNFINISHED
 from .guard import GuardedPlugin
-from .memory_needs import Kind, choices, for_inputs, next_step, size_class
+from .memory_needs import Kind, choices, for_inputs, next_step, size_class, step_for_shuffle
 from .needs import ALONE_FOR, MEMORY_EVENT, MEMORY_NEEDED, make_strict
 from .placement import group_of
 from .suspects import Evidence, may_be_running
@@ -37,6 +37,8 @@ class _Need:
     """The resources that the task was submitted with."""
     memory: float = 0
     failures: int = 0
+    is_suspect: bool = False
+    """Whether `memory` is for a failure since its last success, and not only for its kind."""
     took: float | None = None
     """The memory that its latest run was seen to take."""
 
@@ -51,6 +53,8 @@ class MemoryRetries(GuardedPlugin):
         self._kinds: dict[str, dict[int, Kind]] = {}
         """By the tasks' name, and then by the size of their inputs."""
         self._hungry_names: set[str] = set()
+        self._shuffle_failures: dict[Any, int] = {}
+        """By barrier: how often a worker of the shuffle has run out of memory."""
         self._runs_alone: dict[str, Any] = {}
         """By worker: the task that it runs alone."""
         self._raised: dict[Any, bool] = {}
@@ -80,7 +84,6 @@ class MemoryRetries(GuardedPlugin):
         if task in self._needs and task.processing_on:
             self._hold(task, 0)
             self._note_not_alone(task)
-            self.scheduler.placement.fill_soon()
             self.scheduler.placement.reservations.reopen_soon()
 
     def _note_not_alone(self, task: Any) -> None:
@@ -89,16 +92,43 @@ class MemoryRetries(GuardedPlugin):
 
     def evidence(self, worker: Any) -> Evidence:
         """To be called as a worker dies, for `after_death`."""
-        return Evidence(worker, self._runs_alone.pop(worker.address, None))
+        return Evidence(
+            worker,
+            self._runs_alone.pop(worker.address, None),
+            compat.shuffles_on(self.scheduler, worker.address),
+        )
 
     def after_death(self, evidence: Evidence, running: list[str] | None, how: str) -> bool:
         """Deal with a worker that has died for want of memory. False if no task is suspect."""
         worker, suspects = evidence.worker, evidence.suspects(running)
         self.scheduler.use.note_out_of_memory(worker, died=True)
         for task, was_alone in suspects.items() if self.is_on else ():
-            if task.state in UNFINISHED and (text := self._try_more(task, worker, was_alone, how)):
+            if task.state != "erred" and (text := self._try_more(task, worker, was_alone, how)):
                 self._fail(task, worker, text)
+            # It has gone with its parent's client. Its kind remembers it, for when it is back.
+            if task.state == "forgotten":
+                self._needs.pop(task, None)
+        self.blame_shuffles(worker, evidence.shuffles)
         return bool(suspects and self.is_on)
+
+    def blame_shuffles(self, worker: Any, barriers: list[str]) -> None:
+        """A shuffle takes memory outside its tasks, and starts over whenever a worker runs out."""
+        for barrier in filter(None, map(self.scheduler.tasks.get, barriers if self.is_on else ())):
+            failures = self._shuffle_failures[barrier] = self._shuffle_failures.get(barrier, 0) + 1
+            sizes = choices(self.scheduler.placement.groups, self._asked(barrier))
+            step = step_for_shuffle(sizes, worker.resources["memory"], failures)
+            if not step:
+                del self._shuffle_failures[barrier]
+                self.scheduler.use.count(worker, "refused")
+                self._fail(barrier, worker, words.shuffle_refusal(barrier, worker, failures))
+            elif step.group:
+                self._shuffle_failures[barrier] = 0
+                self.scheduler.use.count(worker, "moved")
+                self.scheduler.outbox.tell(
+                    f"{barrier.key} {step}", words.shuffle_story(worker, step)
+                )
+                for task in (*barrier.dependencies, *barrier.dependents):
+                    self._raise_need(task, step.memory)
 
     def after_error(self, key: Any, message: dict[str, Any]) -> dict[str, Any] | None:
         """The message for Dask to fail a task with. None if the task is to run again."""
@@ -156,6 +186,7 @@ class MemoryRetries(GuardedPlugin):
                 self._note_success(task, worker)
         elif finish == "forgotten":
             self._needs.pop(task, None)
+            self._shuffle_failures.pop(task, None)
             states = task.group.states
             if task.group.name == _ANONYMOUS and states["forgotten"] == sum(states.values()):
                 self._forget(_ANONYMOUS)
@@ -174,12 +205,10 @@ class MemoryRetries(GuardedPlugin):
             self._hungry_names.add(task.group.name)
             self.scheduler.use.count(worker, "refused")
             return words.refusal(task, worker, need.asked, sizes, how)
-        self._set_need(task, max(step.memory, min(need.memory, max(sizes.values(), default=0))))
+        self._raise_need(task, step.memory)
         # One that runs twice as long alone, and takes little, was not the cause.
         ran = None if was_alone else 2 * worker.executing.get(task, 0) + _SHORTEST_TRIAL
         task.annotations[ALONE_FOR] = ran
-        self._place_again(task)
-        self.scheduler.shuffles.allow_restart(task)
         self.scheduler.outbox.tell(
             f"memory {task.prefix.name} {group_of(worker)} {step.group}",
             words.story(task, worker, step, was_alone, how),
@@ -197,9 +226,9 @@ class MemoryRetries(GuardedPlugin):
         if not need:
             kind.note_success(had / worker.nthreads)
         elif need.took is not None:
-            if not kind.note_measure(task.key, need.took, had, was_suspect=bool(need.failures)):
+            if not kind.note_measure(task.key, need.took, had, was_suspect=need.is_suspect):
                 self._set_need(task, 0)
-            need.failures, need.took = 0, None
+            need.failures, need.is_suspect, need.took = 0, False, None
         if kind.needed:
             self._learn(task, kind, before)
 
@@ -233,7 +262,7 @@ class MemoryRetries(GuardedPlugin):
 
     def _learned_need(self, task: Any) -> float:
         kind, need = self._kind_of(task), self._needs.get(task)
-        own = need.memory if need and need.failures else 0
+        own = need.memory if need and need.is_suspect else 0
         if task.actor or _names_workers(task):
             return own
         sizes = choices(self.scheduler.placement.groups, self._asked(task))
@@ -258,10 +287,17 @@ class MemoryRetries(GuardedPlugin):
         make_strict(task)
         if worker := task.processing_on:  # Dask takes off what the task holds as it ends.
             worker.used_resources["memory"] += after.get("memory", 0) - before.get("memory", 0)
+        self.scheduler.placement.fill_soon()
         task.resource_restrictions = after or None
         task.annotations = {**(task.annotations or {}), MEMORY_NEEDED: memory}
 
-    def _place_again(self, task: Any) -> None:
+    def _raise_need(self, task: Any, memory: float) -> None:
+        """Give the task at least this much for its next run, as far as a group can."""
+        need = self._need_of(task)
+        most = max(choices(self.scheduler.placement.groups, need.asked).values(), default=memory)
+        need.is_suspect = True
+        self._set_need(task, min(max(memory, need.memory), most))
+        self.scheduler.shuffles.allow_restart(task)
         if task.state in ("queued", "no-worker"):
             self.scheduler.transitions({task.key: "released"}, _STIMULUS)
 

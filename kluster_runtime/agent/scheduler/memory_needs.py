@@ -57,6 +57,12 @@ def next_step(sizes: Resources, had: float, *, was_alone: bool, failures: int) -
     return Step(min(had, max(sizes.values(), default=had)))
 
 
+def step_for_shuffle(sizes: Resources, had: float, failures: int) -> Step | None:
+    """The same for a whole shuffle. Any one of its failures may be another task's doing."""
+    step = next_step(sizes, had, was_alone=failures > 1, failures=failures)
+    return step or (Step(had) if failures <= _MOST_DOUBTS else None)
+
+
 def for_inputs(sizes: Resources, inputs: float) -> float:
     """The need of a task whose inputs alone would fill one of these groups' workers. Else zero."""
     smallest, largest = min(sizes.values(), default=0), max(sizes.values(), default=0)

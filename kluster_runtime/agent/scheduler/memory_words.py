@@ -60,6 +60,21 @@ def inputs_refusal(task: Any, sizes: Mapping[str, float]) -> str:
     )
 
 
+def shuffle_story(worker: Any, step: Step) -> str:
+    return (
+        f"workers of the group {group_of(worker)!r} have run out of memory twice during a shuffle, "
+        f"so the whole shuffle moves to the group {step.group!r}"
+    )
+
+
+def shuffle_refusal(barrier: Any, worker: Any, failures: int) -> str:
+    group, had = group_of(worker), worker.memory_limit
+    return (
+        f"workers of the group {group!r} have run out of their {_in_units(had)} of memory "
+        f"{failures} times during the shuffle {barrier.key!r}. {_cure(group, 2 * had)}"
+    )
+
+
 def _cure(group: str, memory: float) -> str:
     more = {group: {"memory": f"{math.ceil(memory / 2**30)}GiB"}}
     return (

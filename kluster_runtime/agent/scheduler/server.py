@@ -17,6 +17,7 @@ from .guard import Outbox
 from .memory import MemoryRetries
 from .placement import Placement
 from .shuffles import Shuffles
+from .stuck import StuckWorkers
 from .use import GroupUse
 
 _LOADED = "kluster-loaded"
@@ -39,6 +40,7 @@ class KlusterScheduler(compat.HookedScheduler):
         self.use = GroupUse(self)
         self.deaths = WorkerDeaths(self)
         self.shuffles = Shuffles(self)
+        self.stuck = StuckWorkers(self)
         if compat.SEALING.is_on:
             register_serialization_family(_LOADED, None, lambda header, frames: frames[0])
             for name in _FIXES.keys() & self.handlers.keys():

@@ -9,9 +9,11 @@ from typing import Any
 class Evidence:
     """What the scheduler knew of a worker as it died. The cause is learned only later."""
 
-    def __init__(self, worker: Any, alone: Any) -> None:
+    def __init__(self, worker: Any, alone: Any, shuffles: list[str]) -> None:
         """`alone` is the task that the worker had said it was running alone, if there is one."""
         self.worker = worker
+        self.shuffles = shuffles
+        """The barriers of the shuffles that it had a part in."""
         self._alone = alone
         self._given = [it for it in worker.processing if not it.actor]
         self._seceded = set(worker.long_running)
@@ -33,6 +35,8 @@ class Evidence:
             found = [it for it in self._given if repr(it.key) in running or it in self._fetching]
         if self._alone:
             found = list(dict.fromkeys([self._alone, *self._fetching]))
+        elif not (found or running):  # What it held was too much, and the next task meets that.
+            return {it: False for it in self._given if it in self._likely}
         # One that has seceded most likely waits for another, which is then the first suspect.
         at_work = [it for it in found if it not in self._seceded] or found
         cancelled = set(running or ()) - {repr(it.key) for it in self._given}

@@ -7,6 +7,7 @@ import os
 import pickle
 import re
 import resource
+import sys
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -14,12 +15,15 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from distributed.core import Status
+from tornado.ioloop import PeriodicCallback
 
 from ..scheduler.needs import ALONE_FOR, MEMORY_EVENT, memory_needed, runs_alone
 
 # A GPU's memory is not the worker's, and Kluster's own error has had its retries.
 _NOT_THE_WORKERS = re.compile(r"OutOfMemory|\b(CUDA|RMM|HIP|cuda[A-Z]\w*|hip[A-Z]\w*)\b")
 _NANNY_LOOKS = 0.3
+_STUCK_AFTER = 10
 
 
 class TaskMemory:
@@ -35,6 +39,20 @@ class TaskMemory:
         self._peak = 0
         self._file = os.open(_running_file(worker.name), os.O_WRONLY | os.O_CREAT, 0o600)
         self._note_running()
+        self._paused_for = 0
+        worker.periodic_callbacks["kluster"] = PeriodicCallback(self._watch_pause, 1000)
+
+    def _watch_pause(self) -> None:
+        """Dask pauses a worker whose memory is nearly full. With no task, nothing may end that."""
+        is_idle = self._worker.status is Status.paused and self._peak and not self._running
+        self._paused_for = self._paused_for + 1 if is_idle else 0
+        if self._paused_for % _STUCK_AFTER == 1:
+            _give_back_memory()
+        elif self._paused_for and not self._paused_for % _STUCK_AFTER:
+            manager = self._worker.memory_manager
+            spills = manager.memory_spill_fraction and getattr(manager.data, "fast", None)
+            if not spills or self._paused_for > 6 * _STUCK_AFTER:
+                self._worker.log_event(MEMORY_EVENT, {"stuck": True})
 
     async def run(self, task: Any, execute: Callable[[], Awaitable[Any]]) -> Any:
         state, needed = self._worker.state, memory_needed(task)
@@ -56,7 +74,7 @@ class TaskMemory:
             if _is_memory_error(outcome):
                 self._tell(task, raised=True, shared=len(self._running) > 1)
                 await asyncio.sleep(0.02)
-                gc.collect()  # The error's traceback holds all that the task had taken.
+                _give_back_memory()  # The error's traceback holds all that the task had taken.
             if (peak := _peak()) > 1.02 * self._peak:
                 self._peak = peak
                 self._worker.log_event(MEMORY_EVENT, {"peak": peak})
@@ -143,6 +161,12 @@ def tasks_at_death(worker_name: object) -> list[str] | None:
 
 def _running_file(worker_name: object) -> Path:
     return Path(os.environ["DASK_TEMPORARY_DIRECTORY"], f"{worker_name}.running")
+
+
+def _give_back_memory() -> None:
+    gc.collect()
+    with suppress(KeyError, AttributeError):  # Arrow keeps what it has freed, until its next use.
+        sys.modules["pyarrow"].default_memory_pool().release_unused()
 
 
 def _kernel_kills() -> int:

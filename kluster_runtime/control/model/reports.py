@@ -63,6 +63,8 @@ class WorkerReport(BaseModel):
     shuffling: bool
     named: bool = False
     """Whether a task waits or runs that names this worker, and that no other can run."""
+    stuck: bool = False
+    """Whether Dask has paused it for good, so that it is to be replaced."""
 
 
 class UseReport(BaseModel):

@@ -100,7 +100,7 @@ def _paused(until: float, now: float, by_admin: bool, jobs: tuple[JobView, ...])
 def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
     workers, must_stay = cluster.workers.get(job.name, {}), None
     results = result_bytes = 0
-    needed = actors = shuffling = named = False
+    needed = actors = shuffling = named = stuck = False
     for worker in workers.values():
         results += worker.results
         result_bytes += worker.bytes
@@ -108,6 +108,7 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         actors |= worker.actors
         shuffling |= worker.shuffling
         named |= worker.named
+        stuck |= worker.stuck
     if actors:
         must_stay = Reason("holding_actor")
     elif shuffling:
@@ -135,7 +136,7 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         ends_at=(started or math.inf) + cluster.walltime(job),
         walltime=cluster.walltime(job),
         index=job.index,
-        departing=job.departing,
+        departing=job.departing or stuck,
         outdated=bool(job.former),
         draining=job.intent is Intent.DRAIN,
         recipients=job.recipients,
