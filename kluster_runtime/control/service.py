@@ -217,8 +217,9 @@ class Service:
         self._tell_of_keys(cluster, ClusterSpec().changed(groups=new.given))
         # So that the caller's next task finds no old worker, unless that is busy with earlier ones.
         for _ in range(round(10 * (_TIME_TO_REPORT + 3 * pace(len(self.controller.clusters))))):
-            if cluster.linked and not cluster.follows_update():
-                await asyncio.sleep(0.1)
+            if not cluster.linked or cluster.follows_update():
+                break
+            await asyncio.sleep(0.1)
 
     def pause(self, caller: Caller, cluster: Cluster, pause: Pause) -> None:
         """Pause a group. A duration of zero resumes it."""

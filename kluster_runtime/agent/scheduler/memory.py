@@ -17,7 +17,7 @@ from . import memory_words as words
 from .failures import UNFINISHED
 from .guard import GuardedPlugin
 from .memory_needs import Kind, choices, for_inputs, next_step, size_class, step_for_shuffle
-from .needs import ALONE_FOR, MEMORY_EVENT, MEMORY_NEEDED, make_strict
+from .needs import ALONE_FOR, MEMORY_EVENT, MEMORY_NEEDED, is_tied, make_strict
 from .placement import group_of
 from .suspects import Evidence, may_be_running
 
@@ -250,7 +250,7 @@ class MemoryRetries(GuardedPlugin):
         scheduler = self.scheduler
         ready = [*scheduler.queued, *scheduler.unrunnable]
         for worker in scheduler.workers.values():
-            ready += worker.processing - {*may_be_running(worker)}
+            ready += worker.processing - may_be_running(worker)
         for task in ready:
             if task.group.name == name and not task.worker_restrictions:
                 need = self._needs.get(task)
@@ -320,5 +320,4 @@ class MemoryRetries(GuardedPlugin):
 
 def _names_workers(task: Any) -> bool:
     """Whether its user has tied it to workers. A shuffle does so too, until it starts over."""
-    is_tied = task.worker_restrictions and not task.loose_restrictions
-    return bool(is_tied and not compat.barriers_before(task))
+    return is_tied(task) and not compat.barriers_before(task)

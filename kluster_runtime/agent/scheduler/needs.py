@@ -34,6 +34,11 @@ def runs_alone(task: Any, offers: Mapping[str, float]) -> bool:
     return memory_needed(task) > offers.get("memory", 0) / 2
 
 
+def is_tied(task: Any) -> bool:
+    """Whether the task may run only on certain workers, and does not just prefer them."""
+    return bool(task.worker_restrictions and not task.loose_restrictions)
+
+
 def make_strict(task: Any) -> None:
     """Drop a preference for some workers. With one, Dask lets even a task's resources go unmet."""
     if task.loose_restrictions:

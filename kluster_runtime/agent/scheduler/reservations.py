@@ -7,7 +7,7 @@ from typing import Any
 from .. import compat
 from ..marks import GROUP_RESOURCE
 from .guard import Guard
-from .needs import fits, memory_needed, runs_alone
+from .needs import fits, is_tied, memory_needed, runs_alone
 
 _STIMULUS = "kluster-reopen"
 
@@ -48,8 +48,7 @@ class Reservations:
     def open_to(self, task: Any, workers: set[Any] | None) -> set[Any] | None:
         """Of these workers (None for all), those that may take the task now."""
         workers = self.unreserved(task, workers)
-        is_tied = task.worker_restrictions and not task.loose_restrictions
-        if not self._given_to or memory_needed(task) or is_tied:
+        if not self._given_to or memory_needed(task) or is_tied(task):
             return workers
         return set(self.scheduler.running if workers is None else workers) - self.taken()
 
