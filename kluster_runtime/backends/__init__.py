@@ -14,6 +14,9 @@ BACKENDS = {
     "slurm": f"{__name__}.slurm:Slurm",
     "pbs": f"{__name__}.pbs:Pbs",
     "flux": f"{__name__}.flux:Flux",
+    "htcondor": f"{__name__}.htcondor:HTCondor",
+    "gridengine": f"{__name__}.gridengine:GridEngine",
+    "lsf": f"{__name__}.lsf:Lsf",
     "kubernetes": f"{__name__}.kubernetes:Kubernetes",
 }
 

@@ -11,7 +11,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from ..spec.cluster import JobShape
+from ..spec.cluster import ClusterSpec, JobShape
 from ..spec.effective import BackendRules
 from ..spec.policy import Policy
 from ..spec.units import NEVER
@@ -82,7 +82,7 @@ class JobBatch:
     image: str | None = None
     """The container image that the command runs in."""
     files: Sequence[str] = ()
-    """What else the jobs read in `folder`, for a transport."""
+    """What else the jobs read in `folder`, where they cannot see it."""
     submits: bool = False
     """Whether the job submits jobs itself, as a personal head does."""
 
@@ -172,6 +172,9 @@ class Backend(BackendRules):
     """A pattern for what the system writes to a job's log as it kills the job for its memory."""
     lists_tags = False
     """Whether its queue shows a job's tag as the job's name. Tags then start with the cluster's."""
+    sends_files = False
+    """Whether its jobs may see none of their submitter's files, so that the system itself brings
+    them `JobBatch.files`, and takes their logs back."""
     # `largest_batch` and `transport` are kept under their earlier names, which a backend of another
     # package may set in any way that Python has.
     largest_step = 1000
@@ -179,6 +182,11 @@ class Backend(BackendRules):
     largest_batch: int = _alias("largest_step")
     transport: FileTransport | None = _alias("courier")
     """Set by a backend whose jobs see none of their submitter's files."""
+
+    @property
+    def shares_files(self) -> bool:
+        """Whether its jobs read and write in their submitter's folders."""
+        return not (self.transport or self.sends_files)
 
     @abstractmethod
     async def submit(self, batch: JobBatch) -> list[str]:
@@ -202,6 +210,10 @@ class Backend(BackendRules):
     async def gpu_types(self, account: Account) -> set[str] | None:
         """The values of `gpu_type` that some node has. None where the system cannot tell."""
         return None
+
+    def for_personal_use(self, spec: ClusterSpec) -> ClusterSpec:
+        """Fill in what a spec with this backend leaves open, where there is no site to do so."""
+        return spec
 
     def tag_for(self, cluster: str, group: str) -> str:
         """A new tag for a batch of the cluster that has this name."""

@@ -11,6 +11,7 @@ from ..spec.policy import Policy
 from ..spec.units import NEVER, parse_time
 from .account import Reply, variables
 from .base import BackendError, JobBatch, OverQuota, Refused
+from .nodes import NodeLauncher, launch_script, node_script_name
 from .script import env_file, job_script
 
 Result = TypeVar("Result")
@@ -77,20 +78,38 @@ def time_limit(printed: str, read: Callable[[str], float | None] = parse_time) -
     return NEVER
 
 
-async def write_self_contained(batch: JobBatch, directives: Sequence[str], index: str) -> list[str]:
+async def write_self_contained(
+    batch: JobBatch,
+    directives: Sequence[str],
+    index: str,
+    *,
+    launcher: NodeLauncher | None = None,
+    warnings: Sequence[str] = (),
+) -> list[str]:
     """Write a script that opens its own log, and reads its variables from a file.
 
     Handed to the batch system, the variables would be stored with the job, where others read them.
     Returns the command that runs the script, for a system that does not read its first line.
+    `launcher` is for a job of several nodes, and `warnings` is as for `job_script`.
     """
     inherited = f"inherited.{batch.env_file}"
-    opening = [
-        f'exec >>{shlex.quote(str(batch.folder / batch.name))}."{index}".log 2>&1 || exit',
-        f"source {shlex.quote(str(batch.folder / inherited))} || exit",
-        f"shopt -q login_shell || export PATH={shlex.quote(batch.account.env['PATH'])}",
-    ]
-    script = job_script(batch, [*directives, *opening], index)
+
+    def opening(index: str) -> list[str]:
+        return [
+            f'exec >>{shlex.quote(str(batch.folder / batch.name))}."{index}".log 2>&1 || exit',
+            f"source {shlex.quote(str(batch.folder / inherited))} || exit",
+            f"shopt -q login_shell || export PATH={shlex.quote(batch.account.env['PATH'])}",
+        ]
+
     # An export fails where the login profile has made the variable read-only, as with TMOUT.
-    exports = env_file(variables.for_job(batch.account.env)) + b"true\n"
-    await batch.account.write(batch.folder, {inherited: exports, batch.script.name: script})
+    files = {inherited: env_file(variables.for_job(batch.account.env)) + b"true\n"}
+    first_lines = [*directives, *opening(index)]
+    if launcher and launcher.command:
+        on_a_node = [*opening("$1"), launcher.opening]
+        files[node_script_name(batch)] = job_script(batch, on_a_node, "$1", warnings=warnings)
+        script = launch_script(batch, first_lines, index, launcher)
+    else:
+        first_lines += [launcher.opening] if launcher else []
+        script = job_script(batch, first_lines, index, warnings=warnings)
+    await batch.account.write(batch.folder, files | {batch.script.name: script})
     return script.decode().partition("\n")[0].removeprefix("#!").split()

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..spec.cluster import JobShape
 from ..spec.gpus import ALL_MASKS, VENDORS
 from .base import JobBatch
 
@@ -44,16 +45,32 @@ for name in {kept}; do
   [ -z "${{!name+set}}" ] || export "APPTAINERENV_$name=${{!name}}"
 done
 export PYTHONNOUSERSITE=1"""
+# The warnings go to all of a job's processes, so the command and its children ignore them.
+_WARNINGS_AS_SIGTERM = """\
+trap '' {warnings}
+{command} &
+kluster_pid=$!
+trap 'kill -TERM $kluster_pid' TERM {warnings}
+until wait $kluster_pid; kluster_status=$?; ! kill -0 $kluster_pid 2>/dev/null; do :; done
+exit $kluster_status"""
 
 
-def job_script(batch: JobBatch, directives: Sequence[str], index: str) -> bytes:
+def interpreter(shape: JobShape) -> str:
+    """`module` and variables like $SCRATCH come from the login profile, so some jobs need that."""
+    login = shape.setup or shape.local_directory or "$" in (shape.working_directory or "")
+    return "/bin/bash -l" if login else "/bin/bash"
+
+
+def job_script(
+    batch: JobBatch, directives: Sequence[str], index: str, *, warnings: Sequence[str] = ()
+) -> bytes:
     """Write a job's script. `index` is the shell's expression for the job's place in its batch.
 
+    `warnings` names the signals by which the system announces a job's end, if not by SIGTERM.
     Users' lines stay in files of their own, where no batch system looks for directives.
     """
     shape, folder = batch.shape, batch.folder
-    # `module` and variables like $SCRATCH come from the login profile, which resets PATH.
-    login = bool(shape.setup or shape.local_directory or "$" in (shape.working_directory or ""))
+    login = interpreter(shape).endswith("-l")  # Its profile resets PATH.
     path = shlex.quote(batch.account.env["PATH"])
     python = _quote_path(batch.command[0])
     ready = _NO_PYTHON.format(python=python)
@@ -62,8 +79,12 @@ def job_script(batch: JobBatch, directives: Sequence[str], index: str) -> bytes:
         apptainer = shlex.join([*apptainer_exec(folder), *gpu_flag])
         python = f"{apptainer} {_quote_path(image_name(batch.image))} {python}"
         ready = _PREPARE_IMAGE.format(kept=" ".join(dict.fromkeys([*ALL_MASKS, *shape.env])))
+    command = f'{python} {" ".join(map(_quote, batch.command[1:]))} "$kluster_job"'
+    run = f"exec {command}"
+    if warnings:
+        run = _WARNINGS_AS_SIGTERM.format(command=command, warnings=" ".join(warnings))
     lines = [
-        "#!/bin/bash -l" if login else "#!/bin/bash",
+        f"#!{interpreter(shape)}",
         *directives,
         f'kluster_job="{batch.name}.{index}"',
         "export KLUSTER_JOB_START=$(($(date +%s) - SECONDS))",
@@ -75,7 +96,7 @@ def job_script(batch: JobBatch, directives: Sequence[str], index: str) -> bytes:
         ready,
         # The host's Python packages stay out of an image.
         "unset PYTHONPATH" if batch.image and "PYTHONPATH" not in shape.env else None,
-        f'exec {python} {" ".join(map(_quote, batch.command[1:]))} "$kluster_job"\n',
+        f"{run}\n",
     ]
     return "\n".join(line for line in lines if line).encode()
 

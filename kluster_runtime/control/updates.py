@@ -108,7 +108,7 @@ class CheckedUpdate:
             )
         scheduler, backend = self.record.scheduler, self._backends.named[str(shape.backend)]
         is_new = backend.name not in self.record.spec.backends()
-        if is_new and backend.transport and scheduler and is_loopback(scheduler.host):
+        if is_new and not backend.kind.shares_files and scheduler and is_loopback(scheduler.host):
             raise SpecError(
                 f"backend: jobs on {backend.name} cannot reach this cluster's scheduler, which "
                 "listens on loopback; start a new cluster with this group"
@@ -117,7 +117,7 @@ class CheckedUpdate:
 
 def check_size(shape: Group, minimum: int, maximum: int, site: SiteConfig) -> None:
     """Refuse bounds that the group's jobs, or its profile, do not allow."""
-    check_bounds(minimum, maximum, shape.processes)
+    check_bounds(minimum, maximum, shape.per_job)
     profile = site.profiles.get(shape.profile or "")
     if profile and "maximum" in profile.model_fields_set and maximum > profile.maximum:
         raise LimitError(f"the profile {shape.profile!r} allows {profile.maximum} workers")

@@ -42,7 +42,7 @@ def examine(spec: ClusterSpec, say: Say) -> dict[str, Any]:
     """The spec with what this site needs added. Raises with the cause if none would work."""
     kind = spec.backend_of(SCHEDULER)
     backend, account = make_backend(kind), own_account()
-    if backend.transport or len(personal_spec(spec, quiet=True).backends()) > 1:
+    if not backend.shares_files or len(personal_spec(spec, quiet=True).backends()) > 1:
         return _try_a_cluster(spec, say)
     validate_personal(whole := personal_spec(spec))
     root = Records().root

@@ -242,7 +242,7 @@ class Head:
         if asked := self._read(StopAsked):
             self.fail(Reason(**asked.cause), "FAILED" if asked.failed else "STOPPED")
             return
-        shared = not make_backend(record.runs_on).transport
+        shared = make_backend(record.runs_on).shares_files
         words = blocking(last_words(self.account, self.folder / "head", "head.0", shared=shared))
         how = f": {seen.reason}" if seen.reason else ""
         log = f". The end of its log:\n{words}" if words else ""

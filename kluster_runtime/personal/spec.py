@@ -32,7 +32,7 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
 def personal_spec(spec: ClusterSpec, *, quiet: bool = False) -> ClusterSpec:
     """The spec with its backend named, its head placed, and the user's own defaults beneath it."""
     spec = spec.changed(backend=spec.backend or "local")
-    spec, notices = with_habits(spec)
+    spec, notices = with_habits(make_backend(str(spec.backend)).for_personal_use(spec))
     # A job may be unable to reach another backend, and `local` is to mean this host.
     if len(spec.backends()) > 1 and spec.head == "job":
         if "head" in spec.model_fields_set:

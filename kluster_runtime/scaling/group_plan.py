@@ -93,7 +93,7 @@ class GroupPlan:
     def jobs_to_hold(self, size: int) -> int:
         """How many jobs it takes to hold `size` more bytes of results."""
         total = sum(job.result_bytes for job in self.lasting) + self.taking_in + size
-        return max(1, math.ceil(total / self.room_in_a_worker / self.view.shape.processes))
+        return max(1, math.ceil(total / self.room_in_a_worker / self.view.shape.per_job))
 
     def could_hold(self, holders: list[JobView]) -> bool:
         """Whether these jobs' results fit here, once the group has grown as far as it may."""

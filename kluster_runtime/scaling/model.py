@@ -16,6 +16,8 @@ class JobSize(Protocol):
     def job_mem(self) -> int: ...
     @property
     def job_gpus(self) -> int: ...
+    @property
+    def job_nodes(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Amount:
 
     @classmethod
     def of_job(cls, shape: JobSize) -> "Amount":
-        return cls(shape.job_cpu, shape.job_mem, shape.job_gpus)
+        return cls(shape.job_cpu, shape.job_mem, shape.job_gpus) * shape.job_nodes
 
     def __add__(self, other: "Amount") -> "Amount":
         return Amount(self.cores + other.cores, self.memory + other.memory, self.gpus + other.gpus)

@@ -25,21 +25,21 @@ class Share:
     """Tasks that no group has room for, and that this one would take first."""
 
     def jobs(self, group: GroupView) -> int:
-        return max(math.ceil(round(self.workers / group.shape.processes, 6)), fewest_jobs(group))
+        return max(math.ceil(round(self.workers / group.shape.per_job, 6)), fewest_jobs(group))
 
 
-def job_bounds(minimum: int, maximum: int, processes: int) -> tuple[int, int]:
+def job_bounds(minimum: int, maximum: int, per_job: int) -> tuple[int, int]:
     """Jobs come whole: the minimum rounds up, and the maximum down as far as that allows."""
-    fewest = math.ceil(minimum / processes)
-    return fewest, max(maximum // processes, fewest)
+    fewest = math.ceil(minimum / per_job)
+    return fewest, max(maximum // per_job, fewest)
 
 
 def fewest_jobs(group: GroupView) -> int:
-    return 0 if group.paused else job_bounds(group.minimum, group.maximum, group.shape.processes)[0]
+    return 0 if group.paused else job_bounds(group.minimum, group.maximum, group.shape.per_job)[0]
 
 
 def most_jobs(group: GroupView) -> int:
-    return 0 if group.paused else job_bounds(group.minimum, group.maximum, group.shape.processes)[1]
+    return 0 if group.paused else job_bounds(group.minimum, group.maximum, group.shape.per_job)[1]
 
 
 def cheapest_first(snapshot: Snapshot) -> list[GroupView]:
@@ -60,7 +60,7 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
         left = unplaced = demand.tasks
         for group, jobs in offers:
             share, each = shares[group.name], fits[group.name]
-            free = jobs * group.shape.processes - share.workers
+            free = jobs * group.shape.per_job - share.workers
             if (taken := min(left, math.floor(round(free * each, 6)))) > 0:
                 share.workers += taken / each
                 share.tasks += taken

@@ -51,7 +51,7 @@ def pools_of(groups: list[GroupPlan], snapshot: Snapshot) -> dict[Needs, Pool]:
         if members := [group for group in groups if group.view.name in names]:
             present = asked = most = 0
             for group in members:
-                per_job = fits[group.view.name] * group.view.shape.processes
+                per_job = fits[group.view.name] * group.view.shape.per_job
                 present += per_job * sum(bool(job.workers) for job in group.staying)
                 asked += per_job * len(group.staying)
                 most += per_job * most_jobs(group.view)
@@ -60,7 +60,7 @@ def pools_of(groups: list[GroupPlan], snapshot: Snapshot) -> dict[Needs, Pool]:
             starting = asked > present and first.waiting_since > now
             # A job that is overdue is expected to take as long again.
             arrives_in = 0 if starting else abs(left)
-            per_job = fits[first.name] * first.shape.processes
+            per_job = fits[first.name] * first.shape.per_job
             pools[needs] = Pool(members[0], per_job, present, asked, most, arrives_in)
     return pools
 

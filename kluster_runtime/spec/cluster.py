@@ -151,13 +151,22 @@ class JobShape(Model):
     pod: Annotated[list[Overlay], OneOrMore] = []
 
     @property
-    def per_job(self) -> int:
-        """How many times a job holds `cores`, `memory` and `gpus`."""
+    def job_nodes(self) -> int:
+        """A job has `job_cpu`, `job_mem` and `job_gpus` on each of this many nodes."""
         return 1
 
     @property
+    def per_node(self) -> int:
+        """How many times each of a job's nodes holds `cores`, `memory` and `gpus`."""
+        return 1
+
+    @property
+    def per_job(self) -> int:
+        return self.per_node * self.job_nodes
+
+    @property
     def job_gpus(self) -> int:
-        return self.gpus * self.per_job
+        return self.gpus * self.per_node
 
     @classmethod
     def expand(cls, data: dict[Any, Any]) -> dict[Any, Any]:
@@ -172,6 +181,7 @@ class Group(JobShape):
     profile: Name | None = None
     threads: Positive = 1
     processes: Positive = 1
+    nodes: Positive = 1
     resources: Annotated[dict[Word, Annotated[float, Field(gt=0)]], OrEmpty] = {}
     minimum: Count = 0
     maximum: Count = 10
@@ -187,7 +197,11 @@ class Group(JobShape):
     nanny_port: Ports | None = None
 
     @property
-    def per_job(self) -> int:
+    def job_nodes(self) -> int:
+        return self.nodes
+
+    @property
+    def per_node(self) -> int:
         return self.processes
 
     def offers(self, name: str | None = None) -> dict[str, float]:

@@ -14,7 +14,7 @@ from .model import nearest
 from .pods import POD_KEYS
 from .policy import SYSTEM_KEYS, Allow, Policy
 from .units import NEVER, format_memory, format_time
-from .values import port_numbers
+from .values import MAX_WORKERS, port_numbers
 
 Shape = TypeVar("Shape", bound=JobShape)
 
@@ -22,7 +22,9 @@ Keys = dict[str, Any]
 
 _PLACEMENT = (*SYSTEM_KEYS, "env")
 _ALLOW_LISTS = {"queue": "queues", "account": "accounts", "qos": "qos", "gpu_type": "gpu_types"}
-_SIZE = ("cores", "memory", "gpus", "gpu_type", "gpu_vendor", "processes", "job_cpu", "job_mem")
+_SIZE = (
+    "cores", "memory", "gpus", "gpu_type", "gpu_vendor", "processes", "nodes", "job_cpu", "job_mem",
+)  # fmt: skip
 _OWN_PORTS = ("worker_port", "nanny_port")
 SCHEDULER_WALLTIME = 8 * 3600
 
@@ -33,6 +35,8 @@ class BackendRules(ABC):
     has_walltime = True
     has_queues = True
     has_pods = False
+    has_nodes = False
+    """Whether it can start one job's workers on several nodes."""
 
     @abstractmethod
     def check_directives(self, shape: JobShape, policy: Policy) -> None:
@@ -173,13 +177,13 @@ def _backend_for(
     return name
 
 
-def check_bounds(minimum: int, maximum: int, processes: int) -> None:
+def check_bounds(minimum: int, maximum: int, per_job: int) -> None:
     if minimum > maximum:
         raise SpecError(f"minimum: {minimum} is above the maximum of {maximum}; lower it")
-    if minimum == 0 < maximum < processes:
+    if minimum == 0 < maximum < per_job:
         raise SpecError(
-            f"maximum: {maximum} is less than the {processes} processes of one job; "
-            "raise it, or lower processes"
+            f"maximum: {maximum} is less than the {per_job} processes of one job; "
+            "raise it, or lower processes or nodes"
         )
 
 
@@ -295,12 +299,12 @@ def _fill_job(shape: Shape, policy: Policy, rules: BackendRules) -> Shape:
         longest = policy.allow.walltime or NEVER
         shape = shape.changed(walltime=min(usual if rules.has_walltime else NEVER, longest))
     if "job_cpu" not in given:
-        shape = shape.changed(job_cpu=shape.cores * shape.per_job)
+        shape = shape.changed(job_cpu=shape.cores * shape.per_node)
 
     job_mem = rules.directed_memory(shape) or (shape.job_mem if "job_mem" in given else None)
     if job_mem is None:
-        return shape.changed(job_mem=shape.memory * shape.per_job)
-    share = job_mem // shape.per_job
+        return shape.changed(job_mem=shape.memory * shape.per_node)
+    share = job_mem // shape.per_node
     if not share:
         raise SpecError(f"job_mem: {format_memory(job_mem)} leaves nothing for a worker; raise it")
     memory = min(share, shape.memory) if "memory" in given else share
@@ -321,10 +325,16 @@ def derived_keys(group: Group) -> Keys:
 def _fill_group(group: Group, rules: BackendRules) -> Group:
     if group.dask_cuda and group.gpus != 1:
         raise SpecError("dask_cuda: its workers have one GPU each; set gpus: 1, and use processes")
+    if group.nodes > 1 and not rules.has_nodes:
+        raise SpecError(
+            f"nodes: a job on {group.backend} has one; remove the key, and raise maximum instead"
+        )
+    if group.per_job > MAX_WORKERS:
+        raise SpecError(f"nodes: a job may have {MAX_WORKERS} workers; lower nodes or processes")
     capacity = rules.capacity(group)
-    maximum = max(group.maximum if capacity is None else capacity, group.minimum, group.processes)
+    maximum = max(group.maximum if capacity is None else capacity, group.minimum, group.per_job)
     group = group.model_copy(update=derived_keys(group) | {"maximum": maximum} | group.set_keys())
-    check_bounds(group.minimum, group.maximum, group.processes)
+    check_bounds(group.minimum, group.maximum, group.per_job)
     _check_ports(group)
     return group
 

@@ -29,12 +29,12 @@ def test_a_later_releases_additions_are_ignored_and_the_user_is_told(record):
     data = json.loads(record_text(record)) | {"novelty": 1}
     data["groups"]["default"]["novelty"] = data["jobs"]["default.1"]["novelty"] = 1
     data["spec_additions"][""] |= {"priority": 3, "unset": None}
-    data["spec_additions"]["default"] |= {"nodes": 2, "idle_timeout": "learned"}
+    data["spec_additions"]["default"] |= {"racks": 2, "idle_timeout": "learned"}
     read = read_record(json.dumps(data))
     group = read.spec.groups["default"]
     assert (group.ahead, group.working_directory, group.idle_timeout) == (False, "/work", 30)
     (notice,) = read.events
-    assert notice.text.endswith("priority, groups.default.idle_timeout, groups.default.nodes")
+    assert notice.text.endswith("priority, groups.default.idle_timeout, groups.default.racks")
 
 
 @pytest.mark.parametrize("text", ["", "[]", "{}", '{"spec": 1}', '{"spec": {"groups": []}}'])

@@ -190,8 +190,11 @@ async def run(settings: Settings, job: str) -> None:
         "port_range": _port_range(settings, "worker_port", "nanny_port"),
     }
 
+    # In a job of several nodes, each node's workers are numbered after those of the one before.
+    first = int(os.environ.pop("KLUSTER_NODE", 0)) * len(masks)
+
     def make(process: int) -> Any:
-        made = _worker(settings, masks[process], options | {"name": f"{job}.{process}"})
+        made = _worker(settings, masks[process], options | {"name": f"{job}.{first + process}"})
         if isinstance(made, CrashLimitNanny):
             made.port_range = _port_range(settings, "nanny_port", "worker_port")
         return made

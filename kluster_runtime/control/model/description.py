@@ -55,11 +55,11 @@ def _outlook(cluster: Cluster) -> dict[str, Any]:
     for name, shape in cluster.record.live_groups.items():
         state = cluster.record.groups[name]
         fitting, limit = cluster.fitting.get(name, (math.inf, ""))
-        at_minimum, allowed = job_bounds(state.minimum, state.maximum, shape.processes)
+        at_minimum, allowed = job_bounds(state.minimum, state.maximum, shape.per_job)
         if fitting < allowed:
             reason = f"{limit} allows {{}} beside the scheduler; ask for fewer, or for smaller ones"
-        most += int(min(allowed, fitting)) * shape.processes
-        fewest += int(min(at_minimum, fitting)) * shape.processes
+        most += int(min(allowed, fitting)) * shape.per_job
+        fewest += int(min(at_minimum, fitting)) * shape.per_job
     if fewest < most and cluster.linked and not cluster.report.demand:
         reason = "workers come with tasks, and there are none; set minimum, or call scale()"
         return {"workers": fewest, "most": most, "reason": reason}

@@ -59,6 +59,7 @@ class FormerShape(BaseModel):
     job_cpu: int
     job_mem: int
     job_gpus: int
+    job_nodes: int = 1
     per_job: int
     walltime: Walltime
     queue: str | None

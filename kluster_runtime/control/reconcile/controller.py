@@ -250,7 +250,8 @@ class Controller:
 
     def _before_scheduler(self, record: ClusterRecord, group: GroupView) -> GroupView:
         """Before the scheduler runs, a group submits once, and only if they share a folder."""
-        apart = any(self.backends.of(record, it).transport for it in (SCHEDULER, group.name))
+        kinds = (self.backends.of(record, it).kind for it in (SCHEDULER, group.name))
+        apart = not all(it.shares_files for it in kinds)
         barred = apart or record.groups[group.name].batches
         return replace(group, submit_after=math.inf) if barred else group
 

@@ -51,7 +51,7 @@ async def prepare(record: ClusterRecord, batch: list[Job], backends: Backends) -
     told, keys = settings(record, group, backend), {}
     if group == SCHEDULER:
         keys = _trust(backend.site)
-    elif backend.transport and adopted and adopted.cert_file:
+    elif adopted and adopted.cert_file and not backend.kind.shares_files:
         # These workers cannot see the adopted scheduler's TLS files, so they get copies.
         keys = {copy: Path(getattr(adopted, key)).read_bytes() for key, copy in _COPIES.items()}
         told["adopted"] |= _COPIES

@@ -57,7 +57,7 @@ def _group_view(
         shape = shape.changed(cost=math.inf)
     if state.size and min(vars(room).values()) < 0:  # Jobs were granted more than the limits allow.
         fitting, _ = (room + cluster.size(name) * len(jobs)).holds(cluster.size(name))
-        maximum = int(min(maximum, max(1, fitting) * shape.processes))
+        maximum = int(min(maximum, max(1, fitting) * shape.per_job))
     return GroupView(
         name,
         shape,

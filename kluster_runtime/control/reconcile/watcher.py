@@ -213,7 +213,7 @@ class Watcher:
         if transport and seen.state is not State.ENDED:
             with suppress(BackendError):
                 await transport.fetch_logs(account, folder, job.name)
-        words = await last_words(account, folder, job.name, shared=not transport)
+        words = await last_words(account, folder, job.name, shared=self.backend.kind.shares_files)
         if (sign := self.backend.kind.logs_out_of_memory) and re.search(sign, words):
             seen = replace(seen, interrupted=False, out_of_memory=True)
         failures.lost(cluster, job, seen, words, self.timers, time.time())
