@@ -46,6 +46,8 @@ class Bed:
     """Whether a gateway on this host, given `env`, can run whole clusters here."""
     on_this_host: bool = True
     """Whether its jobs reach a gateway on loopback."""
+    head: str = "job"
+    """Where a personal head runs by default."""
     patience: float = 60
 
     def __post_init__(self):

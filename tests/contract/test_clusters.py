@@ -77,7 +77,7 @@ def examined(spec, folder):
 def test_the_doctor_finds_where_a_head_can_run(bed, spec, alone, tmp_path):
     found = examined(spec, tmp_path)
     assert (found["backend"], set(found["groups"])) == (bed.name, {"plain", "costly"})
-    assert found["head"] in (["job"] if bed.on_this_host else ["job", "here"])
+    assert found["head"] in ([bed.head] if bed.on_this_host else ["job", "here"])
 
 
 @pytest.mark.slow
