@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import sys
 import time
@@ -14,19 +15,27 @@ if name == "flux":
     unreachable = (
         f"flux-{arguments[0]}: ERROR: Unable to connect to Flux: broker socket {path} was not found"
     )
+elif name == "pbsdsh":  # It talks to its own node.
+    path = str(Path(sys.argv[0]).absolute().parents[1] / "pbs.socket")
+    unreachable = "pbsdsh: tm_init failed, rc = TM_ENOTCONNECTED (17002)"
 else:
     path = str(Path(os.environ.get("PBS_CONF_FILE", "/etc/pbs.conf")).with_name("pbs.socket"))
     unreachable = f"Connection refused\n{name}: cannot connect to server server (errno=15010)"
     if name == "qsub" and arguments != ["--version"]:
         request["script"] = Path(arguments[-1]).read_text()
+# A launcher catches these even if its caller ignores them, and hands them to the server.
+caught = {"pbsdsh": "HUP INT TERM", "flux": "INT TERM" * (arguments[:1] == ["exec"])}.get(name, "")
 
 with socket.socket(socket.AF_UNIX) as server:
     try:
         server.connect(path)
     except OSError:
         sys.exit(unreachable)
+    socket.send_fds(server, [b" "], [0, 1, 2])
     server.sendall(json.dumps(request).encode() + b"\n")
-    code, out, err, *stays = json.load(server.makefile())
+    for sign in caught.split():
+        signal.signal(signal.Signals[f"SIG{sign}"], lambda it, _: server.send(bytes([it])))
+    code, out, err, *stays = json.loads(server.makefile().readline() or sys.exit(unreachable))
 sys.stdout.write(out)
 sys.stderr.write(err)
 if any(stays) and not os.fork():  # OpenPBS's background qsub. Here it also ends with the server.

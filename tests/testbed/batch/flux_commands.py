@@ -1,6 +1,7 @@
 """The parts of `flux` that Kluster uses. A test holds their replies to those of a real Flux.
 
-Settings: `private` (access.private-mode), and `expiration` for an instance in an allocation.
+Settings: `private` (access.private-mode), and for an instance in an allocation, its `jobid` and
+its `expiration`.
 """
 
 import argparse
@@ -9,15 +10,20 @@ import json
 import pwd
 import re
 import signal
-import socket
+import subprocess
 import time
 
-from node import GPUS, Job, Node
+from node import CORES, GPUS, HOSTS, Chunk, Job, Launch, Nodes, mask_of, shell_status, spawn
 
 QUEUES = {"batch": {}, "gpu": {}, "short": {"policy": {"limits": {"duration": "1h"}}}}
 CONFIG = {"queues": QUEUES, "policy": {"jobspec": {"defaults": {"system": {"queue": "batch"}}}}}
 BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
-UNITS = {"s": 1, "m": 60, "": 60, "h": 3600, "d": 86400}
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+NODELIST = f"node[1-{len(HOSTS)}]"
+R_LITE = [
+    {"rank": "0-1", "children": {"core": f"0-{CORES - 1}", "gpu": f"0-{GPUS - 1}"}},
+    {"rank": "2-3", "children": {"core": f"0-{CORES - 1}"}},
+]
 
 
 class Rejected(Exception):
@@ -29,27 +35,77 @@ class _Parser(argparse.ArgumentParser):
         raise Rejected(f"flux {self.prog}: error: {message}")
 
 
+class Shells(Nodes):
+    """Runs a job's command once on each of its nodes."""
+
+    def begin(self, job):
+        return [self.start(job, host) for host in job.hosts]
+
+    def hosts_for(self, job):
+        # Jobs of one node then wait for each other as in the transcript, which had only one.
+        return HOSTS if len(job.chunks) > 1 else ["node1"]
+
+    def variables(self, job, host):
+        size = str(len(job.hosts))
+        ranks = {"FLUX_TASK_RANK": str(job.hosts.index(host)), "FLUX_TASK_LOCAL_ID": "0"}
+        return ranks | {"FLUX_JOB_SIZE": size, "FLUX_JOB_NNODES": size} | mask_of(job, host)
+
+    def signals_for(self, cause):
+        first = {"walltime": signal.SIGALRM, "exit": signal.SIGKILL}.get(cause, signal.SIGTERM)
+        return [(0, first), (10, signal.SIGKILL)]
+
+    def watch(self, job, memory):
+        codes = [it.poll() for it in job.main]
+        if None in codes and (ended := [it for it in codes if it is not None]):
+            job.first_exit = job.first_exit or time.time()
+            timed_out = time.time() > job.first_exit + job.exit_timeout
+            if timed_out or (job.exit_on_error and any(ended)):
+                self.end(job, "exit")
+        super().watch(job, memory)
+
+
+class Exec(Launch):
+    def __init__(self, tasks, flux):
+        super().__init__(tasks)
+        self.flux, self.said = flux, ""
+
+    def signalled(self, sign):
+        self.said += f"sending signal {sign} to {len(self.tasks)} running processes\n"
+        super().signalled(sign)
+
+    def result(self):
+        if time.time() > (self.flux.settings.get("expiration") or float("inf")):
+            self.abandoned()
+        return (done := super().result()) and (done[0], "", self.said)
+
+
 class Flux:
     commands = ("flux",)
 
     def __init__(self, folder):
         self.uri = f"local://{folder}/flux.socket"
         self.settings = {}
-        self.node = Node(signal.SIGALRM)
+        self.nodes = Shells()
         self.submitted = {}
 
     def run(self, request):
-        attributes = {"hostlist": socket.gethostname(), "local-uri": self.uri, "rank": "0"}
+        attributes = {"hostlist": NODELIST, "local-uri": self.uri, "rank": "0"}
+        attributes |= {"size": str(len(HOSTS)), "instance-level": "0"}
+        if jobid := self.settings.get("jobid"):
+            attributes |= {"jobid": jobid, "instance-level": "1"}
         try:
             match request.argv[1:]:
-                case ["submit" | "jobs" | "cancel" as name, *arguments]:
+                case ["submit" | "jobs" | "cancel" | "exec" as name, *arguments]:
                     return getattr(self, name)(request, arguments)
                 case ["config", "get"]:
                     return 0, json.dumps(CONFIG) + "\n", ""
                 case ["getattr", name]:
+                    if name not in attributes:
+                        raise Rejected(f"flux-getattr: {name}: No such file or directory")
                     return 0, attributes[name] + "\n", ""
                 case ["resource", "R"]:
-                    execution = {"expiration": self.settings.get("expiration", 0.0)}
+                    execution = {"R_lite": R_LITE, "nodelist": [NODELIST], "starttime": 0.0}
+                    execution["expiration"] = self.settings.get("expiration", 0.0)
                     return 0, json.dumps({"version": 1, "execution": execution}) + "\n", ""
             raise Rejected(f"flux: the stand-in lacks {request.argv[1:]}")
         except Rejected as error:
@@ -63,8 +119,8 @@ class Flux:
             "--gpus-per-task -g",
         ):  # fmt: skip
             parser.add_argument(*names.split())
-        for name in ("--env", "--setopt", "--requires"):
-            parser.add_argument(name, action="append", default=[])
+        for names in ("--env", "--setopt -o", "--requires"):
+            parser.add_argument(*names.split(), action="append", default=[])
         parser.add_argument("command", nargs=argparse.REMAINDER)
         asked = parser.parse_args(arguments)
         walltime, queue = _duration(asked.time_limit or "0"), asked.queue or "batch"
@@ -74,6 +130,13 @@ class Flux:
             raise Rejected("[Errno 22] requested duration exceeds policy limit of 1h")
         if time.time() + walltime > self.settings.get("expiration", float("inf")):
             raise Rejected("[Errno 22] duration exceeds instance lifetime")
+        nodes = int(asked.nodes or 1)
+        if int(asked.ntasks or nodes) < nodes:
+            raise Rejected("flux-submit: ERROR: node count must not be greater than task count")
+        if int(asked.ntasks or nodes) > nodes:
+            raise Rejected("flux: the stand-in runs one task on each node")
+        shell = dict(it.partition("=")[::2] for it in asked.setopt)
+        patience = shell.get("exit-timeout", "30s")
 
         first, _, last = (asked.cc or "0").partition("-")
         printed = ""
@@ -90,9 +153,13 @@ class Flux:
             env = _environment(request.env, asked.env)
             env |= {"FLUX_URI": self.uri, "FLUX_JOB_ID": job_id, "CUDA_VISIBLE_DEVICES": "-1"}
             size = int(asked.cores_per_task or 1), int(asked.gpus_per_task or 0)
-            job = Job(request.uid, command, env, asked.cwd or request.cwd, *size, walltime)
+            chunks = [Chunk(*size) for _ in range(nodes)]
+            job = Job(request.uid, command, env, asked.cwd or request.cwd, chunks, walltime)
+            job.first_exit, job.exit_on_error = 0, "exit-on-error" in shell
+            job.exit_timeout = float("inf") if patience == "none" else _duration(patience, "s")
             job.output, job.held = output, asked.urgency in ("hold", "0")
-            job.notice = _duration(asked.signal.partition("@")[2]) if asked.signal else 0
+            if asked.signal:
+                job.notices = [(_duration(asked.signal.partition("@")[2]), signal.SIGTERM)]
             job.shown = {
                 "jobid": job_id,
                 "name": name,
@@ -102,11 +169,32 @@ class Flux:
                 "username": pwd.getpwuid(request.uid).pw_name,
                 "urgency": 0 if job.held else 16,
                 "dependencies": [],
+                "nnodes": nodes,
+                "ntasks": nodes,
+                "ncores": nodes * size[0],
             }
             self.submitted[job_id] = job
-            self.node.jobs.append(job)
+            self.nodes.jobs.append(job)
             printed += f"{job_id}\n"
         return 0, printed, ""
+
+    def exec(self, request, arguments):
+        parser = _Parser("exec")
+        parser.add_argument("-r", "--rank", default="all")
+        parser.add_argument("-d", "--dir", default=request.cwd)
+        parser.add_argument("-n", "--noinput", action="store_true")
+        parser.add_argument("-q", "--quiet", action="store_true")
+        parser.add_argument("command", nargs=argparse.REMAINDER)
+        asked, hosts = parser.parse_args(arguments), list(HOSTS)
+        command = asked.command[asked.command[0] == "--" :]
+        spans = asked.rank.replace("all", f"0-{len(hosts) - 1}").split(",")
+        ends = [list(map(int, it.split("-"))) for it in spans]
+        ranks = [rank for it in ends for rank in range(it[0], it[-1] + 1)]
+        if max(ranks) >= len(hosts):
+            return 68, "", f"flux-exec: Invalid rank(s) specified: {asked.rank}\n"
+        streams = [subprocess.DEVNULL, *request.streams[1:]] if asked.noinput else request.streams
+        given = ["env", "--", *command], request.env | {"FLUX_URI": self.uri}, asked.dir, streams
+        return Exec([spawn(request.uid, hosts[rank], *given) for rank in ranks], self)
 
     def jobs(self, request, arguments):
         parser = _Parser("jobs")
@@ -148,16 +236,16 @@ class Flux:
             elif request.uid not in (0, job.uid):
                 complaint = "guests can only raise exceptions on their own jobs"
             else:
-                self.node.end(job, "cancel")
+                self.nodes.end(job, "cancel")
                 continue
             complaints += f"flux-cancel: ERROR: {job_id}: {complaint}\n"
         return int(bool(complaints)), "", complaints
 
 
-def _duration(text):
+def _duration(text, bare_unit="m"):
     if not (parts := re.fullmatch(r"([\d.]+)([smhd]?)", text)):
         raise Rejected("flux-submit: ERROR: invalid Flux standard duration")
-    return float(parts[1]) * UNITS[parts[2]]
+    return float(parts[1]) * UNITS[parts[2] or bare_unit]
 
 
 def _base58(number):
@@ -179,12 +267,14 @@ def _record(job):
     if job.state != "done":
         state = "SCHED" if job.state == "queued" else "CLEANUP" if job.cause else "RUN"
         return job.shown | {"state": state, "exception": exception}
-    code = job.status if (job.status or 0) >= 0 else 128 - job.status
-    need = f"need 1 slot(s) with {job.gpus} GPU(s) each, only 0 available (total GPUs: {GPUS})"
+    code = job.status and shell_status(job.status)
+    gpus = job.chunks[0].gpus
+    need = f"need 1 slot(s) with {gpus} GPU(s) each, only 0 available (total GPUs: {GPUS})"
     result, kind, note, unstarted = {
         "": ("FAILED" if code else "COMPLETED", None, None, None),
         "cancel": ("CANCELED", "cancel", "", -128),
         "walltime": ("TIMEOUT", "timeout", "resource allocation expired", None),
+        "exit": ("FAILED", "exec", "a task exited, and exit-timeout has expired", None),
         "impossible": ("FAILED", "alloc", f"unsatisfiable request: {need}", 1),
     }[job.cause]
     exception |= {"severity": 0, "type": kind, "note": note} if kind else {}

@@ -1,4 +1,7 @@
-"""The one node of a stand-in. It runs jobs as their owners, and enforces their time and memory."""
+"""The nodes of a stand-in. They run jobs as their owners, and enforce their time and memory.
+
+All of them are this machine. A process finds the name of its own in $STAND_IN_NODE.
+"""
 
 import os
 import pwd
@@ -10,6 +13,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 CORES, GPUS = 8, 4
+HOSTS = {"node1": GPUS, "node2": GPUS, "node3": 0, "node4": 0}
+"""Each node's GPUs."""
+
+
+@dataclass(eq=False)
+class Chunk:
+    """A part of a job that is on one node."""
+
+    cores: int = 1
+    gpus: int = 0
+    memory: int = 0
+    processes: int = 1
+    """Its lines in a list of the job's nodes."""
+    host: str = ""
+    devices: list = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -18,117 +36,224 @@ class Job:
     argv: list
     env: dict
     cwd: str
-    cores: int = 1
-    gpus: int = 0
+    chunks: list
     walltime: float = 0
-    memory: int = 0
+    scatter: bool = True
+    """Whether each chunk needs a node of its own."""
     held: bool = False
     program: str | None = None
     stdin: str = ""
     output: str = os.devnull
-    notice: float = 0
-    """The job gets SIGTERM this long before its walltime ends."""
+    notices: list = field(default_factory=list)
+    """Pairs of the seconds before the walltime's end, and the signal that the job then gets."""
     shown: dict = field(default_factory=dict)
     """Details that only the stand-in's commands read."""
 
     state: str = "queued"
     cause: str = ""
-    """Why the node ended the job: cancel, walltime, memory or impossible."""
+    """Why the job was ended, such as cancel, walltime, memory or impossible."""
     status: int | None = None
-    devices: list = field(default_factory=list)
-    process: subprocess.Popen | None = None
-    ends_at: float = 0
-    kill_at: float = 0
+    main: list = field(default_factory=list)
+    """The processes that the job ends with."""
+    tasks: list = field(default_factory=list)
+    """Those, and the ones that a launcher has started since."""
+    started_at: float = 0
+    ended_at: float = 0
+    signals: list = field(default_factory=list)
+    """Pairs of a time and the signal that is due then."""
+
+    @property
+    def hosts(self):
+        return list(dict.fromkeys(it.host for it in self.chunks))
+
+    def on(self, host):
+        return [it for it in self.chunks if it.host == host]
+
+    def devices(self, host):
+        return [device for chunk in self.on(host) for device in chunk.devices]
 
 
-def mask_of(job):
-    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, job.devices))} if job.gpus else {}
+def mask_of(job, host):
+    devices = job.devices(host)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, devices))} if devices else {}
 
 
-class Node:
-    """A node that runs jobs in the order of their submits."""
+class Nodes:
+    """Runs jobs in the order of their submits. Each system has a subclass with its own ways."""
 
-    def __init__(self, at_walltime, name_gpus=mask_of):
-        """`name_gpus` gives the variables that tell a job which GPUs are its own."""
-        self.at_walltime = at_walltime
-        self.name_gpus = name_gpus
+    def __init__(self):
         self.jobs = []
+
+    def begin(self, job):
+        """Start the processes that the job ends with."""
+        return [self.start(job, job.hosts[0])]
+
+    def variables(self, job, host):
+        """What a job's processes on that node get besides `job.env`."""
+        return mask_of(job, host)
+
+    def signals_for(self, cause):
+        """How a job is ended: pairs of a delay and a signal."""
+        return [(0, signal.SIGTERM), (10, signal.SIGKILL)]
+
+    def gets_signals(self, job, task):
+        return True
+
+    def hosts_for(self, job):
+        return HOSTS
+
+    def may_start(self, job):
+        return not job.held
 
     def tick(self):
         running = [job for job in self.jobs if job.state == "running"]
-        memory = _memory_by_session() if any(job.memory or job.cause for job in running) else {}
+        watched = any(job.chunks[0].memory or job.cause for job in running)
+        memory = _memory_by_session() if watched else {}
         for job in running:
-            self._watch(job, memory.get(job.process.pid))
+            self.watch(job, memory)
         for job in self.jobs:
-            if job.state == "queued" and not job.held and not self._start(job):
+            if job.state == "queued" and self.may_start(job) and not self._place(job):
                 break
 
-    def end(self, job, cause, sign=signal.SIGTERM):
+    def end(self, job, cause):
         if job.state == "queued":
-            job.state, job.cause = "done", cause
-        elif job.state == "running" and not job.cause:
-            job.cause, job.kill_at = cause, time.time() + 10
-            _signal(job, sign)
+            job.state, job.cause, job.ended_at = "done", cause, time.time()
+        elif job.state == "running" and job.cause in ("", "walltime") and job.cause != cause:
+            job.cause = job.cause or cause
+            job.signals += [(time.time() + delay, sign) for delay, sign in self.signals_for(cause)]
+            self._send_what_is_due(job)
+
+    def signal(self, job, sign):
+        for task in job.tasks:
+            if sign == signal.SIGKILL or self.gets_signals(job, task):
+                send(task, sign)
 
     def close(self):
         for job in self.jobs:
             if job.state == "running":
-                _signal(job, signal.SIGKILL)
+                self.signal(job, signal.SIGKILL)
 
-    def _start(self, job):
+    def start(self, job, host, argv=None, env=(), cwd=None, streams=None):
+        """Start a process of the job on one of its nodes: its own command, or else `argv`."""
+        command = [job.program or job.argv[0], *job.argv[1:]] if argv is None else argv
+        opener = 'exec >>"$0" 2>&1; ' if streams is None else ""
+        line = f'{opener}exec -a "$1" "${{@:2}}"'
+        task = spawn(
+            job.uid,
+            host,
+            ["/bin/bash", "-c", line, job.output, (argv or job.argv)[0], *command],
+            job.env | dict(env) | self.variables(job, host),
+            cwd or job.cwd,
+            streams or (subprocess.PIPE, None, None),
+        )
+        if task.stdin:
+            with suppress(BrokenPipeError), task.stdin as stdin:
+                stdin.write(job.stdin.encode() if argv is None else b"")
+        job.tasks.append(task)
+        return task
+
+    def fits(self, job, others=()):
+        """A node and devices for each chunk of the job beside those of `others`, or None."""
+        taken, places = [chunk for other in others for chunk in other.chunks], []
+        hosts = self.hosts_for(job)
+        cores = {host: CORES - sum(it.cores for it in taken if it.host == host) for host in hosts}
+        free = {
+            host: sorted(set(range(gpus)).difference(*(c.devices for c in taken if c.host == host)))
+            for host, gpus in HOSTS.items()
+        }
+        for chunk in job.chunks:
+            roomy = (it for it in cores if chunk.cores <= cores[it] and chunk.gpus <= len(free[it]))
+            if not (host := next(roomy, None)):
+                return None
+            places.append((host, free[host][: chunk.gpus]))
+            cores[host], free[host] = cores[host] - chunk.cores, free[host][chunk.gpus :]
+            if job.scatter:
+                del cores[host]
+        return places
+
+    def watch(self, job, memory):
+        now, codes = time.time(), [it.poll() for it in job.main]
+        ends_at = job.started_at + (job.walltime or float("inf"))
+        in_grace = job.signals and any(it.pid in memory for it in job.main)
+        if None not in codes and not in_grace:
+            self.signal(job, signal.SIGKILL)
+            job.state, job.status, job.ended_at = "done", max(codes, key=shell_status), now
+            return
+        self._send_what_is_due(job)
+        if now > ends_at and not job.cause:
+            self.end(job, "walltime")
+        for notice in [it for it in job.notices if now > ends_at - it[0]]:
+            job.notices.remove(notice)
+            self.signal(job, notice[1])
+        for host in job.hosts:
+            used = sum(memory.get(it.pid, 0) for it in job.tasks if it.host == host)
+            if 0 < sum(it.memory for it in job.on(host)) < used:
+                self.end(job, "memory")
+
+    def _send_what_is_due(self, job):
+        for due in [it for it in job.signals if it[0] <= time.time()]:
+            job.signals.remove(due)
+            self.signal(job, due[1])
+
+    def _place(self, job):
         """Start a job, or return False if it has to wait."""
-        if job.cores > CORES or job.gpus > GPUS:
+        if not self.fits(job):
             self.end(job, "impossible")
             return True
-        running = [it for it in self.jobs if it.state == "running"]
-        free = sorted(set(range(GPUS)).difference(*(it.devices for it in running)))
-        if job.gpus > len(free) or job.cores + sum(it.cores for it in running) > CORES:
+        if not (places := self.fits(job, [it for it in self.jobs if it.state == "running"])):
             return False
-        job.devices, user = free[: job.gpus], pwd.getpwuid(job.uid)
-        groups = os.getgrouplist(user.pw_name, user.pw_gid)
-        owner = {"user": job.uid, "group": user.pw_gid, "extra_groups": groups}
-        opener = 'exec >>"$0" 2>&1; exec -a "$1" "${@:2}"'
-        job.process = subprocess.Popen(
-            [
-                "/bin/bash",
-                "-c",
-                opener,
-                job.output,
-                job.argv[0],
-                job.program or job.argv[0],
-                *job.argv[1:],
-            ],
-            env=job.env | self.name_gpus(job),
-            cwd=job.cwd if Path(job.cwd).is_dir() else "/",
-            stdin=subprocess.PIPE,
-            start_new_session=True,
-            **(owner if job.uid != os.getuid() else {}),
-        )
-        with suppress(BrokenPipeError), job.process.stdin as stdin:
-            stdin.write(job.stdin.encode())
-        job.state, job.ends_at = "running", time.time() + (job.walltime or float("inf"))
+        for chunk, place in zip(job.chunks, places, strict=True):
+            chunk.host, chunk.devices = place
+        job.state, job.started_at = "running", time.time()
+        job.main = self.begin(job)
         return True
 
-    def _watch(self, job, memory):
-        now, code = time.time(), job.process.poll()
-        in_grace = job.cause and memory is not None and now < job.kill_at
-        if code is not None and not in_grace:
-            _signal(job, signal.SIGKILL)
-            job.state, job.status = "done", code
-        elif job.cause and now >= job.kill_at:
-            _signal(job, signal.SIGKILL)
-        elif now > job.ends_at:
-            self.end(job, "walltime", self.at_walltime)
-        elif job.notice and now > job.ends_at - job.notice:
-            job.notice = 0
-            _signal(job, signal.SIGTERM)
-        elif job.memory and (memory or 0) > job.memory:
-            self.end(job, "memory")
+
+class Launch:
+    """The answer of a command that has started tasks, and stays until it has a result."""
+
+    def __init__(self, tasks):
+        self.tasks = tasks
+
+    def result(self):
+        """The command's status, output and errors, or None while it waits."""
+        codes = [it.poll() for it in self.tasks]
+        return None if None in codes else (max(map(shell_status, codes)), "", "")
+
+    def signalled(self, sign):
+        for task in self.tasks:
+            send(task, sign)
+
+    def abandoned(self):
+        """The command has been killed, or the server stops."""
+        for task in self.tasks:
+            if task.poll() is None:
+                send(task, signal.SIGKILL)
 
 
-def _signal(job, sign):
+def spawn(uid, host, argv, env, cwd, streams):
+    user = pwd.getpwuid(uid)
+    groups = os.getgrouplist(user.pw_name, user.pw_gid)
+    owner = {"user": uid, "group": user.pw_gid, "extra_groups": groups}
+    task = subprocess.Popen(
+        argv,
+        env=env | {"STAND_IN_NODE": host},
+        cwd=cwd if Path(cwd).is_dir() else "/",
+        start_new_session=True,
+        **dict(zip(("stdin", "stdout", "stderr"), streams, strict=True)),
+        **(owner if uid != os.getuid() else {}),
+    )
+    task.host = host
+    return task
+
+
+def send(task, sign):
     with suppress(ProcessLookupError):
-        os.killpg(job.process.pid, sign)
+        os.killpg(task.pid, sign)
+
+
+def shell_status(code):
+    return code if code >= 0 else 128 - code
 
 
 def stat(pid):

@@ -1,4 +1,4 @@
-"""qsub, qstat, qselect and qdel, with the replies that OpenPBS's source gives.
+"""qsub, qstat, qselect, qdel and pbsdsh, with the replies that OpenPBS's source gives.
 
 Settings: `history`, `private` (query_other_jobs off), `max_queued`, `no_submits_from_jobs`,
 `cgroups` (that hook is on), `torque` for the differences that Torque's source shows, and with it
@@ -11,12 +11,13 @@ import os
 import pwd
 import re
 import shlex
-import signal
+import time
+from dataclasses import replace
 
-from node import Job, Node, mask_of
+from node import Chunk, Job, Launch, Nodes, mask_of, send
 
 QUEUES = {"workq": None, "gpu": None, "short": "01:00:00", "closed": None}
-IN_A_CHUNK = ("ncpus", "mem", "ngpus", "gpu_type")
+IN_A_CHUNK = ("ncpus", "mem", "ngpus", "gpu_type", "mpiprocs")
 SERVER = "server.example.org"
 
 
@@ -24,13 +25,78 @@ class Rejected(Exception):
     """A refusal, with PBS's error number and a message."""
 
 
+class Moms(Nodes):
+    def __init__(self, pbs):
+        super().__init__()
+        self.pbs = pbs
+
+    def begin(self, job):
+        path = self.pbs.folder / job.env["PBS_JOBID"]
+        path.write_text("".join(f"{it.host}\n" for it in _slots(job)))
+        gpus = "".join(f"{it.host}-gpu{n}\n" for it in job.chunks for n in it.devices)
+        files = {"PBS_NODEFILE": str(path)}
+        if self.pbs.torque:
+            files["PBS_GPUFILE"] = f"{path}gpu"
+            if gpus:
+                path.with_name(f"{path.name}gpu").write_text(gpus)
+        # Torque's tasks on the first node are told of the files too.
+        job.files = files if self.pbs.torque else {}
+        return [self.start(job, job.hosts[0], env=files)]
+
+    def variables(self, job, host):
+        env = {"PBS_NODENUM": str(job.hosts.index(host)), "PBS_TASKNUM": str(len(job.tasks) + 1)}
+        if self.pbs.torque:
+            env |= {"HOSTNAME": host, "PBS_NUM_NODES": str(len(job.hosts))}
+            env |= {"PBS_NUM_PPN": str(job.chunks[0].cores), "PBS_NP": str(len(_slots(job)))}
+            return env | ({} if self.pbs.settings.get("no_mask") else mask_of(job, host))
+        env |= dict.fromkeys(("NCPUS", "OMP_NUM_THREADS"), str(job.on(host)[0].cores))
+        if self.pbs.settings.get("cgroups"):
+            first = 16 * (int(host[-1]) - 1)
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(
+                f"GPU-{first + n:08x}" for n in job.devices(host)
+            )
+        return env
+
+    def gets_signals(self, job, task):
+        # In OpenPBS, the other nodes hear only of the job's end, and kill what is left.
+        return self.pbs.torque or task.host == job.hosts[0]
+
+
+class Pbsdsh(Launch):
+    def __init__(self, tasks, torque):
+        super().__init__(tasks)
+        self.torque, self.killed = torque, None
+
+    def signalled(self, sign):
+        """It hands the signal on, and does not wait for what comes of it."""
+        for task in self.tasks:
+            send(task, sign)
+        self.killed = f"pbsdsh: killing task signal {sign}\n"
+
+    def abandoned(self):
+        """Its tasks are the job's, and go on."""
+
+    def result(self):
+        codes = [it.poll() for it in self.tasks]
+        if self.killed:
+            status, said = 1, self.killed
+        elif None in codes:
+            return None
+        else:
+            codes = [it if it >= 0 else 256 - it for it in codes]
+            status = 0  # Whatever became of its tasks.
+            failed = (f"task 0x{at:08X} exit status {it}" for at, it in enumerate(codes) if it)
+            said = "".join(f"pbsdsh: {it}\n" for it in failed)
+        return (status, "", said) if self.torque else (status, said, "")
+
+
 class Pbs:
-    commands = ("qsub", "qstat", "qselect", "qdel")
+    commands = ("qsub", "qstat", "qselect", "qdel", "pbsdsh")
 
     def __init__(self, folder):
         self.folder = folder
         self.settings = {}
-        self.node = Node(signal.SIGTERM, self._name_gpus)
+        self.nodes = Moms(self)
         self.submitted = {}
 
     @property
@@ -57,7 +123,8 @@ class Pbs:
                 if letter == "-l":
                     resources.update(it.split("=", 1) for it in value.split(","))
         indices = self._check(request, options)
-        cores, memory, gpus = self._request(resources)
+        chunks = self._request(resources)
+        scatter = self.torque or "scatter" in resources.get("place", "")
         queue = options.get("-q", "workq")
         walltime = _seconds(resources.get("walltime", "0"))
         if QUEUES[queue] and walltime > _seconds(QUEUES[queue]):
@@ -69,13 +136,13 @@ class Pbs:
         os.chown(script, request.uid, -1)
         script.chmod(0o700)
         whole = f"{number}{'[]' if indices else ''}.{SERVER}"
-        self.submitted[whole] = {}
+        self.submitted[whole], sums = {}, self._sums(chunks)
         for index in indices or [None]:
             job_id = whole.replace("[]", f"[{index}]")
             # Its own user gets the server's HOME, so that a test can give it a profile.
             home = os.environ["HOME"] if request.uid == os.getuid() else user.pw_dir
             env = {"HOME": home, "USER": user.pw_name, "LOGNAME": user.pw_name}
-            env |= {"PATH": "/bin:/usr/bin", "NCPUS": str(cores), "PBS_QUEUE": queue}
+            env |= {"PATH": "/bin:/usr/bin", "PBS_ENVIRONMENT": "PBS_BATCH", "PBS_QUEUE": queue}
             env |= {"PBS_JOBID": job_id, "PBS_JOBNAME": options["-N"], "PBS_O_WORKDIR": request.cwd}
             if indices:
                 env["PBS_ARRAYID" if self.torque else "PBS_ARRAY_INDEX"] = str(index)
@@ -85,18 +152,19 @@ class Pbs:
                 "queue": queue,
                 "Hold_Types": "u" if "-h" in options else "n",
                 **({"fault_tolerant": "-f" in options} if self.torque else {}),
-                **{f"Resource_List.{key}": value for key, value in resources.items()},
+                **{f"Resource_List.{key}": it for key, it in (sums | resources).items()},
                 "Variable_List": f"PBS_O_HOME={home},PBS_O_PATH={request.env['PATH']}",
             }
             # A login shell reads the script's name from its input.
-            job = Job(request.uid, ["-bash"], env, home, cores, gpus, walltime, memory, shown=shown)
+            own = list(map(replace, chunks))
+            job = Job(request.uid, ["-bash"], env, home, own, walltime, scatter, shown=shown)
             job.program, job.stdin = (
                 options.get("-S", user.pw_shell),
                 f"{shlex.quote(str(script))}\n",
             )
             job.held = "-h" in options or queue == "closed"
             self.submitted[whole][job_id] = job
-            self.node.jobs.append(job)
+            self.nodes.jobs.append(job)
         stays = not (self.torque or "-f" in options or "PBS_JOBID" in request.env)
         return 0, f"{whole}\n", "", stays
 
@@ -158,21 +226,37 @@ class Pbs:
                 error = 15159, "Request invalid for finished array subjob"
             else:
                 for job in named:
-                    self.node.end(job, "cancel")
+                    self.nodes.end(job, "cancel")
                 continue
             code, complaints = error[0] % 256, f"{complaints}qdel: {error[1]} {job_id}\n"
         return code, "", complaints
 
-    def _name_gpus(self, job):
-        if self.torque:
-            path = self.folder / f"{job.env['PBS_JOBID']}gpu"
-            if job.gpus:
-                path.write_text("".join(f"node1-gpu{it}\n" for it in job.devices))
-            mask = {} if self.settings.get("no_mask") else mask_of(job)
-            return {"PBS_GPUFILE": str(path)} | mask
-        if self.settings.get("cgroups"):
-            return {"CUDA_VISIBLE_DEVICES": ",".join(f"GPU-{it:08x}" for it in job.devices)}
-        return {}
+    def pbsdsh(self, request, arguments):
+        # Only Torque's stops looking for options at the program's name.
+        read = getopt.getopt if self.torque else getopt.gnu_getopt
+        options, argv = read(arguments, "n:uh:" if self.torque else "n:h:")
+        options, job_id = dict(options), request.env.get("PBS_JOBID", "")
+        if "PBS_ENVIRONMENT" not in request.env:
+            raise Rejected(1, "not executing under PBS")
+        job = self.submitted.get(_whole(job_id), {}).get(job_id)
+        if not job or job.state != "running" or job.uid != request.uid:
+            raise Rejected(1, "tm_init failed, rc = TM_EBADENVIRONMENT (17005)")
+        hosts = job.hosts if "-u" in options else [it.host for it in _slots(job)]
+        places = range(len(hosts))
+        if "-h" in options:
+            if options["-h"] not in hosts:
+                raise Rejected(1, f"{options['-h']} not found")
+            places = [hosts.index(options["-h"])]
+        elif "-n" in options:
+            if self.torque and int(options["-n"]) >= len(hosts):
+                raise Rejected(1, f"only {len(hosts)} nodes available")
+            places = [int(options["-n"]) % len(hosts)]
+        tasks = []
+        for place in places:
+            env = job.files if hosts[place] == job.hosts[0] else {}
+            env = env | ({"PBS_VNODENUM": str(place)} if self.torque else {})
+            tasks.append(self.nodes.start(job, hosts[place], argv, env))
+        return Pbsdsh(tasks, self.torque)
 
     def _check(self, request, options):
         """Returns an array's indices."""
@@ -190,32 +274,56 @@ class Pbs:
             raise Rejected(15023, "Bad UID for job execution")
         if options.get("-q", "workq") not in QUEUES:
             raise Rejected(15018, "Unknown queue")
-        held = sum(job.uid == request.uid and job.state != "done" for job in self.node.jobs)
+        held = sum(job.uid == request.uid and job.state != "done" for job in self.nodes.jobs)
         if held + len(indices or [0]) > self.settings.get("max_queued", 10000):
             raise Rejected(15142, "would exceed complex's per-user limit")
         return indices
 
     def _request(self, resources):
-        """Cores, bytes and GPUs."""
-        if self.torque:
-            asked = dict(re.findall(r":(\w+)=(\d+)", resources.get("nodes", "")))
-            cores, gpus, size = asked.get("ppn", 1), asked.get("gpus", 0), resources.get("mem")
-            unknown = resources.keys() - {"nodes", "mem", "walltime", "qos"}
-        else:
-            if "select" in resources and (beside := resources.keys() & IN_A_CHUNK):
-                mixed = '"-lresource=" cannot be used with "select" or "place", resource is'
-                raise Rejected(15109, f"{mixed}: {min(beside)}")
-            asked = dict(it.split("=") for it in resources.get("select", "1").split(":")[1:])
-            cores, gpus, size = asked.get("ncpus", 1), asked.get("ngpus", 0), asked.get("mem")
-            unknown = asked.keys() - set(IN_A_CHUNK) | resources.keys() - {
-                "select",
-                "place",
-                "walltime",
-            }
+        """The job's chunks."""
+        if not self.torque and "select" in resources and (beside := resources.keys() & IN_A_CHUNK):
+            mixed = '"-lresource=" cannot be used with "select" or "place", resource is'
+            raise Rejected(15109, f"{mixed}: {min(beside)}")
+        known = ("nodes", "mem", "qos") if self.torque else ("select", "place")
+        unknown, chunks = resources.keys() - {"walltime", *known}, []
+        for kind in resources.get(known[0], "1").split("+"):
+            count = int(re.match(r"\d*", kind)[0] or 1)
+            asked = dict(re.findall(r"(\w+)=([^:]+)", kind))
+            if self.torque:  # Its mem is for the whole job.
+                cores, memory = int(asked.get("ppn", 1)), _bytes(resources.get("mem")) // count
+                size = cores, int(asked.get("gpus", 0)), memory, cores
+            else:
+                unknown |= asked.keys() - set(IN_A_CHUNK)
+                cores, gpus = int(asked.get("ncpus", 1)), int(asked.get("ngpus", 0))
+                size = cores, gpus, _bytes(asked.get("mem")), int(asked.get("mpiprocs", 1))
+            chunks += [Chunk(*size)] * count
         if unknown:
             raise Rejected(15035, f"Unknown resource: {min(unknown)}")
-        amount, unit = re.fullmatch(r"(\d+)([kmgt])b", size or "0kb").groups()
-        return int(cores), int(amount) * 1024 ** (1 + "kmgt".index(unit)), int(gpus)
+        return chunks
+
+    def _sums(self, chunks):
+        sums = {
+            "ncpus": sum(it.cores for it in chunks),
+            "ngpus": sum(it.gpus for it in chunks),
+            "mem": (memory := sum(it.memory for it in chunks)) and f"{memory // 1024}kb",
+        }
+        return {"nodect": len(chunks)} | {
+            key: it for key, it in sums.items() if it and not self.torque
+        }
+
+    def _placement(self, job):
+        if self.torque:
+            gpus = "+".join(f"{it.host}-gpu/{n}" for it in job.chunks for n in it.devices)
+            cores = (f"{it.host}/0" + f"-{it.cores - 1}" * (it.cores > 1) for it in job.chunks)
+            return {"exec_host": "+".join(cores)} | ({"exec_gpus": gpus} if gpus else {})
+        hosts, vnodes = [], []
+        for it in job.chunks:
+            hosts.append(f"{it.host}/{job.on(it.host).index(it)}" + f"*{it.cores}" * (it.cores > 1))
+            memory = f":mem={it.memory // 1024}kb" * bool(it.memory)
+            vnodes.append(
+                f"({it.host}:ncpus={it.cores}{memory}{f':ngpus={it.gpus}' * bool(it.gpus)})"
+            )
+        return {"exec_host": "+".join(hosts), "exec_vnode": "+".join(vnodes)}
 
     def _live(self, request):
         return [
@@ -253,6 +361,8 @@ class Pbs:
     def _record(self, job, in_array, finished):
         if job.state == "running":
             more = {"job_state": "E" if job.cause else "R", "comment": "Job run at Sat Dec 26"}
+            more |= self._placement(job)
+            more["resources_used.walltime"] = _clock(time.time() - job.started_at)
         elif job.state == "queued":
             more = {"job_state": "H" if job.shown["Hold_Types"] == "u" and not in_array else "Q"}
             if job.shown["queue"] == "closed":
@@ -260,7 +370,7 @@ class Pbs:
         elif self.torque:
             status = {"memory": -10, "walltime": -11}.get(job.cause, _status(job))
             more = {"job_state": "C", "exit_status": status}
-        elif self.settings.get("history") and job.process:
+        elif self.settings.get("history") and job.main:
             status = {"memory": -27, "walltime": -29}.get(job.cause, _status(job))
             more = {"job_state": "F" if finished else "X", "Exit_status": status}
         else:
@@ -277,6 +387,20 @@ def _directives(script):
             yield shlex.split(line.lstrip().removeprefix("#PBS"))
         elif line.strip() and not line.lstrip().startswith("#"):
             return
+
+
+def _slots(job):
+    """The chunk of each line of $PBS_NODEFILE, which are the nodes that pbsdsh counts."""
+    return [chunk for chunk in job.chunks for _ in range(chunk.processes)]
+
+
+def _bytes(size):
+    amount, unit = re.fullmatch(r"(\d+)([kmgt])b", size or "0kb").groups()
+    return int(amount) * 1024 ** (1 + "kmgt".index(unit))
+
+
+def _clock(seconds):
+    return time.strftime("%H:%M:%S", time.gmtime(seconds))
 
 
 def _seconds(clock):

@@ -7,6 +7,7 @@ DIR/settings.json is read for each command, and DIR/calls gets a line.
 
 import json
 import os
+import select
 import signal
 import socket
 import struct
@@ -16,7 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from flux_commands import Flux
-from node import stat
+from node import Launch, stat
 from pbs_commands import Pbs
 
 
@@ -34,10 +35,10 @@ def is_in_a_job(pid):
     return pid > 1
 
 
-def answer(system, folder, link):
+def answer(system, folder, link, streams):
     pid, uid, _ = struct.unpack("3i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    request = json.loads(link.makefile().readline())
-    request = SimpleNamespace(**request, uid=uid, in_job=is_in_a_job(pid))
+    request = json.loads(link.makefile("rb").readline())
+    request = SimpleNamespace(**request, uid=uid, streams=streams, in_job=is_in_a_job(pid))
     with (folder / "calls").open("a") as calls:
         print(json.dumps([uid, *request.argv]), file=calls)
     with suppress(FileNotFoundError):
@@ -50,29 +51,67 @@ def answer(system, folder, link):
     return system.run(request)
 
 
+def accept(system, folder, server, launches):
+    link, streams = server.accept()[0], []
+    try:
+        streams = socket.recv_fds(link, 1, 3)[1]
+        result = answer(system, folder, link, streams)
+    except (ConnectionError, json.JSONDecodeError):
+        result = None
+    for stream in streams:
+        os.close(stream)
+    if isinstance(result, Launch):
+        launches[link] = result
+    else:
+        finish(link, result)
+
+
+def attend(launches, link, readable):
+    """Hand on the signals that a launcher got, and let it go once it has its result."""
+    signs = None
+    with suppress(ConnectionError):
+        signs = link.recv(16) if readable else None
+    for sign in signs or ():
+        launches[link].signalled(sign)
+    if readable and not signs:
+        launches.pop(link).abandoned()
+        link.close()
+    elif result := launches[link].result():
+        del launches[link]
+        finish(link, result)
+
+
+def finish(link, result):
+    with suppress(ConnectionError), link:
+        link.sendall(json.dumps(result).encode() + b"\n")
+
+
 def main(kind, folder):
     folder = Path(folder).absolute()
     system = {"pbs": Pbs, "flux": Flux}[kind](folder)
     install(folder, system.commands)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    for sign in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(sign, lambda *_: sys.exit())
     path = folder / f"{kind}.socket"
     path.unlink(missing_ok=True)
     with socket.create_server(str(path), family=socket.AF_UNIX) as server:
         path.chmod(0o666)
-        server.settimeout(0.2)
+        launches = {}
         (folder / "calls").touch()
         (folder / "ready").touch()
         try:
             while True:
-                with (
-                    suppress(TimeoutError, ConnectionError, json.JSONDecodeError),
-                    server.accept()[0] as link,
-                ):
-                    link.sendall(json.dumps(answer(system, folder, link)).encode())
-                system.node.tick()
+                readable = select.select([server, *launches], [], [], 0.2)[0]
+                if server in readable:
+                    accept(system, folder, server, launches)
+                for link in list(launches):
+                    attend(launches, link, link in readable)
+                system.nodes.tick()
         finally:
             path.unlink(missing_ok=True)
-            system.node.close()
+            for launch in launches.values():
+                launch.abandoned()
+            system.nodes.close()
 
 
 if __name__ == "__main__":
