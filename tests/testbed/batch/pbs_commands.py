@@ -11,6 +11,7 @@ import os
 import pwd
 import re
 import shlex
+import signal
 import time
 from dataclasses import replace
 
@@ -58,8 +59,15 @@ class Moms(Nodes):
         return env
 
     def gets_signals(self, job, task):
-        # In OpenPBS, the other nodes hear only of the job's end, and kill what is left.
-        return self.pbs.torque or task.host == job.hosts[0]
+        # The other nodes hear only of the job's end, and kill what is left.
+        return task.host == job.hosts[0]
+
+    def signal(self, job, sign):
+        if self.pbs.torque:  # It tells them of the end before it signals the first node.
+            for task in job.tasks:
+                if not self.gets_signals(job, task):
+                    send(task, signal.SIGKILL)
+        super().signal(job, sign)
 
 
 class Pbsdsh(Launch):
