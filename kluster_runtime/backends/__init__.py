@@ -2,11 +2,13 @@
 
 import os
 import shutil
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 from ..errors import SpecError
 from ..spec.model import nearest
-from .base import Backend
+from .account import BlockingAccount, blocking, variables
+from .base import Backend, OwnJob
 
 ENTRY_POINTS = "kluster.backends"
 BACKENDS = {
@@ -17,6 +19,7 @@ BACKENDS = {
     "htcondor": f"{__name__}.htcondor:HTCondor",
     "gridengine": f"{__name__}.gridengine:GridEngine",
     "lsf": f"{__name__}.lsf:Lsf",
+    "allocation": f"{__name__}.allocation:Allocation",
     "kubernetes": f"{__name__}.kubernetes:Kubernetes",
 }
 
@@ -43,3 +46,17 @@ def backend_here(otherwise: str = "local") -> str:
     names = ["flux"] * ("FLUX_URI" in os.environ) + ["slurm", "pbs", "flux"]
     found = (it for it in names if all(map(shutil.which, make_backend(it).commands)))
     return next(found, otherwise)
+
+
+def own_job() -> OwnJob | None:
+    """The batch job that this process is in. Its system is asked only once."""
+    return _own_job(tuple(variables.of_own_job(os.environ).items()))
+
+
+@cache
+def _own_job(environ: tuple[tuple[str, str], ...]) -> OwnJob | None:
+    account = BlockingAccount(variables.for_commands(os.environ))
+    for name in ("flux", "slurm", "pbs") if environ else ():  # A Flux may be inside the others.
+        if job := blocking(make_backend(name).own_job(account, dict(environ))):
+            return job
+    return None

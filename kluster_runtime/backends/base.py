@@ -140,6 +140,27 @@ class Seen:
     """For a job that waits for a limit on its owner: the ids of the jobs that fill that limit."""
 
 
+@dataclass(frozen=True)
+class Node:
+    """What a running job has on one of its nodes."""
+
+    launcher: tuple[str, ...]
+    """The start of a command line that runs the rest of it there."""
+    cores: int
+    memory: int
+    gpus: int
+    gpu_type: str = ""
+    """Empty where that is not known."""
+
+
+@dataclass(frozen=True)
+class OwnJob:
+    """The batch job that this process is in."""
+
+    name: str
+    nodes: Sequence[Node]
+
+
 class BackendError(Exception):
     """A command failed. After a submit, the jobs may or may not exist."""
 
@@ -241,6 +262,10 @@ class Backend(BackendRules):
         when its input is closed.
         """
         return []
+
+    async def own_job(self, account: Account, environ: Mapping[str, str]) -> OwnJob | None:
+        """The job of this system that a process with these variables is in, if any."""
+        return None
 
     async def try_submit(self, account: Account, script: Path) -> None:
         """Raise what submitting this job's script from this host would, and submit nothing."""

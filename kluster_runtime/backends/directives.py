@@ -103,17 +103,28 @@ def replaced_keys(
     read_time: Callable[[str], float | None],
     example: str,
 ) -> dict[str, Any]:
-    """Find the queue, account, qos and walltime that options set. `example` is a valid time."""
+    """Find the queue, account, qos, nodes and walltime that options set. `example` is a time."""
     keys: dict[str, Any] = {}
     for option, value in given.items():
         key = spec_keys.get(option)
         if key in ("queue", "account", "qos"):
             keys[key] = value
+        elif key == "nodes":
+            keys[key] = node_count(option, value)
         elif key == "walltime":
             keys[key] = read_time(value)
             if keys[key] is None:
                 raise bad_time(f"{option}={value}", f"{option}={example}")
     return keys
+
+
+def node_count(option: str, value: str | None) -> int:
+    """Read a directive's number of nodes. `4-4` is a range that leaves no choice."""
+    if not (count := re.fullmatch(r"0*([1-9][0-9]{0,4})(-\1)?", value or "")):
+        raise SpecError(
+            f"directives: '{option}={value or ''}' is not one number; set nodes instead"
+        )
+    return int(count[1])
 
 
 def dashed(names: Iterable[str]) -> list[str]:

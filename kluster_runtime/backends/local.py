@@ -45,6 +45,10 @@ class Local(Backend):
 
     async def submit(self, batch: JobBatch) -> list[str]:
         await batch.account.write(batch.folder, {batch.script.name: job_script(batch, [], "$1")})
+        return await self._start(batch)
+
+    async def _start(self, batch: JobBatch) -> list[str]:
+        """Run the batch's script once for each of its jobs."""
         seconds = 0 if batch.shape.walltime == NEVER else batch.shape.walltime
         arguments = [_KEEPER, batch.tag, str(batch.count), str(batch.script), f"{seconds:.10g}"]
         reply = await batch.account.run(["bash", "-c", _START, "kluster", *arguments], batch.folder)

@@ -1,5 +1,7 @@
 """A job of several nodes: its script starts a second one on each, for that node's workers."""
 
+import os
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,3 +54,15 @@ def launch_script(
         nodes = batch.shape.job_nodes
         start = _ONE_BY_ONE.format(command=launcher.command, nodes=nodes, node_script=node_script)
     return "\n".join(["#!/bin/bash", *directives, _OUTLAST_SIGNALS, start, ""]).encode()
+
+
+def numbers(ranges: str) -> list[int]:
+    """Read a list of cores or ranks, such as `0-3,7`."""
+    spans = re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", ranges, re.ASCII)
+    return [it for first, last in spans for it in range(int(first), int(last or first) + 1)]
+
+
+def memory_share(cores: int) -> int:
+    """The memory that goes with these cores on this host, for a system that counts none."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(total * min(1, cores / (os.cpu_count() or 1)))

@@ -174,6 +174,7 @@ def validate(
     from ..spec.cluster import load_spec
 
     spec = load_spec(spec_file, **keys)
+    gateway = settings.gateway_for(spec.backend, gateway)
     if offline or settings.configured_gateway(gateway) is None:
         shown = plugins.require("offline validation")(spec).shown()
     else:

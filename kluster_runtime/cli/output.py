@@ -97,18 +97,19 @@ def _groups_table(cluster: Description, *, usage: bool = True) -> "Table":
 
 def print_spec(spec: dict[str, Any]) -> None:
     def row(name: str, shape: dict[str, Any]) -> tuple[object, ...]:
-        per_job, gpus, walltime = shape.get("processes", 1), shape["gpus"], shape["walltime"]
+        per_node, gpus, walltime = shape.get("processes", 1), shape["gpus"], shape["walltime"]
 
         def size(cores: int, memory: int, gpus: int) -> str:
             text = f"{cores} core{'s' * (cores > 1)}, {format_memory(memory)}"
             return f"{text}, {gpus} {shape['gpu_type'] or 'GPU'}" if gpus else text
 
         backend = shape.get("backend") or spec["backend"]
+        nodes = f"{shape['nodes']} nodes of " if shape.get("nodes", 1) > 1 else ""
         return (
             name if backend == spec["backend"] else f"{name} (on {backend})",
             f"{shape['minimum']} to {shape['maximum']}" if "minimum" in shape else "",
             size(shape["cores"], shape["memory"], gpus),
-            size(shape["job_cpu"], shape["job_mem"], gpus * per_job),
+            nodes + size(shape["job_cpu"], shape["job_mem"], gpus * per_node),
             walltime if walltime == "never" else format_time(walltime),
             shape["queue"] or "",
         )

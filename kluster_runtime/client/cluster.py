@@ -36,6 +36,7 @@ from .progress import as_html, showing_progress
 from .progress.notices import EnoughWorkers, log
 from .report import Report
 from .route import check_route
+from .settings import gateway_for
 
 _Arguments = ParamSpec("_Arguments")
 _Method = Callable[Concatenate["Cluster", _Arguments], Any]
@@ -73,7 +74,7 @@ class Cluster:
         **spec_keys: Any,
     ) -> None:
         asked = load_spec(spec, **spec_keys).given()
-        api = Api(gateway, token)
+        api = Api(gateway_for(asked.get("backend"), gateway), token)
         self._begin(api, partial(api.create, asked, leased=True), True, asynchronous)
 
     @classmethod

@@ -7,6 +7,7 @@ from ..errors import GatewayError, SpecError
 from ..protocol import is_protected
 
 PERSONAL = "personal"
+ALLOCATION = "allocation"
 
 
 def setting(key: str) -> Any:
@@ -30,6 +31,11 @@ def configured_gateway(gateway: str | None) -> str | None:
             "write it as in https://host:8000"
         )
     return url
+
+
+def gateway_for(backend: str | None, gateway: str | None) -> str | None:
+    """The gateway to ask for a cluster. No site's gateway has a way into the caller's own job."""
+    return gateway or (PERSONAL if backend == ALLOCATION else None)
 
 
 def gateway_url(gateway: str | None) -> str:

@@ -1,5 +1,6 @@
 """Reaches clusters with no site gateway: each has a head of its own, started by its creator."""
 
+import os
 import secrets
 import shutil
 import socket
@@ -11,7 +12,7 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 from ..backends import make_backend
-from ..backends.account import blocking, own_name
+from ..backends.account import blocking, own_name, variables
 from ..backends.base import Backend, BackendError, OverQuota
 from ..client.api import ACTIVE
 from ..errors import ClusterFailed, ClusterNotFound, GatewayError, SpecError
@@ -96,7 +97,8 @@ class Personal:
             adopted=adopted,
         ).write(folder)
 
-        shape = effective.scheduler if as_job else JobShape().changed(walltime=NEVER)
+        here = JobShape().changed(walltime=NEVER, env=variables.of_own_job(os.environ))
+        shape = effective.scheduler if as_job else here
         module, arguments = "kluster_runtime.personal.head_start", [str(folder)]
         reads = [Orders.file, *[Lease.file] * leased]
         # An image may hold another release, and every release has the command.

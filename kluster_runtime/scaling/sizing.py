@@ -140,7 +140,7 @@ def impossible(snapshot: Snapshot, deadlocked: Mapping[str, Reason]) -> Iterator
 
 
 def _cannot_start(group: GroupView) -> bool:
-    working = any(job.workers and not job.outdated for job in group.jobs)
+    working = any(job.workers and not (job.outdated or job.leaving) for job in group.jobs)
     return group.false_starts >= _MOST_FALSE_STARTS and not working
 
 

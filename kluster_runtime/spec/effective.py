@@ -290,7 +290,9 @@ def _profile_keys(
 
 
 def _fill_job(shape: Shape, policy: Policy, rules: BackendRules) -> Shape:
-    shape = _fill_from_allow(shape, policy.allow).changed(**rules.directed_keys(shape))
+    # The scheduler has no `nodes`: it runs on the first of those that a directive asks for.
+    directed = {k: it for k, it in rules.directed_keys(shape).items() if hasattr(shape, k)}
+    shape = _fill_from_allow(shape, policy.allow).changed(**directed)
     given = shape.model_fields_set
     if shape.gpu_type and not shape.gpus:
         raise SpecError(f"gpu_type: {shape.gpu_type!r} is set, but gpus is 0; add gpus: 1")

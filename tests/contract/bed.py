@@ -5,7 +5,8 @@ import copy
 import secrets
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -49,6 +50,10 @@ class Bed:
     head: str = "job"
     """Where a personal head runs by default."""
     patience: float = 60
+    acting: Callable = nullcontext
+    """Entered around each test, for a system that takes no jobs from root."""
+    scratch: Path | None = None
+    """Where `tmp_path` is made, for a user who cannot enter pytest's."""
 
     def __post_init__(self):
         if self.on_this_host:  # Jobs with a setup would run the developer's own profile.

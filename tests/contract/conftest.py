@@ -35,9 +35,16 @@ def _bed(request, tmp_path_factory):
 
 
 @pytest.fixture
-def bed(_bed):
-    yield _bed
-    _bed.clear()
+def tmp_path(tmp_path, _bed):
+    return _bed.scratch / tmp_path.name if _bed.scratch else tmp_path
+
+
+@pytest.fixture
+def bed(_bed, tmp_path):
+    with _bed.acting():
+        tmp_path.mkdir(exist_ok=True)
+        yield _bed
+        _bed.clear()
 
 
 def offered(feature, what):

@@ -191,7 +191,8 @@ async def run(settings: Settings, job: str) -> None:
     }
 
     # In a job of several nodes, each node's workers are numbered after those of the one before.
-    first = int(os.environ.pop("KLUSTER_NODE", 0)) * len(masks)
+    node = os.environ.pop("KLUSTER_NODE", None)
+    first = int(node or 0) * len(masks)
 
     def make(process: int) -> Any:
         made = _worker(settings, masks[process], options | {"name": f"{job}.{first + process}"})
@@ -202,7 +203,8 @@ async def run(settings: Settings, job: str) -> None:
     workers = list(map(make, range(len(masks))))
     try:
         joined = about["by_hand"]
-        async with leaving.watching(settings.get("warning_command")) as watch:
+        # What a launcher has started gets the warning as a SIGTERM.
+        async with leaving.watching(None if node else settings.get("warning_command")) as watch:
             told = [] if joined else [leaving.leave_when_told(settings, job, workers, watch)]
             refused = _watch_for_refusal(settings["scheduler"], workers)
             await first_of(_serve(workers, make, joined), refused, *told)

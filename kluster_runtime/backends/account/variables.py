@@ -24,6 +24,14 @@ _OF_AN_ALLOCATION = re.compile(r"TMPDIR|NCPUS|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORD
 _OF_A_SHELL = re.compile(r"BASH\w*|SHELLOPTS|E?UID|PPID|(OLD)?PWD|SHLVL|SECONDS|HOSTNAME|PATH|_")
 # A job's leads to the broker on its own node. The caller's may be a socket on another.
 _OF_A_NODE = ("FLUX_URI",)
+# By these, a launcher finds the job that it is in. A job's others would change what it starts.
+_OF_OWN_JOB = re.compile(
+    r"SLURM_JOB_ID|FLUX_URI|PBS_(JOBID|JOBCOOKIE|NODEFILE|V?NODENUM|TASKNUM|MOMPORT|ENVIRONMENT)"
+)
+
+
+def of_own_job(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if _OF_OWN_JOB.fullmatch(name)}
 
 
 def for_commands(environ: Mapping[str, str]) -> dict[str, str]:

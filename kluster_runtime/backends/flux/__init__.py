@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,18 +10,20 @@ from typing import Any
 from ...spec.policy import Policy
 from ...spec.units import NEVER
 from ..account import Account
-from ..base import Backend, BackendError, JobBatch, JobRef, Refused, Seen, State
+from ..base import Backend, BackendError, JobBatch, JobRef, OwnJob, Refused, Seen, State
 from ..batch import check_cancelled, check_queues, check_submitted, time_limit, write_self_contained
-from . import directives, replies
+from ..nodes import NodeLauncher
+from . import allocation, directives, replies
 from .replies import NO_ANSWER, OWN_LIMIT, QUOTA, Job, lookup
 
 # Flux refuses a job that would outlast its instance, and the submit is still to come.
 _MARGIN = 10
+_EACH_TASK = NodeLauncher("", rank="FLUX_TASK_RANK")
 
 
 class Flux(Backend):
     commands = ("flux",)
-    lists_tags = True
+    lists_tags = has_nodes = True
     check_directives = staticmethod(directives.check)
     directed_keys = staticmethod(directives.directed_keys)
 
@@ -31,7 +33,8 @@ class Flux(Backend):
     async def submit(self, batch: JobBatch) -> list[str]:
         if re.search("[{}]", str(batch.folder)):
             raise Refused(f"Flux takes the braces in {batch.folder} for a template; use another")
-        shell = await write_self_contained(batch, [], "$1")
+        launcher = _EACH_TASK if batch.shape.job_nodes > 1 else None
+        shell = await write_self_contained(batch, [], "$1", launcher=launcher)
         walltime = min(batch.shape.walltime, await self._time_left(batch.account))
         options = directives.options(batch, walltime)
         command = ["flux", "submit", *options, *shell, str(batch.script), "{cc}"]
@@ -96,6 +99,9 @@ class Flux(Backend):
         limit = lookup(config, "queues", str(queue), *path)
         limit = lookup(config, *path) if limit is None else limit
         return min(time_limit(str(limit), replies.duration), await self._time_left(account))
+
+    async def own_job(self, account: Account, environ: Mapping[str, str]) -> OwnJob | None:
+        return await allocation.own_job(account) if "FLUX_URI" in account.env else None
 
     async def try_submit(self, account: Account, script: Path) -> None:
         await _attribute(account, "rank")  # Whoever reaches a broker can submit there.

@@ -23,7 +23,7 @@ _OURS = (
 _ALLOWED_BY_DEFAULT = ("--begin-time", "--requires", "--urgency")
 _SPEC_KEYS = {
     "--bank": "account", "--cores-per-task": "cores", "--gpus-per-task": "gpus",
-    "--queue": "queue", "--time-limit": "walltime",
+    "--nodes": "nodes", "--queue": "queue", "--time-limit": "walltime",
 }  # fmt: skip
 _OPTIONS = LongOptions(
     called="an option of flux submit",
@@ -48,8 +48,8 @@ def options(batch: JobBatch, walltime: float) -> list[str]:
     request = {
         "queue": shape.queue,
         "bank": shape.account,
-        "nodes": 1,
-        "ntasks": 1,
+        "nodes": shape.job_nodes,
+        "ntasks": shape.job_nodes,
         "cores-per-task": shape.job_cpu,
         "gpus-per-task": shape.job_gpus,
         "time-limit": limited and f"{math.ceil(walltime)}s",

@@ -3,7 +3,7 @@
 import pwd
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...spec.policy import Policy
 from ..account import Account
-from ..base import Backend, BackendError, JobBatch, JobRef, Seen, State
+from ..base import Backend, BackendError, JobBatch, JobRef, OwnJob, Seen, State
 from ..batch import (
     check_cancelled,
     check_queues,
@@ -19,16 +19,22 @@ from ..batch import (
     time_limit,
     write_self_contained,
 )
-from . import directives, replies
+from ..nodes import NodeLauncher
+from . import allocation, directives, replies
 from .replies import Record, number
 
 # qstat connects anew for each id.
 _MOST_LOOKUPS = 100
+# pbsdsh counts the lines of the node file, of which each node has as many. It passes a SIGTERM on
+# and exits, and PBS kills the nodes as soon as the script has gone, so that waits for its own end.
+_PBSDSH = """\
+trap 'exec sleep 600' TERM
+pbsdsh -n $((node * $(wc -l <"$PBS_NODEFILE") / {nodes})) -- "$@\""""
 
 
 class Pbs(Backend):
     commands = ("qsub", "qstat", "qselect", "qdel")
-    lists_tags = True
+    lists_tags = has_nodes = True
     check_directives = staticmethod(directives.check)
     directed_memory = staticmethod(directives.memory)
     directed_keys = staticmethod(directives.directed_keys)
@@ -38,7 +44,9 @@ class Pbs(Backend):
 
     async def submit(self, batch: JobBatch) -> list[str]:
         header = directives.header(batch, torque=await self._is_torque(batch.account))
-        await write_self_contained(batch, header, "${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-0}}")
+        index, nodes = "${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-0}}", batch.shape.job_nodes
+        launcher = NodeLauncher(_PBSDSH.format(nodes=nodes)) if nodes > 1 else None
+        await write_self_contained(batch, header, index, launcher=launcher)
         job_id = await submit_within_quota(batch, self._send, self._filling_the_quota)
         if ("[]" in job_id) != (batch.count > 1):
             raise BackendError(f"qsub answered {job_id} for {batch.count} jobs")
@@ -112,6 +120,10 @@ class Pbs(Backend):
         queues = await _listing(account, "Queue")
         limits = server | queues.get(queue or server.get("default_queue", ""), {})
         return time_limit(limits.get("resources_max.walltime", ""), replies.duration)
+
+    async def own_job(self, account: Account, environ: Mapping[str, str]) -> OwnJob | None:
+        job_id, nodes = environ.get("PBS_JOBID"), environ.get("PBS_NODEFILE")
+        return await allocation.own_job(account, job_id, nodes) if job_id and nodes else None
 
     async def try_submit(self, account: Account, script: Path) -> None:
         # qsub has no dry run. A held job never starts.

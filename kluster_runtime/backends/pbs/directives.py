@@ -14,7 +14,15 @@ from ...spec.cluster import JobShape
 from ...spec.policy import Policy
 from ...spec.units import NEVER
 from ..base import JobBatch
-from ..directives import VALUE, check_allowed, check_one_queue, mebibytes, replaced_keys, words
+from ..directives import (
+    VALUE,
+    check_allowed,
+    check_one_queue,
+    mebibytes,
+    node_count,
+    replaced_keys,
+    words,
+)
 from .replies import duration
 
 Options = dict[str, str]
@@ -37,6 +45,8 @@ _REQUESTS = ("-l select", "-l nodes", "-l ncpus")
 _FIELD = re.compile(r"\{(cores|memory|gpus|gpu_type)\}")
 # Sites name the resource as they like: ngpus, gpus, gpu, naccelerators.
 _GPUS = re.compile(r"\b(?:\w*gpus?|naccelerators)=(\d+)\b")
+# A request of one kind of chunk: how many, and what each holds. Torque may name a host instead.
+_CHUNKS = re.compile(r"(?:(\d+)(?::|$)|(?=\w+=))([^+]*)")
 _MEMORY = re.compile(r"(?:^|:)mem=([^:+]*)")
 
 
@@ -46,6 +56,10 @@ def header(batch: JobBatch, *, torque: bool) -> list[str]:
     request = {} if given.keys() & _REQUESTS else _parse([TORQUE_REQUEST if torque else REQUEST])
     if "{memory}" in (request | given).get("-l select", ""):
         given.pop("-l mem", None)  # PBS refuses it beside select. It has set the job's memory.
+    # Chunks that a directive counts are placed as its author is used to.
+    is_counted = _directed_nodes(given, shape)
+    if shape.job_nodes > 1 and "-l select" in request | given and not is_counted:
+        request["-l place"] = "scatter"
     walltime = None if shape.walltime == NEVER else _clock(math.ceil(shape.walltime))
     asked = {"-q": shape.queue, "-A": shape.account, "-l qos": shape.qos, "-l walltime": walltime}
     options = {name: value for name, value in asked.items() if value} | request | {"-m": "n"}
@@ -58,7 +72,7 @@ def header(batch: JobBatch, *, torque: bool) -> list[str]:
         options["-r"] = "n"
     return [
         f"#PBS {name}{'=' if ' ' in name else ' '}{value}".rstrip()
-        for name, value in _filled(options, shape, skipped).items()
+        for name, value in _on_all_nodes(_filled(options, shape, skipped), shape).items()
     ]
 
 
@@ -72,16 +86,18 @@ def check(shape: JobShape, policy: Policy) -> None:
 
 
 def memory(shape: JobShape) -> int | None:
-    """The job's memory, where a directive sets it. Of several chunks, Dask runs in the first."""
+    """A node's memory, where a directive sets it. Outside a chunk, `mem` is for the whole job."""
     given = _parse(shape.directives)
     in_chunk = _MEMORY.search(given.get("-l select", "").partition("+")[0])
-    size = in_chunk[1] if in_chunk and in_chunk[1] != "{memory}" else given.get("-l mem")
+    is_of_chunk = in_chunk and in_chunk[1] != "{memory}"
+    size = in_chunk[1] if in_chunk and is_of_chunk else given.get("-l mem")
     if size is None or size == "{memory}":
         return None
     if _FIELD.search(size):  # Neither the site's limits nor the workers' would follow it.
         raise SpecError(f"directives: 'mem={size}' must be a size, or {{memory}} alone")
     # To PBS, gb is binary.
-    return mebibytes(re.sub(r"(?i)(?<=[kmgtp])b$", "iB", size), f"mem={size}") * 2**20
+    asked = mebibytes(re.sub(r"(?i)(?<=[kmgtp])b$", "iB", size), f"mem={size}") * 2**20
+    return asked if is_of_chunk else asked // shape.job_nodes
 
 
 def directed_keys(shape: JobShape) -> dict[str, Any]:
@@ -91,7 +107,32 @@ def directed_keys(shape: JobShape) -> dict[str, Any]:
     _require_gpus(given, shape)
     if given.get("-q", "").startswith("@"):  # `-q @server` names no queue.
         del given["-q"]
-    return replaced_keys(given, _SPEC_KEYS, duration, "01:30:00")
+    return replaced_keys(given, _SPEC_KEYS, duration, "01:30:00") | _directed_nodes(given, shape)
+
+
+def _directed_nodes(given: Options, shape: JobShape) -> dict[str, int]:
+    """A request for one chunk describes each of `nodes`. One for several sets that key."""
+    for name in given.keys() & _REQUESTS:
+        chunks = _CHUNKS.fullmatch(given[name]) if name != "-l ncpus" else None
+        if not chunks and shape.job_nodes > 1:
+            raise SpecError(
+                f"nodes: the directive '{name}={given[name]}' does not describe one node; "
+                "write it as in -l select=1:ncpus={cores}:mem={memory}"
+            )
+        if chunks and (count := node_count(name, chunks[1] or "1")) > 1:
+            return {"nodes": count}
+    return {}
+
+
+def _on_all_nodes(options: Options, shape: JobShape) -> Options:
+    """Turn the request for one node into that for all of the job's."""
+    if shape.job_nodes > 1:
+        for name in options.keys() & _REQUESTS:
+            if chunks := _CHUNKS.fullmatch(options[name]):
+                options[name] = f"{shape.job_nodes}:{chunks[2]}".rstrip(":")
+        if "-l mem" in options:
+            options["-l mem"] = f"{math.ceil(shape.job_mem / 2**20) * shape.job_nodes}mb"
+    return options
 
 
 def server(queue: str | None, directives: Iterable[str]) -> str:

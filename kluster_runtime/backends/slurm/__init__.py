@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,11 +10,12 @@ from ...spec.cluster import JobShape
 from ...spec.policy import Policy
 from ...spec.units import NEVER
 from ..account import Account
-from ..base import Backend, BackendError, JobBatch, JobRef, OverQuota, Seen, State
+from ..base import Backend, BackendError, JobBatch, JobRef, OverQuota, OwnJob, Seen, State
 from ..batch import check_queues, submit_within_quota
+from ..nodes import NodeLauncher, launch_script, node_script_name
 from ..script import job_script
 from ..slices import in_slices
-from . import directives, limits, replies
+from . import allocation, directives, limits, replies
 from .replies import GONE, Row, job_id
 
 _MOST_LOOKUPS = 10
@@ -29,7 +30,7 @@ _WAIT_FOR_WARNING = [
 class Slurm(Backend):
     commands = ("sbatch", "squeue", "scancel", "scontrol")
     optional_commands = ("sacctmgr",)
-    lists_tags = True
+    lists_tags = has_nodes = True
     # With OverMemoryKill, the job's state does not tell.
     logs_out_of_memory = r"exceeded (virtual )?memory limit \(\d+ > \d+\)"
     check_directives = staticmethod(directives.check)
@@ -41,8 +42,7 @@ class Slurm(Backend):
         self._partition_qos: dict[str, str] = {}
 
     async def submit(self, batch: JobBatch) -> list[str]:
-        script = job_script(batch, directives.header(batch), "${SLURM_ARRAY_TASK_ID:-0}")
-        await batch.account.write(batch.folder, {batch.script.name: script})
+        await batch.account.write(batch.folder, _scripts(batch))
         number, cluster = await submit_within_quota(batch, _sbatch, self._filling_the_quota)
         indices = range(batch.count) if batch.count > 1 else [None]
         return [job_id(number, index, cluster) for index in indices]
@@ -140,6 +140,10 @@ class Slurm(Backend):
         enforced = "limits" in settings.get("AccountingStorageEnforce", "")
         return settings["ClusterName"] if enforced else None
 
+    async def own_job(self, account: Account, environ: Mapping[str, str]) -> OwnJob | None:
+        job_id = environ.get("SLURM_JOB_ID")
+        return await allocation.own_job(account, job_id) if job_id else None
+
     async def try_submit(self, account: Account, script: Path) -> None:
         reply = await account.run(["sbatch", "--test-only", str(script)])
         # Slurm also refuses a job that it could not start now, which says nothing of this host.
@@ -193,6 +197,18 @@ class Slurm(Backend):
         if await self._allows_no_job(account, account.uid, batch.shape):
             return []
         return [row.id for row in await _rows(account, [account.uid], "") if not row.has_ended]
+
+
+def _scripts(batch: JobBatch) -> dict[str, bytes]:
+    header, index = directives.header(batch), "${SLURM_ARRAY_TASK_ID:-0}"
+    if batch.shape.job_nodes == 1:
+        return {batch.script.name: job_script(batch, header, index)}
+    counts = "--nodes=$SLURM_JOB_NUM_NODES --ntasks=$SLURM_JOB_NUM_NODES"
+    launcher = NodeLauncher(f'{" ".join(allocation.SRUN)} {counts} "$@"', rank="SLURM_NODEID")
+    return {
+        batch.script.name: launch_script(batch, header, index, launcher),
+        node_script_name(batch): job_script(batch, [launcher.opening], "$1"),
+    }
 
 
 async def _sbatch(batch: JobBatch) -> tuple[str, str]:

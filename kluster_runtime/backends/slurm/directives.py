@@ -33,7 +33,7 @@ _ALLOWED_BY_DEFAULT = (
 _FLAGS = ("hold", "nice", "no-requeue", "requeue")
 _SPEC_KEYS = {
     "--account": "account", "--cpus-per-task": "cores", "--gpus": "gpus", "--gres": "gpus",
-    "--partition": "queue", "--qos": "qos", "--time": "walltime",
+    "--nodes": "nodes", "--partition": "queue", "--qos": "qos", "--time": "walltime",
 }  # fmt: skip
 # Slurm refuses a job that has two options of one kind.
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
@@ -58,8 +58,8 @@ def header(batch: JobBatch) -> list[str]:
         "partition": shape.queue,
         "account": shape.account,
         "qos": shape.qos,
-        "nodes": "1",
-        "ntasks": "1",
+        "nodes": str(shape.job_nodes),
+        "ntasks": str(shape.job_nodes),
         "cpus-per-task": str(shape.job_cpu),
         "time": "UNLIMITED" if shape.walltime == NEVER else str(math.ceil(shape.walltime / 60)),
     }

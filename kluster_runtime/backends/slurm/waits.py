@@ -23,7 +23,7 @@ _TABLE = {
             f"its walltime is over the limit; lower walltime, {_LIMIT}"
         ),
         r"PartitionNodeLimit|QOSMinNode|\w+MaxNodePerJobLimit": (
-            f"jobs with this number of nodes are not taken there; {_NODES} or qos"
+            f"jobs with this number of nodes are not taken there; change nodes, {_LIMIT}"
         ),
         r"\w+MaxCpuPer(JobLimit|Node)": f"it has too many cores; lower cores, {_LIMIT}",
         r"\w+MaxMem(ory)?Per(Job|Node)|MaxMemPerLimit": (

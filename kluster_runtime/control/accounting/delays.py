@@ -89,6 +89,8 @@ def _kinds(backend: str, shape: JobShape) -> list[str]:
     queue = f"{backend} {shape.queue or ''} {shape.qos or ''} {'gpu' * bool(shape.gpus)}"
     size = (int(it).bit_length() for it in (shape.job_cpu, shape.job_mem, shape.job_gpus))
     rest = *size, shape.gpu_type, shape.account, shape.directives, shape.node_selector
+    if shape.job_nodes > 1:  # Wide jobs wait in another way than those beside them.
+        queue += f" {shape.job_nodes.bit_length()}"
     return [f"{queue} {hashlib.sha256(repr(rest).encode()).hexdigest()[:12]}", queue, backend]
 
 

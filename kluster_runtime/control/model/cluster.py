@@ -90,6 +90,11 @@ class Cluster:
         asked = Amount.of_job(self.shape_of(job) if job else self.shape(group))
         return replace(asked, **granted) if granted else asked
 
+    def lacks_a_node(self, job: Job) -> bool:
+        """Whether some of the job's nodes have their workers, and one has none."""
+        shape, present = self.shape_of(job), len(self.workers.get(job.name, ()))
+        return not job.external and 0 < present <= shape.per_job - shape.per_job // shape.job_nodes
+
     def jobs_of(self, group: str) -> list[Job]:
         return [job for job in self.record.jobs.values() if job.group == group]
 

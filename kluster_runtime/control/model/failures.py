@@ -7,6 +7,7 @@ from ...backends.base import Seen, State
 from ...reasons import Reason
 from ...spec.cluster import SCHEDULER
 from ...spec.site import Timers
+from ...spec.units import format_time
 from ..accounting.counters import Failure
 from . import jobs
 from .cluster import Cluster
@@ -20,15 +21,21 @@ _LONGEST_QUOTA_WAIT = 60
 _WAIT_FOR_A_POLL = 5
 
 
-def is_stuck(cluster: Cluster, job: Job, timers: Timers, now: float) -> bool:
-    """Whether the job has run for too long with no sign of Dask."""
+def why_stuck(cluster: Cluster, job: Job, timers: Timers, now: float) -> str:
+    """How the job has run for too long with no sign of Dask, on all its nodes or on one."""
     if job.intent is not Intent.KEEP or job.state is not State.RUNNING:
-        return False
+        return ""
+    waited = now - max(job.since, cluster.watched_since)
+    if cluster.linked and cluster.lacks_a_node(job):
+        patience = cluster.record.spec.groups[job.group].death_timeout
+        how = "has not started Dask on all its nodes" if job.partial else "has lost a node"
+        return f"{how} (death_timeout is {format_time(patience)})" if waited > patience else ""
     if job.group == SCHEDULER:
         silent = job.joined_at is None
     else:
         silent = cluster.linked and job.name not in cluster.workers
-    return silent and now > max(job.since, cluster.watched_since) + timers.start
+    how = f"ran for {format_time(timers.start)} without starting Dask"
+    return how if silent and waited > timers.start else ""
 
 
 def accepted(cluster: Cluster, name: str) -> None:
@@ -116,12 +123,13 @@ def lost(cluster: Cluster, job: Job, seen: Seen, log: str, timers: Timers, now: 
         if any(_is_proven(it, now) and it.submitted_at > group.failed_at for it in siblings):
             group.failures = 0
         # One that was taken away, or that did start Dask, says little against the group's spec.
-        if (seen.interrupted or job.joined_at) and group.failures < _BAD_LUCK:
+        is_excused = seen.interrupted or (job.joined_at and not job.partial)
+        if is_excused and group.failures < _BAD_LUCK:
             group.failed_at = now
             _back_off(group, timers, now, timers.longest_retry)
             cluster.tell(f"group {job.group}: {story}", now)
         else:
-            cluster.false_starts[job.group] += not (seen.interrupted or job.joined_at)
+            cluster.false_starts[job.group] += not is_excused
             _fail(cluster, job.group, story, timers, now)
 
 
@@ -148,7 +156,7 @@ def give_up(cluster: Cluster, backend: str, left: list[Job], why: str, now: floa
 
 
 def _is_proven(job: Job, now: float) -> bool:
-    return bool(job.joined_at and now > job.joined_at + _PROVEN)
+    return bool(job.joined_at and not job.partial and now > job.joined_at + _PROVEN)
 
 
 def _fail(cluster: Cluster, name: str, trouble: str, timers: Timers, now: float) -> None:

@@ -223,12 +223,18 @@ def joined(cluster: "Cluster", job: Job, started: float | None, now: float) -> N
         ready_at = min(now, job.started_at + STARTING) if job.early and job.started_at else now
         cluster.counters.waited(delay := ready_at - job.submitted_at)
         cluster.record.groups[job.group].note_wait(delay)
-        if not job.former:
-            cluster.false_starts.pop(job.group, None)
-            cluster.record.groups[job.group].note_start()
+        job.partial = cluster.lacks_a_node(job)
+        _note_start(cluster, job)
         if not (job.former or job.group in cluster.own_limits):
             cluster.record.groups[job.group].note_delay(job.submitted_at, delay)
     job.joined_at = job.joined_at or now
+
+
+def _note_start(cluster: "Cluster", job: Job) -> None:
+    """A job in which Dask runs on every node shows that its group can start."""
+    if not (job.former or job.partial):
+        cluster.false_starts.pop(job.group, None)
+        cluster.record.groups[job.group].note_start()
 
 
 def reported(
@@ -243,6 +249,11 @@ def reported(
     elif job.name in report.joined and not job.joined_at:
         joined(cluster, job, None, now)
         ending = True
+    elif len(workers) != len(before) and cluster.shape_of(job).job_nodes > 1:
+        job.since, ending = now, len(workers) < len(before)
+    if job.partial and workers and not cluster.lacks_a_node(job):
+        job.partial = False
+        _note_start(cluster, job)
     if job.stays_until and _results(workers) < _results(before):
         job.stays_because, job.stays_until = "", min(job.stays_until, now + 1)
     if drain := report.drains.get(job.name):

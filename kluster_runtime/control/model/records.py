@@ -84,10 +84,12 @@ class Job(_Stored):
     """Whether the latest poll saw it run. A scheduler's word sets `state`, but lifts no limit."""
     reason: str = ""
     since: float
-    """When the job last changed state, or lost its workers."""
+    """When the job last changed state, or lost its workers, or those of a node came or went."""
     submitted_at: float
     started_at: float | None = None
     joined_at: float | None = None
+    partial: bool = False
+    """Whether Dask has started on some of its nodes, and never yet on all."""
     granted: float | None = None
     """The walltime that the backend says it has. `FOREVER` stands for no limit."""
     size: dict[str, float] = {}

@@ -16,7 +16,6 @@ from ...backends.account.logs import last_words
 from ...backends.base import BackendError, JobRef, Seen, State
 from ...backends.slices import in_slices
 from ...spec.cluster import SCHEDULER
-from ...spec.units import format_time
 from ..accounting.counters import Failure
 from ..accounting.delays import Forecast
 from ..model import failures, jobs, own_limits
@@ -125,9 +124,8 @@ class Watcher:
                 jobs.seen_alive(cluster, job, seen, asked_at, now)
                 if seen.state is job.state is State.PENDING and job.intent is Intent.KEEP:
                     waiting[job.group].append((job, seen))
-                if failures.is_stuck(cluster, job, self.timers, now):
+                if how := failures.why_stuck(cluster, job, self.timers, now):
                     jobs.stop(record, job)
-                    how = f"ran for {format_time(self.timers.start)} without starting Dask"
                     stuck = replace(seen, reason=how)
                     self._in_background(cluster, [job], self._report_loss(cluster, job, stuck))
                 elif job.id and job.intent is Intent.END and now >= job.cancel_at:
@@ -247,6 +245,7 @@ def _awaits_a_poll(cluster: Cluster, watched: Watched) -> bool:
     for job in watched.values():
         if cluster.record.jobs.get(job.name) is job:
             present = cluster.linked and (job.group == SCHEDULER or job.name in cluster.workers)
-            if not (present and job.seen_running) or job.intent is Intent.END:
+            is_whole = present and not cluster.lacks_a_node(job)
+            if not (is_whole and job.seen_running) or job.intent is Intent.END:
                 return True
     return False

@@ -6,11 +6,14 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
 from ...agent.startup import workdir
+from ...backends import own_job
+from ...backends.base import BackendError
+from ...client import settings
 from ...client.api import Api, Description
 from ...client.monitor import ClusterMonitor
 from ...client.progress.notices import Say
@@ -29,6 +32,8 @@ def run_with_cluster(
     spec: ClusterSpec, command: Sequence[str], gateway: str | None, grace: float, say: Say
 ) -> int:
     """Run the command with a cluster of its own. Return its exit status, as a shell gives it."""
+    spec = in_own_job(spec, gateway, say)
+    gateway = settings.gateway_for(spec.backend, gateway)
     api, asked = Api(gateway), for_command(spec, command)
     kinds = api.backend_kinds(api.validate(asked))  # A refusal need not wait for a build.
     asked = without_needless_image(asked, kinds, say)
@@ -61,6 +66,19 @@ def run_with_cluster(
         if gateway:
             environ["DASK_KLUSTER__GATEWAY"] = gateway
         return supervise(launch.command, environ, signals, guard, grace)
+
+
+def in_own_job(spec: ClusterSpec, gateway: str | None, say: Say) -> ClusterSpec:
+    """In a job of several nodes, use those. The backend `local` would leave all but one idle."""
+    job = None
+    with suppress(BackendError, OSError):
+        job = None if spec.backend or spec.backends() != ["local"] else own_job()
+    if not job or len(job.nodes) == 1:
+        return spec
+    if settings.configured_gateway(gateway):
+        say(f"The site runs this cluster. For the nodes of {job.name}, --set backend=allocation")
+        return spec
+    return spec.changed(backend=settings.ALLOCATION)
 
 
 def _create(api: Api, asked: Keys) -> Description:
