@@ -78,7 +78,9 @@ def _lines(value: object) -> object:
 
 def _directive(value: object) -> str:
     text = _text(value).strip(" ")
-    if not text.isprintable() or re.search(r"[$`;<>\\]", text):
+    # HTCondor's `key = value` and LSF's `-R` hold comparisons.
+    compares = re.match(r"\+?[A-Za-z_][\w.]* *=|(#BSUB +)?-R", text)
+    if not text.isprintable() or re.search(r"[$`;\\]" if compares else r"[$`;<>\\]", text):
         raise ValueError("holds a line break or shell syntax; give one plain option an item")
     return text
 

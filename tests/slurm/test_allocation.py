@@ -54,7 +54,9 @@ def node(name="SLURMD_NODENAME"):
 
 
 @pytest.mark.parametrize(
-    ("connect", "before"), [(OWN, []), (GIVEN, ["-m", "kluster_runtime", "run", sys.executable])], ids=["Cluster", "run"],
+    ("connect", "before"),
+    [(OWN, []), (GIVEN, ["-m", "kluster_runtime", "run", sys.executable])],
+    ids=["Cluster", "run"],
 )
 def test_a_batch_script_fills_its_nodes_and_submits_nothing(state, tmp_path, connect, before):
     (tmp_path / "main.py").write_text(SCRIPT.format(connect=connect))

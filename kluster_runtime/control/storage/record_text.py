@@ -63,6 +63,8 @@ def record_text(record: ClusterRecord) -> str:
         for key, value, stand_in in _STAND_INS:
             if part.get(key) == value:
                 additions[name][key], part[key] = value, stand_in
+        if re.search("[<>]", "".join(part.get("directives", ()))):  # Kluster 0.1 refuses these.
+            additions[name]["directives"] = part.pop("directives")
     data["timeline"] = record.timeline.model_dump(mode="json")
     return json.dumps(data | {_ADDITIONS: additions}, separators=(",", ":"))
 
