@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..spec.cluster import JobShape
@@ -61,8 +62,23 @@ def interpreter(shape: JobShape) -> str:
     return "/bin/bash -l" if login else "/bin/bash"
 
 
+@dataclass(frozen=True)
+class Sandbox:
+    """For a job whose system brings it its files, keeps its log, and starts it in its image."""
+
+    folder: str
+    """The shell's expression for the folder that stands in for the batch's."""
+    find_python: str
+    """Lines that end the job, or leave a Python that it can run in `$kluster_python`."""
+
+
 def job_script(
-    batch: JobBatch, directives: Sequence[str], index: str, *, warnings: Sequence[str] = ()
+    batch: JobBatch,
+    directives: Sequence[str],
+    index: str,
+    *,
+    warnings: Sequence[str] = (),
+    sandbox: Sandbox | None = None,
 ) -> bytes:
     """Write a job's script. `index` is the shell's expression for the job's place in its batch.
 
@@ -70,32 +86,42 @@ def job_script(
     Users' lines stay in files of their own, where no batch system looks for directives.
     """
     shape, folder = batch.shape, batch.folder
-    login = interpreter(shape).endswith("-l")  # Its profile resets PATH.
+
+    def in_job(word: str) -> str:
+        if sandbox and word.startswith(f"{folder}/"):
+            return f"{sandbox.folder}/{_quote(word.removeprefix(f'{folder}/'))}"
+        return _quote(word)
+
+    shell = "/bin/bash" if sandbox and batch.image else interpreter(shape)
+    login = shell.endswith("-l")  # Its profile resets PATH.
     path = shlex.quote(batch.account.env["PATH"])
     python = _quote_path(batch.command[0])
     ready = _NO_PYTHON.format(python=python)
-    if batch.image:
+    in_apptainer = batch.image and not sandbox
+    if sandbox:
+        python, ready = '"$kluster_python"', f"kluster_python={python}\n{sandbox.find_python}"
+    elif batch.image:
         gpu_flag = [VENDORS[shape.gpu_vendor].container_flag] if shape.gpus else []
         apptainer = shlex.join([*apptainer_exec(folder), *gpu_flag])
         python = f"{apptainer} {_quote_path(image_name(batch.image))} {python}"
         ready = _PREPARE_IMAGE.format(kept=" ".join(dict.fromkeys([*ALL_MASKS, *shape.env])))
-    command = f'{python} {" ".join(map(_quote, batch.command[1:]))} "$kluster_job"'
+    command = f'{python} {" ".join(map(in_job, batch.command[1:]))} "$kluster_job"'
     run = f"exec {command}"
     if warnings:
         run = _WARNINGS_AS_SIGTERM.format(command=command, warnings=" ".join(warnings))
     lines = [
-        f"#!{interpreter(shape)}",
+        f"#!{shell}",
         *directives,
         f'kluster_job="{batch.name}.{index}"',
         "export KLUSTER_JOB_START=$(($(date +%s) - SECONDS))",
-        f'chmod 600 {shlex.quote(str(folder))}/"$kluster_job.log"',
+        None if sandbox else f'chmod 600 {shlex.quote(str(folder))}/"$kluster_job.log"',
         f'export PATH="$PATH":{path}' if login else None,
-        "cd 2>/dev/null",
-        f"source {shlex.quote(str(folder / batch.env_file))} || exit",
-        SETUP.format(setup=shlex.quote(str(folder / batch.setup_file))) if shape.setup else None,
+        None if sandbox else "cd 2>/dev/null",
+        f"source {in_job(str(folder / batch.env_file))} || exit",
+        SETUP.format(setup=in_job(str(folder / batch.setup_file))) if shape.setup else None,
         ready,
         # The host's Python packages stay out of an image.
-        "unset PYTHONPATH" if batch.image and "PYTHONPATH" not in shape.env else None,
+        "unset PYTHONPATH" if in_apptainer and "PYTHONPATH" not in shape.env else None,
         f"{run}\n",
     ]
     return "\n".join(line for line in lines if line).encode()

@@ -96,7 +96,7 @@ def _try_request(spec: ClusterSpec, name: str, backend: Backend, folder: Path, s
     shape = validate_personal(spec).groups[name].changed(setup=[])
     try:
         job_id = undone_if_interrupted(
-            lambda: submit_kluster(backend, shape, folder, "trial", tag, ["--help"]),
+            lambda: submit_kluster(backend, shape, folder, "trial", tag, ["--help"], submits=False),
             lambda job_id: blocking(backend.cancel(account, [job_id])),
         )
     except BackendError as error:
@@ -126,13 +126,19 @@ def _try_a_cluster(spec: ClusterSpec, say: Say) -> dict[str, Any]:
         except (BackendError, OSError) as error:
             raise KlusterError(f"{name} cannot be used here: {error}") from None
         say(f"It answers: {answer}")
+    folder = Records().root / "doctor" / secrets.token_hex(4)
+    for name in whole.groups:
+        if (kind := make_backend(whole.backend_of(name))).sends_files:
+            Records().root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _try_request(whole, name, kind, folder / name, say)
     asked = spec.given() | {"name": f"doctor-{secrets.token_hex(3)}", "lease": "10m"}
     cluster_id = api.create(asked, leased=True)["id"]
     try:
         api.wait_for_start(cluster_id, Notices(say))
         say("A head and its scheduler start, and this host reaches them")
         groups = {whole.backend_of(name): name for name in reversed(whole.groups)}
-        groups.pop(whole.backend_of(SCHEDULER), None)
+        if not make_backend(schedulers := whole.backend_of(SCHEDULER)).sends_files:
+            groups.pop(schedulers, None)
         for backend, group in groups.items():
             api.resize(cluster_id, group, 1, None)
             api.wait(cluster_id, partial(_has_a_worker, group, Notices(say, from_start=False)))

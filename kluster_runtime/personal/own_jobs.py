@@ -43,17 +43,19 @@ def submit_kluster(
     arguments: Sequence[str],
     reads: Sequence[str] = (),
     module: str = "kluster_runtime",
+    *,
+    submits: bool = True,
 ) -> str:
     """Submit a job that runs `kluster ARGUMENTS`, in this Python if it can, and return its id."""
     account = own_account()
     files = {"job.env": script.env_file(shape.env), "job.setup": script.setup_file(shape.setup)}
     blocking(account.write(folder, files))
     python, image = sys.executable, None
-    if backend.transport and shape.environment:
+    if not backend.shares_files and shape.environment:
         python, image = shape.environment.python or "python", shape.environment.image
     command = [python, "-P", "-m", module, *arguments]
     batch = JobBatch(account, folder, name, tag, 1, shape, command, "job.env", "job.setup", False)
-    return blocking(backend.submit(replace(batch, image=image, files=reads, submits=True)))[0]
+    return blocking(backend.submit(replace(batch, image=image, files=reads, submits=submits)))[0]
 
 
 def listener(host: str, ports: str | None) -> socket.socket:

@@ -13,6 +13,8 @@ VARIABLE = "KLUSTER_WORKDIR"
 """JSON: the folder that the cluster was created from, and then others to import from."""
 STAYS = "KLUSTER_STAYS"
 """Set in a job that has a folder of its own: from `working_directory`, or a `cd` in `setup`."""
+SANDBOX = "KLUSTER_SANDBOX"
+"""The folder to which the batch system has brought the job's input files, if it does that."""
 
 
 def creators_folders() -> list[str]:
@@ -23,7 +25,7 @@ def enter_workdir(settings: Settings) -> None:
     """Enter the job's first folder. A node that lacks the creator's folders goes on without."""
     folders = creators_folders()
     # At the end, so that they shadow nothing in the environment.
-    sys.path.extend(folders)
+    sys.path.extend(filter(None, [*folders, os.environ.get(SANDBOX)]))
     if not (chosen := settings["working_directory"]):
         if folders:
             follow(folders[0])
@@ -46,9 +48,11 @@ def follow(folder: str, inode: int | None = None) -> str:
     try:
         _enter(folder)
     except OSError as error:
+        sandbox = os.environ.get(SANDBOX)
         with suppress(OSError, RuntimeError):
-            _enter(str(Path.home()))
-        return f"cannot enter your folder {folder} ({error.strerror}), so tasks run in its home"
+            _enter(sandbox or str(Path.home()))
+        instead = "the job's sandbox" if sandbox else "its home"
+        return f"cannot enter your folder {folder} ({error.strerror}), so tasks run in {instead}"
     # A shared folder has the same number on every host. One like /tmp only has the same name.
     if inode not in (None, Path().stat().st_ino):
         return f"seems to have a folder {folder} of its own, so tasks may not see your files"
