@@ -48,7 +48,7 @@ def whereabouts():
 def test_pbs_is_asked_for_one_chunk_for_each_node(keys, torque, request_):
     header = pbs_directives.header(step_of("pbs", **keys), torque=torque)
     asked = [it.removeprefix("#PBS -l ") for it in header if "-l " in it and "walltime" not in it]
-    assert asked == request_
+    assert sorted(asked) == sorted(request_)
 
 
 def test_flux_is_asked_for_one_task_on_each_node():

@@ -23,7 +23,9 @@ ME = pwd.getpwuid(UID).pw_name
 FLUX_JOB = {"jobid": "fAb", "userid": UID, "name": "t.1", "state": "SCHED", "result": "FAILED"}
 FLUX_JOB |= {"dependencies": [], "annotations": {"sched": {}}, "exception": {}, "urgency": 16}
 FLUX_CONFIG = {"queues": {"q": {"policy": {"limits": {"duration": "1h"}}}}, "policy": {}}
-FLUX_CONFIG |= {"execution": {"expiration": 0}}
+FLUX_CONFIG |= {
+    "execution": {"expiration": 0, "R_lite": [{"rank": "0-1", "children": {"core": "3"}}]}
+}
 
 
 def _with_junk(document):
@@ -39,12 +41,14 @@ PRINTED = {
         "PartitionName=q AllowGroups=ALL Default=YES QoS=N/A MaxTime=1-00:00:00 Nodes=a",
         "Submitted batch job 7 on cluster west\n",
         "ClusterName = west\n",
+        "JobId=7 JobState=RUNNING\n  Nodes=a[1-2] CPU_IDs=0-3,7 Mem=10 GRES=gpu:a:2(IDX:0-1)\n",
     ),
     "pbs": spliced(
         f"Job Id: 7[1].s\n    Job_Name = t\n    Job_Owner = {ME}@h\n    job_state = F\n"
         "    Exit_status = -29\n    comment = Job run at\n\t noon\n",
         "Server: s\n    default_queue = q\nQueue: q\n    resources_max.walltime = 24:00:00\n",
         "7[].s\n",
+        "Job Id: 7[1].s\n    exec_host = a/0*2\n    exec_vnode = (a:ncpus=2:mem=4kb+a[1]:ngpus=1)\n",
     ),
     "flux": spliced(json.dumps({"jobs": [FLUX_JOB]}), json.dumps(FLUX_CONFIG), "fAb\nfAc\n")
     | _with_junk(FLUX_JOB)
@@ -60,12 +64,13 @@ COMPLAINTS = spliced(
     "JobID fAb unknown",
 )
 SHAPE = in_effect({}).groups["default"]
+NODE_FILE = str(Path(__file__).with_name("node_file.txt"))
 
 
 class Printing:
     """An account whose commands give these replies in turn."""
 
-    uid, env = UID, {"PATH": "/bin"}
+    uid, env = UID, {"PATH": "/bin", "FLUX_URI": "local:///f"}
 
     def __init__(self, replies):
         self.replies = list(replies)
@@ -99,6 +104,9 @@ def _use_every_verb(name, replies):
     answer(lambda it: backend.check(it, Policy(backend=name)))
     answer(lambda it: backend.cancel(it, [IDS[name]]))
     answer(backend.place)
+    inside = {"SLURM_JOB_ID": "7", "PBS_JOBID": "7[1].s", "PBS_NODEFILE": NODE_FILE}
+    job = answer(lambda it: backend.own_job(it, inside))
+    assert job is None or all(node.cores > 0 and node.memory > 0 for node in job.nodes)
 
 
 def _replies(name):

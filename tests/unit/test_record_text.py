@@ -25,6 +25,12 @@ def test_a_record_comes_back_whole(record):
     assert isinstance(read.spec.groups["default"].idle_timeout, Auto)
 
 
+def test_directives_that_the_first_release_refuses_are_kept_out_of_its_sight(record):
+    record.spec = record.spec.with_shape("default", directives=["requirements = Memory > 9"])
+    assert ">" not in json.dumps(json.loads(record_text(record))["spec"])
+    assert read_record(record_text(record)).spec == record.spec
+
+
 def test_a_later_releases_additions_are_ignored_and_the_user_is_told(record):
     data = json.loads(record_text(record)) | {"novelty": 1}
     data["groups"]["default"]["novelty"] = data["jobs"]["default.1"]["novelty"] = 1

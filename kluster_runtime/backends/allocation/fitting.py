@@ -18,7 +18,7 @@ _SIZE_KEYS = {
 
 
 class _Room(NamedTuple):
-    """In the order of scarcity, so that a job without GPUs prefers a node without any."""
+    """In the order of scarcity, by which nodes are compared."""
 
     gpus: int
     cores: int
@@ -53,6 +53,7 @@ def choose(
 
     A job takes the fullest node that holds it, which leaves the others to larger jobs. Jobs of
     several nodes take the emptiest, or the last ones would find all the room on one node.
+    Nodes without GPUs go first.
     """
     free = {node: _Room.of(node) for node in nodes}
     for other, its_nodes in placed:
@@ -60,7 +61,8 @@ def choose(
     chosen = []
     for _ in range(count):
         able = [node for node in _of_its_type(shape, nodes) if free[node].holds(shape)]
-        best = sorted(able, key=free.__getitem__, reverse=shape.job_nodes > 1)[: shape.job_nodes]
+        able.sort(key=free.__getitem__, reverse=shape.job_nodes > 1)
+        best = sorted(able, key=lambda node: bool(node.gpus))[: shape.job_nodes]
         if len(best) < shape.job_nodes:
             return []
         free |= {node: free[node].less(shape) for node in best}

@@ -3,13 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...errors import SpecError
 from ...spec.cluster import ClusterSpec, Group, JobShape
 from ...spec.effective import layered
+from .dialects import Dialect, dialect_of
 
 _SIZE = {"cores", "memory", "processes", "threads", "job_cpu", "job_mem"}
 _FOR_SCHEDULER = (
@@ -22,7 +22,7 @@ _CONVERTED = (
 )  # fmt: skip
 _AS_GOOD_AS_UNSET: dict[str, list[object]] = {
     "name": ["dask-worker"],
-    "shebang": ["#!/usr/bin/env bash", "#!/bin/bash"],
+    "shebang": ["#!/usr/bin/env bash", "#!/bin/bash", "#!/usr/bin/env condor_submit"],
     "worker_command": ["distributed.cli.dask_worker"],
 }
 _WORKER_OPTIONS = {
@@ -32,67 +32,41 @@ _WORKER_OPTIONS = {
     "--nanny-port": "nanny_port",
     "--local-directory": "local_directory",
 }
-_NOTHING = "(?!)"
-
-
-@dataclass(frozen=True)
-class _Dialect:
-    """Patterns that pick out a batch system's directives. An unknown one's are left to workers."""
-
-    workers_only: str = ""
-    size: str = _NOTHING
-    naming: str = _NOTHING
-    """Kluster names its jobs, keeps their logs and hands them their variables."""
-    request: tuple[str, str] = ("", "")
-    """The key that overrides a job's size, and the start of its directive."""
-    bare_time: str = "m"
-
-
-_SLURM = _Dialect(
-    workers_only=r"(#SBATCH )?\s*(--(gres|gpus|mem|exclusive|cpus|ntasks|nodes|time)|-[GcnNt])",
-    size=r"(#SBATCH )?\s*--mem[= ]",
-    naming=r"(#SBATCH )?\s*(--(output|error|job-name|export|chdir)\b|-[oeJD])",
-    request=("job_mem", "--mem="),
-)
-_PBS = _Dialect(
-    workers_only=r"(?!.*\{).*(-l|,)\s*(select|nodes|ncpus|n?gpus|[pv]?mem|walltime|place)=",
-    size=r"(?!.*\{).*(-l|,)\s*(select|nodes|ncpus|mem)=",
-    naming=r"(#PBS )?\s*-[NoejkSV]",
-    request=("resource_spec", "-l "),
-    bare_time="s",
-)
-_DIALECTS = {"slurm": _SLURM, "pbs": _PBS}
 
 
 def settings_for(backend: str) -> list[str]:
-    return [f"jobqueue.{backend}.{key}" for key in own_jobqueue_keys(backend)]
+    return [f"{_source(backend)}.{key}" for key in own_jobqueue_keys(backend)]
 
 
 def own_jobqueue_keys(backend: str | None) -> list[str]:
     """The keys of the backend's section that are not as dask-jobqueue ships them."""
     import dask.config
 
-    shipped = dask.config.merge(*dask.config.defaults).get("jobqueue", {}).get(backend, {})
+    defaults = dask.config.merge(*dask.config.defaults)
+    shipped = dask.config.get(_source(backend), {}, config=defaults)
     usual = _AS_GOOD_AS_UNSET | {Group.key_for(key): [value] for key, value in shipped.items()}
     section = _section(backend)
     return [key for key in section if section[key] not in usual.get(Group.key_for(key), ())]
 
 
+def _source(backend: str | None) -> str:
+    return f"jobqueue.{dialect_of(backend).section}"
+
+
 def _section(backend: str | None) -> dict[str, Any]:
     import dask.config
 
-    section = dask.config.get(f"jobqueue.{backend}", None) or {}
+    section = dask.config.get(_source(backend), None) or {}
     return {key: value for key, value in section.items() if value not in (None, [], {})}
 
 
 def with_jobqueue(spec: ClusterSpec) -> tuple[ClusterSpec, list[str]]:
     """Lay the spec over dask-jobqueue's settings. Also returns a notice of those not followed."""
-    source = f"jobqueue.{spec.backend}"
+    source, dialect = _source(spec.backend), dialect_of(spec.backend)
     typed = {Group.key_for(key): value for key, value in _section(spec.backend).items()}
-    dialect = _DIALECTS.get(str(spec.backend), _Dialect())
     if not typed:
         return spec, []
-    followed = {*_SAME, *_CONVERTED, dialect.request[0]}
+    followed = {*_SAME, *_CONVERTED, *dialect.own_keys}
     left = [key for key in own_jobqueue_keys(spec.backend) if Group.key_for(key) not in followed]
     try:
         defaults = Group.parse(_group_keys(typed, dialect, left), source).set_keys()
@@ -123,7 +97,7 @@ def _without(pattern: str, directives: Iterable[Any]) -> list[Any]:
     return [it for it in directives if not re.match(pattern, str(it))]
 
 
-def _group_keys(typed: dict[str, Any], dialect: _Dialect, left: list[str]) -> dict[str, Any]:
+def _group_keys(typed: dict[str, Any], dialect: Dialect, left: list[str]) -> dict[str, Any]:
     """A group's keys from dask-jobqueue's. What cannot be followed is added to `left`."""
     from dask.utils import parse_bytes
     from distributed.deploy.utils import nprocesses_nthreads
@@ -132,17 +106,19 @@ def _group_keys(typed: dict[str, Any], dialect: _Dialect, left: list[str]) -> di
     if "python" in typed:
         keys |= _python(str(typed["python"]), left)
     directives = typed.get("directives", ())
+    if isinstance(directives, Mapping):  # HTCondor's.
+        directives = [f"{name} = {value}" for name, value in directives.items()]
     keys["directives"] = _without(dialect.naming, directives)
     left += [f"the directive {it}" for it in directives if it not in keys["directives"]]
     if "skip_directives" in keys:
         keys["skip_directives"] = _without(dialect.naming, keys["skip_directives"])
-    key, directive = dialect.request
-    if key in typed:
-        keys["directives"].append(f"{directive}{typed[key]}")
+    for key in typed.keys() & dialect.own_keys:
+        given = dialect.own_keys[key](typed[key])
+        keys |= given | {"directives": keys["directives"] + given.get("directives", [])}
     if "death_timeout" in typed:
         keys["death_timeout"] = re.sub(r"^[\d.]+$", r"\g<0>s", str(typed["death_timeout"]))
     if "walltime" in typed:
-        keys["walltime"] = _batch_time(typed["walltime"], dialect.bare_time)
+        keys["walltime"] = _batch_time(typed["walltime"], dialect)
 
     # There, cores and memory are a job's; here, a worker's.
     cores = int(typed.get("cores", 0))
@@ -167,10 +143,11 @@ def _python(command: str, left: list[str]) -> dict[str, Any]:
     return {"python": python} if usable else {}
 
 
-def _batch_time(value: object, bare: str) -> object:
+def _batch_time(value: object, dialect: Dialect) -> object:
     """A walltime as the batch system reads it. A number may have been a clock time, so it fails."""
     if isinstance(value, str) and (short := re.fullmatch(r"(\d+)(?::(\d+))?", value.strip())):
-        return f"{short[1]}m{short[2]}s" if short[2] else f"{short[1]}{bare}"
+        units = dialect.short_time if short[2] else dialect.bare_time
+        return "".join(number + unit for number, unit in zip(short.groups(), units, strict=False))
     return value
 
 
