@@ -1,4 +1,4 @@
-"""A PBS or a Flux of the tests' own. Each listens only on a socket in its folder."""
+"""A PBS, a Flux or an LSF of the tests' own. Each listens only on a socket in its folder."""
 
 import json
 import os
@@ -74,6 +74,7 @@ def stand_in(kind, **settings):
         way = {
             "pbs": {"PBS_CONF_FILE": f"{folder}/pbs.conf"},
             "flux": {"FLUX_URI": f"local://{folder}/flux.socket"},
+            "lsf": {"LSF_ENVDIR": str(folder)},
         }[kind]
         system = System(folder, way | {"PATH": f"{folder}/bin:{os.environ['PATH']}"})
         system.set(**settings)

@@ -105,9 +105,12 @@ class Nodes:
     def may_start(self, job):
         return not job.held
 
+    def limits_memory(self, job):
+        return job.chunks[0].memory
+
     def tick(self):
         running = [job for job in self.jobs if job.state == "running"]
-        watched = any(job.chunks[0].memory or job.cause for job in running)
+        watched = any(self.limits_memory(job) or job.cause for job in running)
         memory = _memory_by_session() if watched else {}
         for job in running:
             self.watch(job, memory)

@@ -1,7 +1,7 @@
-"""A stand-in for PBS or Flux that really runs its jobs: `python3 server.py pbs|flux DIR`.
+"""A stand-in for PBS, Flux or LSF that really runs its jobs: `python3 server.py pbs|flux|lsf DIR`.
 
-It puts the commands in DIR/bin. They find it by PBS_CONF_FILE=DIR/pbs.conf, or by
-FLUX_URI=local://DIR/flux.socket. Run as root, it serves every user.
+It puts the commands in DIR/bin. They find it by PBS_CONF_FILE=DIR/pbs.conf,
+FLUX_URI=local://DIR/flux.socket or LSF_ENVDIR=DIR. Run as root, it serves every user.
 DIR/settings.json is read for each command, and DIR/calls gets a line.
 """
 
@@ -17,6 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from flux_commands import Flux
+from lsf_commands import Lsf
 from node import Launch, stat
 from pbs_commands import Pbs
 
@@ -88,7 +89,7 @@ def finish(link, result):
 
 def main(kind, folder):
     folder = Path(folder).absolute()
-    system = {"pbs": Pbs, "flux": Flux}[kind](folder)
+    system = {"pbs": Pbs, "flux": Flux, "lsf": Lsf}[kind](folder)
     install(folder, system.commands)
     for sign in (signal.SIGINT, signal.SIGTERM):
         signal.signal(sign, lambda *_: sys.exit())
