@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 API = "/api/kluster/v1"
 USER_SCOPE = "kluster:user"
 TICKET_SECONDS = 300
-SECRET_FILES = ["*.key", "*.env", "*.json", "*.tar"]
+SECRET_FILES = ["*.key", "*.env", "*.json", "*.tar*"]
 """A folder's secrets and packed environments. Whichever side sees the cluster end removes them."""
 
 
