@@ -100,7 +100,7 @@ def pack(archive: Path) -> int:
         ),
     }
     # Jobs read the archive at any time, so it appears whole.
-    with tempfile.NamedTemporaryFile(dir=archive.parent, prefix=f"{archive.name}.") as draft:
+    with tempfile.NamedTemporaryFile(dir=archive.parent, suffix=archive.suffix) as draft:
         with tarfile.open(
             fileobj=draft, mode="w:gz", compresslevel=1, format=tarfile.GNU_FORMAT
         ) as tar:
@@ -116,7 +116,7 @@ def pack(archive: Path) -> int:
                 tar.addfile(entry)
         draft.flush()
         if archive.exists():  # Otherwise the cluster has ended meanwhile.
-            os.link(draft.name, whole := f"{draft.name}.whole")
+            os.link(draft.name, whole := f"{draft.name}{archive.suffix}")
             Path(whole).replace(archive)
     return size
 
