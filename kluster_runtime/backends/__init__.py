@@ -7,7 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from ..errors import SpecError
 from ..spec.model import nearest
-from .account import BlockingAccount, blocking, variables
+from .account import Account, BlockingAccount, blocking, variables
 from .base import Backend, OwnJob
 
 ENTRY_POINTS = "kluster.backends"
@@ -49,14 +49,19 @@ def backend_here(otherwise: str = "local") -> str:
 
 
 def own_job() -> OwnJob | None:
-    """The batch job that this process is in. Its system is asked only once."""
+    """The batch job that this process is in. Its system is asked once for each job."""
     return _own_job(tuple(variables.of_own_job(os.environ).items()))
 
 
 @cache
 def _own_job(environ: tuple[tuple[str, str], ...]) -> OwnJob | None:
-    account = BlockingAccount(variables.for_commands(os.environ))
+    return blocking(find_own_job(BlockingAccount(variables.for_commands(os.environ))))
+
+
+async def find_own_job(account: Account) -> OwnJob | None:
+    """Ask the batch system for it now. Raises `BackendError` if the job is over."""
+    environ = variables.of_own_job(os.environ)
     for name in ("flux", "slurm", "pbs") if environ else ():  # A Flux may be inside the others.
-        if job := blocking(make_backend(name).own_job(account, dict(environ))):
+        if job := await make_backend(name).own_job(account, environ):
             return job
     return None

@@ -12,6 +12,7 @@ from pathlib import Path
 from subprocess import Popen
 from typing import Any, ClassVar
 
+from ..agent.startup.node import Fatal, default_interface, own_address
 from ..backends import make_backend
 from ..backends.account import OwnAccount, own_name, variables
 from ..backends.base import Backend, BackendError
@@ -82,8 +83,7 @@ async def _run(
         else:
             Head(folder).cancel_early_jobs()
         return
-    alone = spec.backends() == ["local"] and not (orders.adopted or spec.scheduler.interface)
-    host = "127.0.0.1" if alone else reachable_address(spec.scheduler.interface, orders.peer)
+    host = _host(orders, spec)
     with (
         listener(host, spec.scheduler.ports or spec.ports) as reserved,
         tempfile.TemporaryDirectory(prefix="kluster-head-") as state,  # SQLite needs a local disk.
@@ -101,6 +101,20 @@ async def _run(
         failed = await _serve(backends, orders, spec, folder, pod, reserved)
     if pod and not failed:  # A failure stays, for its owner to read.
         await pod.leave()
+
+
+def _host(orders: Orders, spec: ClusterSpec) -> str:
+    """The address to listen on: one that the scheduler can reach."""
+    interface = spec.scheduler.interface
+    if spec.backends() == ["local"] and not (orders.adopted or interface):
+        return "127.0.0.1"
+    host = reachable_address(interface, orders.peer)
+    # Debian gives a host's own name to loopback, which a job on another host cannot reach.
+    is_apart = orders.place == "here" and spec.backend_of(SCHEDULER) != "local"
+    if is_loopback(host) and is_apart and not (orders.adopted or interface):
+        with suppress(Fatal):
+            return own_address(default_interface(), "")
+    return host
 
 
 def _config(

@@ -48,7 +48,8 @@ PRINTED = {
         "    Exit_status = -29\n    comment = Job run at\n\t noon\n",
         "Server: s\n    default_queue = q\nQueue: q\n    resources_max.walltime = 24:00:00\n",
         "7[].s\n",
-        "Job Id: 7[1].s\n    exec_host = a/0*2\n    exec_vnode = (a:ncpus=2:mem=4kb+b:ngpus=1)\n",
+        "Job Id: 7[1].s\n    job_state = R\n    exec_host = a/0*2\n"
+        "    exec_vnode = (a:ncpus=2:mem=4kb+b:ngpus=1)\n",
     ),
     "flux": spliced(json.dumps({"jobs": [FLUX_JOB]}), json.dumps(FLUX_CONFIG), "fAb\nfAc\n")
     | _with_junk(FLUX_JOB)

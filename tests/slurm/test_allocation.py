@@ -81,7 +81,7 @@ def test_each_gpu_gets_a_worker_and_nothing_outlives_the_job(salloc, state):
     cluster.detach()
     run("scancel", job)
     eventually(lambda: processes_in(state) == [])
-    assert cluster.describe()["status"] in ("STOPPED", "FAILED")
+    assert f"Slurm's job {job} is not running" in cluster.describe()["reason"]
     assert list(state.rglob("*.env")) == list(state.rglob("*.key")) == []
 
 

@@ -14,6 +14,7 @@ _OF_A_BATCH_SYSTEM = re.compile(
     r"|N(SLOTS|HOSTS|QUEUES)"
     r"|LSB_(JOB|BATCH_JID|HOSTS|MCPU_|DJOB_|EXEC_|SUB_|QUEUE|AFFINITY_|BIND_|ECHKPNT_|ERRORFILE).*"
     r"|LSB_(OUTPUTFILE|OUTDIR|CHKFILENAME|TRAPSIGS|RES_REQ|EFFECTIVE_RSRCREQ)|LS_(JOBPID|SUBCWD)"
+    r"|LSF_PM_.*"
 )
 _IN_A_JOB = (
     "SLURM_JOB_ID", "PBS_JOBID", "FLUX_JOB_ID", "FLUX_ENCLOSING_ID", "_CONDOR_JOB_AD",
@@ -22,6 +23,8 @@ _IN_A_JOB = (
 _OF_AN_ALLOCATION = re.compile(r"TMPDIR|NCPUS|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 # Bash sets these, and refuses to assign some of them.
 _OF_A_SHELL = re.compile(r"BASH\w*|SHELLOPTS|E?UID|PPID|(OLD)?PWD|SHLVL|SECONDS|HOSTNAME|PATH|_")
+# It keeps Kluster's own commands from waiting for ever for an LSF that is down.
+_OF_OUR_COMMANDS = ("LSB_NTRIES",)
 # A job's leads to the broker on its own node. The caller's may be a socket on another.
 _OF_A_NODE = ("FLUX_URI",)
 # By these, a launcher finds the job that it is in. A job's others would change what it starts.
@@ -52,7 +55,7 @@ def for_job(environ: Mapping[str, str]) -> dict[str, str]:
         for name, value in environ.items()
         if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
         and not (_OF_A_SHELL.fullmatch(name) or _OF_AN_ALLOCATION.fullmatch(name))
-        and name not in _OF_A_NODE
+        and name not in (*_OF_A_NODE, *_OF_OUR_COMMANDS)
     }
 
 

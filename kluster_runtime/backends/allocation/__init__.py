@@ -13,9 +13,9 @@ from functools import cached_property
 from ...errors import SpecError
 from ...spec.cluster import ClusterSpec, Group, JobShape
 from ...spec.policy import Policy
-from .. import own_job
+from .. import find_own_job, own_job
 from ..account import Account, variables
-from ..base import BackendError, JobBatch, JobRef, Node, OverQuota, OwnJob, State
+from ..base import BackendError, JobBatch, JobRef, Node, OverQuota, OwnJob, Seen, State
 from ..batch import write_self_contained
 from ..local import Local
 from ..nodes import NodeLauncher
@@ -29,6 +29,7 @@ class Allocation(Local):
     def __init__(self) -> None:
         self._placed: dict[JobRef, tuple[JobShape, Sequence[Node]]] = {}
         """The jobs that hold room. One that is being started has no id yet."""
+        self._schedulers_tag = ""
 
     @cached_property
     def _job(self) -> OwnJob:
@@ -67,12 +68,13 @@ class Allocation(Local):
 
     async def submit(self, batch: JobBatch) -> list[str]:
         started = [job for job in self._placed if job.id]
-        for job, seen in (await self.poll(batch.account, started)).items():
+        for job, seen in (await super().poll(batch.account, started)).items():
             if seen.state is State.ENDED:
                 self._placed.pop(job, None)
         jobs = [JobRef(batch.account, batch.tag, index, None) for index in range(batch.count)]
         # The scheduler and the doctor's job are small, and share the first node with its workers.
         if not isinstance(batch.shape, Group):
+            self._schedulers_tag = batch.tag
             return await self._start_on(batch, [self._job.nodes[:1]])
         chosen = fitting.choose(batch.shape, batch.count, self._job.nodes, self._placed.values())
         if not chosen:
@@ -87,6 +89,17 @@ class Allocation(Local):
         for index, job_id in enumerate(ids):
             self._placed[JobRef(batch.account, batch.tag, index, job_id)] = held[index]
         return ids
+
+    async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
+        """A scheduler that has ended has most likely done so with the whole allocation."""
+        seen = await super().poll(viewer, jobs)
+        for job in jobs:
+            if job.tag == self._schedulers_tag and job.id and seen[job].state is State.ENDED:
+                try:
+                    await find_own_job(viewer)
+                except (BackendError, OSError) as error:
+                    seen[job] = Seen(State.ENDED, str(error), interrupted=True)
+        return seen
 
     async def _start_on(self, batch: JobBatch, chosen: Sequence[Sequence[Node]]) -> list[str]:
         """Start the batch. `chosen` has the nodes of each of its jobs."""

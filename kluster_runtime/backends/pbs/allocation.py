@@ -15,8 +15,9 @@ _RESOURCE = re.compile(r"(ncpus|ngpus|mem)=(\d{1,20})([kmgt]?)", re.I)
 async def own_job(account: Account, job_id: str, node_file: str) -> OwnJob:
     """The node file has a line for each place that pbsdsh can start a command in."""
     reply = await account.run(["qstat", "-f", job_id])
-    if not (job := replies.jobs(reply)[0].get(replies.number(job_id))):
-        raise BackendError(f"PBS does not show the job {job_id}: {reply.message}")
+    job = replies.jobs(reply)[0].get(replies.number(job_id), {})
+    if job.get("job_state") != "R":
+        raise BackendError(f"PBS's job {job_id} is not running")
     lines = Path(node_file).read_text().split()
     hosts = list(dict.fromkeys(lines))
     granted = _in_chunks(job) if "exec_vnode" in job else _by_torque(job, lines)

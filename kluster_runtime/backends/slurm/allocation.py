@@ -10,7 +10,7 @@ from ..nodes import memory_share, numbers
 # the end of one node means for the rest.
 SRUN = [
     "srun", "--job-name=workers", "--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none",
-    "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--input=none",
+    "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--input=none", "--quiet",
 ]  # fmt: skip
 _NODES = re.compile(r"^ +Nodes=(\S+) CPU_IDs=([\d,-]+) Mem=(\d+) GRES(?:_IDX)?=(\S*)$", re.M)
 # As in `gpu:a100:2(IDX:0-1)`.
