@@ -35,9 +35,9 @@ _ALLOWED_BY_DEFAULT = (
 )  # fmt: skip
 _SPEC_KEYS = {
     "-q": "queue", "-P": "account", "-W": "walltime", "-n": "cores", "-M": "memory",
-    "-gpu": "gpus", "-R rusage": "memory", "-R span": "nodes",
+    "-gpu": "gpus", "-R rusage": "memory",
 }  # fmt: skip
-_SKIPPABLE = (*_SPEC_KEYS, "-env")
+_SKIPPABLE = (*_SPEC_KEYS, "-R span", "-env")
 _VALUE = re.compile(r"-|(?!-)[\w.,:=@%+/\[\]()<>!&|'*~ -]+", re.ASCII)
 _SECTION = re.compile(r"\b(select|order|rusage|span|same|cu|affinity) ?\[([^\[\]]+)\]")
 _RESERVED = re.compile(r"\bmem *= *([^:,|/]*)(/\w+)?")
@@ -75,9 +75,15 @@ def options(batch: JobBatch) -> list[str]:
 def check(shape: JobShape, policy: Policy) -> None:
     if shape.qos:
         raise SpecError("qos: LSF has none; remove it, or name a service class with -sla")
-    # Kluster asks for one host itself, so that directive changes nothing.
-    given = [it for it in _parse(shape.directives) if it != ("-R span", "hosts=1")]
-    check_allowed(policy, dict(given), _skipped(shape), _ALLOWED_BY_DEFAULT, _SPEC_KEYS)
+    given = _parse(shape.directives)
+    # No span is taken but the one that Kluster asks for itself.
+    check_allowed(
+        policy,
+        sorted(dict(given).keys() - {"-R span"}),
+        _skipped(shape),
+        _ALLOWED_BY_DEFAULT,
+        _SPEC_KEYS,
+    )
     for amount, _ in _RESERVED.findall(_usage(given)):
         # The site's limits could not count it.
         if amount.strip().isdecimal() and ANY not in (policy.allow.directives or ()):
@@ -124,6 +130,8 @@ def directed_keys(shape: JobShape) -> dict[str, Any]:
         keys["gpus"] = gpus // shape.per_node
     elif "-gpu" in given and not shape.gpus:
         raise SpecError("gpus: is 0, and a directive has -gpu; add gpus: 1")
+    if shape.gpu_type and _GPUS.search(_usage(listed)):
+        raise SpecError("gpu_type: has no effect where rusage asks for the GPUs; set gpus instead")
     if model := re.search(r"\bgmodel=([^:]+)", given.get("-gpu", "")):
         keys["gpu_type"] = model[1]
     return keys

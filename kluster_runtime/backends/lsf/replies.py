@@ -101,9 +101,10 @@ def jobs(reply: Reply) -> tuple[dict[str, Job], set[str]]:
 
 def _records(printed: str) -> list[Job] | None:
     if start := re.search(r'^\{\s*"COMMAND"', printed, re.M):
-        with suppress(ValueError, RecursionError, KeyError, TypeError, AttributeError):
+        with suppress(ValueError, RecursionError, KeyError, AttributeError):
             document, _ = json.JSONDecoder(strict=False).raw_decode(printed, start.start())
-            return [{key: str(it[key]).strip() for key in it} for it in document["RECORDS"]]
+            if isinstance(records := document["RECORDS"], list):
+                return [{key: str(value).strip() for key, value in it.items()} for it in records]
     return None
 
 
