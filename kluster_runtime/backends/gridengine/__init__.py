@@ -1,0 +1,249 @@
+"""Grid Engine and its descendants. Every batch is an array, so a job's id is like `4711.3`."""
+
+import math
+import pwd
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from ...spec.cluster import JobShape
+from ...spec.policy import Policy
+from ...spec.units import NEVER
+from ..account import Account, Reply
+from ..base import Backend, BackendError, JobBatch, JobRef, Refused, Seen, State
+from ..batch import check_queues, submit_within_quota, time_limit, write_self_contained
+from ..nodes import NodeLauncher
+from . import directives, replies, request
+from .cell import Cell, ParallelEnvironment, describe, names
+from .directives import Options
+from .replies import Row
+
+# Submitted as a command, a script is neither searched for `#$` lines nor given to the queue's
+# shell. With -notify, USR2 comes ahead of a kill, and USR1 ahead of a suspension.
+_QSUB = (
+    "qsub", "-terse", "-b", "y", "-shell", "n", "-now", "n", "-notify",
+    "-wd", "/", "-j", "y", "-o", "/dev/null",
+)  # fmt: skip
+_WARNINGS = ("USR1", "USR2", "XCPU")
+# qrsh hands its words to a shell. A host has a line in the file for each of its queues.
+_QRSH = NodeLauncher(
+    'if ((node == 0)); then "$@"; else qrsh -inherit -nostdin '
+    '"$(awk -v node=$node \'!seen[$1]++ && hosts++ == node { print $1 }\' "$PE_HOSTFILE")" '
+    '"$(printf "%q " "$@")"; fi'
+)
+_CELL_SECONDS = 300
+# By default the master writes its accounting file every 15 s.
+_RECORD_SECONDS = 20
+_RECORD_BYTES = 2**21
+
+
+class GridEngine(Backend):
+    # PBS has all of these but qconf.
+    commands = ("qsub", "qstat", "qdel", "qconf", "qselect")
+    lists_tags = True
+    has_nodes = True
+    check_directives = staticmethod(directives.check)
+    directed_memory = staticmethod(directives.memory)
+    directed_keys = staticmethod(directives.directed_keys)
+
+    def __init__(self) -> None:
+        self._cells: dict[int, tuple[float, Cell]] = {}
+        self._record_due: dict[tuple[str, str], float] = {}
+        """By tag and id of a job that has run: until when a poll waits for its record."""
+
+    async def submit(self, batch: JobBatch) -> list[str]:
+        account, shape = batch.account, batch.shape
+        try:
+            cell = await self._cell(account)
+            asked = request.options(shape, cell, await _environment(account, shape, cell))
+            if not batch.restartable:
+                asked["-r"] = "n"
+            shell = await write_self_contained(
+                batch,
+                request.prologue(shape, asked),
+                "$((SGE_TASK_ID - 1))",
+                launcher=_QRSH if shape.job_nodes > 1 else None,
+                warnings=_WARNINGS,
+            )
+            send = partial(_send, asked, [*shell, str(batch.script)])
+            return await submit_within_quota(batch, send, _filling_the_quota)
+        except Refused:
+            self._cells.pop(account.uid, None)  # The admin may be about to mend it.
+            raise
+
+    async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
+        # Grid Engine knows owners by name. A deleted account's jobs are unknown.
+        owners = {job: name for job in jobs if (name := _user(job.account.uid))}
+        rows = await _rows(viewer, set(owners.values()))
+        batches = defaultdict(list)
+        for it in rows:
+            batches[it.owner, it.name].append(it)
+        found = {job: _row_of(job, batches[owner, job.tag]) for job, owner in owners.items()}
+        # A filter in a file of qstat's defaults hides jobs from the list, and none from -j.
+        unlisted = {job.tag for job, owner in owners.items() if not batches[owner, job.tag]}
+        waiting = {row.number for row in found.values() if row and row.waits}
+        details = {}
+        if asked := ",".join(sorted(waiting | unlisted)):
+            shown = replies.details(await viewer.run(["qstat", "-j", asked]))
+            details = {(it.get("owner"), it.get("job_name")): it for it in shown}
+
+        seen, gone = {}, []
+        for job, row in found.items():
+            about = details.get((owners[job], job.tag), {})
+            if row:
+                seen[job] = replies.alive(row, job_id := f"{row.number}.{job.index + 1}", about)
+                if not row.waits:
+                    self._record_due.setdefault((job.tag, job_id), math.inf)
+            elif about and not batches[owners[job], job.tag]:
+                seen[job] = Seen(State.UNKNOWN, id=job.id)
+            else:
+                gone.append(job)
+        limited = [job for job, it in seen.items() if replies.OWN_LIMIT.search(it.reason)]
+        running = {
+            owner: frozenset(_ids(it for it in rows if it.owner == owner and not it.waits))
+            for owner in {owners[job] for job in limited}
+        }
+        seen |= {job: replace(seen[job], held_by=running[owners[job]]) for job in limited}
+        return seen | await self._endings(viewer, gone)
+
+    async def cancel(self, account: Account, ids: Sequence[str]) -> None:
+        reply = await account.run(["qdel", *ids])
+        lines = (reply.out + reply.err).strip().splitlines()
+        if reply.code != 0 and not (reply.code and lines and all(map(replies.GONE.search, lines))):
+            raise BackendError(reply.message)
+        cancelled = set(ids)  # Nobody needs to hear why these end.
+        self._record_due |= {key: 0 for key in self._record_due if key[1] in cancelled}
+
+    async def check(self, account: Account, policy: Policy) -> str:
+        versions = [(await account.run([it, "-help"])).out for it in self.commands]
+        queues = await names(account, "-sql")
+        check_queues(policy, queues, "Grid Engine has no queue", elsewhere="@")
+        version = versions[0].partition("\n")[0][:40]
+        return f"GridEngine ({version}), with the queues {', '.join(queues)}"
+
+    async def place(self, account: Account) -> str:
+        # The master's host would not do, since a shadow master may take over.
+        name = (await _common_file(account, "cluster_name", 100) or "").strip()
+        return f"the Grid Engine cell {name or _common(account).parent}"
+
+    async def longest_walltime(self, account: Account, queue: str | None) -> float:
+        user = _user(account.uid) or "*"
+        chosen = ["-q", queue or "*", "-U", user, "-u", user, "-s", "s"]
+        shown = replies.document(await account.run(["qstat", "-xml", "-F", "h_rt,s_rt", *chosen]))
+        limits = [
+            [time_limit(it.text or "", replies.duration) for it in instance.iter("resource")]
+            for instance in shown.iter("Queue-List")
+        ]
+        return max((min(it, default=NEVER) for it in limits), default=NEVER)
+
+    async def try_submit(self, account: Account, script: Path) -> None:
+        # The master checks the host before anything else, and -w v submits nothing.
+        reply = await account.run([*_QSUB, "-w", "v", "true"])
+        if re.search("(is no|not a) submit host", reply.err) or replies.NO_ANSWER.search(reply.err):
+            raise BackendError(reply.message)
+
+    async def _cell(self, account: Account) -> Cell:
+        # Kept for each user, since a reply through sudo is that user's word.
+        if time.monotonic() > self._cells.get(account.uid, (0, None))[0]:
+            self._cells[account.uid] = time.monotonic() + _CELL_SECONDS, await describe(account)
+        return self._cells[account.uid][1]
+
+    async def _endings(self, viewer: Account, gone: Sequence[JobRef]) -> dict[JobRef, Seen]:
+        """Why jobs have ended. qacct would read all of the accounting file, which takes minutes."""
+        numbers = {job.id.partition(".")[0] for job in gone if job.id}
+        records = await _common_file(viewer, "accounting", _RECORD_BYTES) if numbers else None
+        endings, seen, now = replies.endings(records or "", numbers), {}, time.monotonic()
+        for job in gone:
+            job_id = job.id or ""
+            due = min(self._record_due.pop((job.tag, job_id), 0), now + _RECORD_SECONDS)
+            if ending := endings.get((_user(job.account.uid), job.tag, job_id)):
+                seen[job] = ending
+            elif records is not None and now < due:
+                self._record_due[job.tag, job_id] = due
+                seen[job] = Seen(State.UNKNOWN, id=job_id)
+            else:
+                seen[job] = Seen(State.ENDED, "no longer known to Grid Engine" if job.id else "")
+        return seen
+
+
+async def _environment(account: Account, shape: JobShape, cell: Cell) -> ParallelEnvironment | None:
+    """The best parallel environment of those that the user has in the job's queue."""
+    fitting = request.environments(shape, cell)
+    usable = ["-q", shape.queue or "*", "-U", _user(account.uid) or "*"]
+    for it in fitting if len(fitting) > 1 else ():
+        if (await account.run(["qselect", "-pe", it.name, *usable])).code == 0:
+            return it
+    return fitting[0] if fitting else None
+
+
+async def _send(asked: Options, command: list[str], batch: JobBatch) -> list[str]:
+    async def qsub(options: Options) -> Reply:
+        array = ["-N", batch.tag, "-t", f"1-{batch.count}", "-hard"]
+        return await batch.account.run([*_QSUB, *array, *request.arguments(options), *command])
+
+    reply = await qsub(asked)
+    if reply.code == 1 and "no suitable queues" in reply.err:
+        # That check gives no cause, and fails for whatever hosts only measure, such as mem_free.
+        measured = await _measured(batch.account, asked)
+        checked = {name: it for name, it in asked.items() if name not in measured}
+        if (verdict := await qsub(checked | {"-w": "v"})).code != 0:
+            raise replies.never_runs(verdict, request.shown(asked))
+        reply = await qsub(asked | {"-w": "n"})
+    return replies.submitted(reply, batch.count)
+
+
+async def _measured(account: Account, asked: Options) -> set[str]:
+    """The options for resources whose values are the hosts' load reports."""
+    resources = ",".join(["slots", *(name[3:] for name in asked if name.startswith("-l "))])
+    shown = replies.document(await account.run(["qstat", "-xml", "-F", resources, "-s", "s"]))
+    loads = (it for it in shown.iter("resource") if it.get("type", "").endswith(("l", "L")))
+    return {f"-l {it.get('name')}" for it in loads}
+
+
+async def _filling_the_quota(batch: JobBatch, refusal: str) -> Iterable[str] | None:
+    if not replies.OWN_QUOTA.search(refusal):
+        return None
+    return _ids(await _rows(batch.account, {_user(batch.account.uid)}))
+
+
+async def _rows(viewer: Account, users: set[str]) -> list[Row]:
+    # -s and -u replace those in a file of qstat's defaults.
+    whose = ",".join(sorted(users)) or "*"
+    return replies.rows(await viewer.run(["qstat", "-xml", "-r", "-s", "prs", "-u", whose]))
+
+
+def _row_of(job: JobRef, rows: Iterable[Row]) -> Row | None:
+    task = job.index + 1
+    ours = (row for row in rows if job.id in (None, f"{row.number}.{task}"))
+    return next((row for row in ours if any(task in span for span in row.tasks)), None)
+
+
+def _ids(rows: Iterable[Row]) -> list[str]:
+    return [it for row in rows for it in row.ids()]
+
+
+def _common(account: Account) -> Path:
+    root = account.env.get("SGE_ROOT", "/var/lib/gridengine")  # Debian's commands need no variable.
+    return Path(root, account.env.get("SGE_CELL", "default"), "common")
+
+
+async def _common_file(account: Account, name: str, most_bytes: int) -> str | None:
+    """The end of a file that the cell shows to all its users, if this host has it."""
+    with suppress(OSError):
+        return (await account.tails(_common(account), [name], 1, most_bytes)).get(name)
+    return None
+
+
+def _user(uid: int) -> str:
+    """Empty for a uid that has no name."""
+    with suppress(KeyError):
+        return _entry(uid).pw_name
+    return ""
+
+
+_entry = cache(pwd.getpwuid)
