@@ -41,6 +41,8 @@ class Bed:
     """Group keys with which no job can ever run."""
     gpu: dict | None = None
     """Group keys that a job with GPUs needs, apart from `gpus`."""
+    wide: dict | None = field(default_factory=dict)
+    """Group keys that a job of two nodes needs, apart from `nodes`. None skips that test."""
     short_walltime: bool = True
     """Whether a walltime of seconds is enforced within seconds."""
     runs_clusters: bool = True

@@ -18,8 +18,8 @@ from .bed import Bed
 
 MARKS = pytest.mark.timeout(0)  # A queue may be long. `patience` bounds each wait.
 
-_FIELDS = ("folder", "keys", "gpu", "waiting", "impossible", "short_walltime", "patience")
-_HOLD = {"slurm": "--hold", "pbs": "-h", "flux": "--urgency=hold"}
+_FIELDS = ("folder", "keys", "gpu", "wide", "waiting", "impossible", "short_walltime", "patience")
+_HOLD = {"slurm": "--hold", "pbs": "-h", "flux": "--urgency=hold", "gridengine": "-h", "lsf": "-H"}
 
 
 @contextmanager

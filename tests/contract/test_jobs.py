@@ -135,6 +135,23 @@ def test_a_job_gets_the_gpus_of_all_its_workers(bed, vendor):
     assert "GPUs: 2\n" in bed.said(batch, "GPUs: ")
 
 
+def test_a_job_of_two_nodes_runs_on_each_until_it_is_cancelled(bed):
+    offered(bed.backend.has_nodes and bed.wide is not None, "jobs of several nodes")
+    program = (
+        "import os, sys, time; node = os.environ['KLUSTER_NODE']\n"
+        "os.write(1, f'{sys.argv[-1]} has {os.environ[\"A\"]} on node {node}.\\n'.encode())\n"
+        "time.sleep(7200)"
+    )
+    batch = bed.batch(program, count=2, nodes=2, env={"A": "a 'b' $c"}, **bed.wide)
+    jobs = bed.submit(batch)
+    for index in range(2):
+        for node in range(2):
+            bed.said(batch, f"{batch.name}.{index} has a 'b' $c on node {node}.", index)
+        assert bed.log(batch, index).count(" on node ") == 2
+        bed.cancel(jobs[index : index + 1])
+    bed.until(State.ENDED, jobs)
+
+
 def test_a_directive_that_is_no_option_is_refused_before_any_submit(bed):
     with pytest.raises(SpecError, match=r"groups\.g\.directives"):
         bed.batch(STAYS, directives=["touch it"])
