@@ -42,8 +42,9 @@ def make_backend(name: str) -> Backend:
 
 def backend_here(otherwise: str = "local") -> str:
     """The batch system whose commands are on the PATH."""
-    # A Flux may be running inside another system's job.
-    names = ["flux"] * ("FLUX_URI" in os.environ) + ["slurm", "pbs", "flux"]
+    # A Flux may be running inside another system's job, and Grid Engine has all of PBS's commands.
+    names = ["flux"] * ("FLUX_URI" in os.environ)
+    names += ["slurm", "gridengine", "pbs", "lsf", "htcondor", "flux"]
     found = (it for it in names if all(map(shutil.which, make_backend(it).commands)))
     return next(found, otherwise)
 

@@ -85,12 +85,14 @@ async def write_self_contained(
     *,
     launcher: NodeLauncher | None = None,
     warnings: Sequence[str] = (),
+    prologue: Sequence[str] = (),
 ) -> list[str]:
     """Write a script that opens its own log, and reads its variables from a file.
 
     Handed to the batch system, the variables would be stored with the job, where others read them.
     Returns the command that runs the script, for a system that does not read its first line.
-    `launcher` is for a job of several nodes, and `warnings` is as for `job_script`.
+    `launcher` is for a job of several nodes, and `warnings` is as for `job_script`. Each node runs
+    `prologue` before the user's variables and setup.
     """
     inherited = f"inherited.{batch.env_file}"
 
@@ -99,6 +101,7 @@ async def write_self_contained(
             f'exec >>{shlex.quote(str(batch.folder / batch.name))}."{index}".log 2>&1 || exit',
             f"source {shlex.quote(str(batch.folder / inherited))} || exit",
             f"shopt -q login_shell || export PATH={shlex.quote(batch.account.env['PATH'])}",
+            *prologue,
         ]
 
     # An export fails where the login profile has made the variable read-only, as with TMOUT.
