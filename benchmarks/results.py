@@ -1,7 +1,7 @@
 """The targets, and a run's results as a table and a chart."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -42,10 +42,22 @@ MEASURES = {
     "tasks": Measure("20,000 small tasks", "tasks", GATEWAY, 0.9, "a second", more_is_better=True),
     "list": Measure("`kluster list`", "list", IMPORT, 1),
 }
+# Dask Gateway has no backend for HTCondor or Grid Engine.
+_BESIDE_JOBQUEUE = {
+    "personal": replace(MEASURES["personal"], peer=JOBQUEUE, target=1.25),
+    "site": replace(MEASURES["site"], peer=JOBQUEUE, target=1.25),
+    "up-personal": replace(MEASURES["up"], title="0 to 8 workers, personal mode", ours=PERSONAL),
+    "up": replace(MEASURES["up"], title="0 to 8 workers, site mode"),
+}
 
 
-def _measured(runs: Runs) -> list[tuple[Measure, list[float], list[float]]]:
-    found = [(it, runs.get(it.figure, {})) for it in MEASURES.values()]
+def measures_on(backend: str) -> dict[str, Measure]:
+    return MEASURES if backend == "slurm" else _BESIDE_JOBQUEUE
+
+
+def _measured(results: dict[str, Any]) -> list[tuple[Measure, list[float], list[float]]]:
+    measures = measures_on(results.get("backend", "slurm")).values()
+    found = [(it, results["runs"].get(it.figure, {})) for it in measures]
     return [(it, by[it.ours], by.get(it.peer or "", [])) for it, by in found if it.ours in by]
 
 
@@ -70,7 +82,7 @@ def table(results: dict[str, Any]) -> str:
         "| Measure | Kluster | Peer | Its figure | Ratio | Target | Met |",
         "|---|---|---|---|---|---|---|",
     ]
-    for measure, ours, theirs in _measured(results["runs"]):
+    for measure, ours, theirs in _measured(results):
         score = median(ours) / (median(theirs) if theirs else 1)
         peer = (measure.peer, _spread(theirs, measure.unit), f"{score:.2f}") if theirs else [""] * 3
         cells = measure.title, _spread(ours, measure.unit), *peer, *_verdict(measure, score)
@@ -82,9 +94,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
     """The times to start and stop workers. Each whisker spans the runs."""
     from matplotlib.figure import Figure
 
-    rows = [
-        row for row in _measured(results["runs"]) if row[0].unit == "s" and row[0].peer != IMPORT
-    ]
+    rows = [row for row in _measured(results) if row[0].unit == "s" and row[0].peer != IMPORT]
     if not rows:
         return
     colours = {SITE: "#0072b2", GATEWAY: "#999999", JOBQUEUE: "#e69f00"}

@@ -1,4 +1,4 @@
-"""Kluster, Dask Gateway and dask-jobqueue in turn, on one Slurm: `make bench`.
+"""Kluster, Dask Gateway and dask-jobqueue in turn, on one batch system: `make bench`.
 
 docs/reference/measurements.md has the method.
 """
@@ -10,18 +10,22 @@ import json
 import logging
 import os
 import platform
+import re
 import signal
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import results
 import systems
 import trials
-from results import GATEWAY, IMPORT, JOBQUEUE, MEASURES, PERSONAL, SITE, Measure, Runs
+from batch_systems import BATCH_SYSTEMS
+from results import GATEWAY, IMPORT, JOBQUEUE, MEASURES, PERSONAL, SITE, Measure, Runs, measures_on
 
 import kluster_runtime
 
@@ -37,15 +41,19 @@ _TRIALS = {
     "tasks": trials.small_tasks,
     "list": trials.listing,
 }
-_SYSTEMS = {
-    SITE: lambda folder: systems.kluster_site(folder, limits={"queued_jobs": 500}),
-    PERSONAL: systems.kluster_personal,
-    GATEWAY: systems.dask_gateway,
-    JOBQUEUE: systems.jobqueue,
-}
 
 
-def measure(measures: list[Measure], rounds: int, folder: Path) -> Runs:
+def _systems(backend: str) -> dict[str, Callable[[Path], AbstractContextManager[systems.Maker]]]:
+    return {
+        SITE: partial(systems.kluster_site, backend=backend, limits={"queued_jobs": 500}),
+        PERSONAL: partial(systems.kluster_personal, backend=backend),
+        GATEWAY: systems.dask_gateway,
+        JOBQUEUE: BATCH_SYSTEMS[backend].jobqueue,
+    }
+
+
+def measure(backend: str, measures: list[Measure], rounds: int, folder: Path) -> Runs:
+    batch = BATCH_SYSTEMS[backend]
     turns = dict.fromkeys(
         (trials.importing if system == IMPORT else _TRIALS[it.figure], system)
         for it in measures
@@ -56,44 +64,54 @@ def measure(measures: list[Measure], rounds: int, folder: Path) -> Runs:
     with ExitStack() as stack:
         makers = {
             system: stack.enter_context(start(folder / str(place)))
-            for place, (system, start) in enumerate(_SYSTEMS.items())
+            for place, (system, start) in enumerate(_systems(backend).items())
             if any(system == wanted for _, wanted in turns)
         }
         for make in makers.values():  # Fills the file cache, and does the client's imports.
-            trials.new_cluster(make, 0)
+            trials.new_cluster(make, trials.Turn(batch, 0))
         for number in range(rounds):
+            turn = trials.Turn(batch, (number + 0.5) / rounds)
             # Every other round runs backwards, so that no system always goes first.
             for trial, system in reversed(turns) if number % 2 else turns:
-                systems.until(lambda: not systems.queue())
+                systems.until(lambda: not batch.queue())
                 gc.collect()
-                for figure, value in trial(makers.get(system), (number + 0.5) / rounds).items():
+                for figure, value in trial(makers.get(system), turn).items():
                     runs[figure][system].append(value)
                     print(f"{number + 1}/{rounds} {figure}, {system}: {value:.2f}", file=sys.stderr)
     return runs
 
 
-def _setting(rounds: int, load: float) -> str:
-    slurm = systems.output_of("sbatch", "--version").split()[-1]
+def _setting(backend: str, rounds: int, load: float) -> str:
+    batch = BATCH_SYSTEMS[backend]
+    release = re.findall(r"\d[\d.]+", systems.output_of(*batch.version))[0]
+    gateway = f"Dask Gateway {version('dask-gateway-server')}, " if backend == "slurm" else ""
     return (
         f"Medians of {rounds}, with the least and the most. {len(os.sched_getaffinity(0))} cores "
         f"at a load of {load:.1f} beforehand, Python {platform.python_version()}, "
-        f"Dask {version('distributed')}, Slurm {slurm}, "
-        f"Dask Gateway {version('dask-gateway-server')}, dask-jobqueue {version('dask-jobqueue')}."
+        f"Dask {version('distributed')}, {batch.title} {release}, "
+        f"{gateway}dask-jobqueue {version('dask-jobqueue')}."
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument("--backend", choices=BATCH_SYSTEMS, default="slurm")
+    names = f"on Slurm: {' '.join(MEASURES)}; elsewhere: {' '.join(measures_on('htcondor'))}"
+    parser.add_argument("--only", nargs="+", metavar="NAME", help=names)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--slurm-conf", type=Path, help="of a test Slurm that is running")
-    parser.add_argument(
-        "--json", type=Path, default=Path("dist/speed.json"), help="the chart goes beside it"
-    )
+    parser.add_argument("--json", type=Path, help="by default in dist/; the chart goes beside it")
     parser.add_argument("--show", action="store_true", help="only print and draw that file")
     args = parser.parse_args()
     if args.runs < 1:
         parser.error("--runs must be 1 or more")
+    known = measures_on(args.backend)
+    if unknown := set(args.only or ()) - known.keys():
+        parser.error(f"--only: {args.backend} has no {min(unknown)}; it has {' '.join(known)}")
+    if args.slurm_conf and args.backend != "slurm":
+        parser.error("--slurm-conf is only for Slurm")
+    stem = "speed" if args.backend == "slurm" else f"speed_{args.backend}"
+    args.json = args.json or Path(f"dist/{stem}.json")
     if not args.show:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Leaves no gateway behind.
         load = os.getloadavg()[0]
@@ -103,10 +121,14 @@ def main() -> None:
         logging.getLogger("distributed").setLevel(logging.ERROR)
         with (
             tempfile.TemporaryDirectory(prefix="kluster-bench-") as name,
-            systems.slurm(Path(name, "slurm"), args.slurm_conf),
+            systems.slurm(Path(name), args.slurm_conf)
+            if args.slurm_conf
+            else BATCH_SYSTEMS[args.backend].started(Path(name)),
         ):
-            runs = measure([MEASURES[it] for it in args.only], args.runs, Path(name))
-            measured = {"setting": _setting(args.runs, load), "runs": runs}
+            chosen = [known[it] for it in args.only or known]
+            runs = measure(args.backend, chosen, args.runs, Path(name))
+            setting = _setting(args.backend, args.runs, load)
+        measured = {"backend": args.backend, "setting": setting, "runs": runs}
         args.json.write_text(json.dumps(measured, indent=1) + "\n")
     results.show(args.json)
 

@@ -1,4 +1,4 @@
-"""Kluster and its peers on the test Slurm, each behind a function that makes a cluster."""
+"""Kluster and its peers on a test bed, each behind a function that makes a cluster."""
 
 import os
 import shlex
@@ -158,8 +158,11 @@ def kluster_site(folder: Path, **more: object) -> Iterator[Maker]:
 
 
 @contextmanager
-def kluster_personal(folder: Path, tls: bool = True) -> Iterator[Maker]:
+def kluster_personal(folder: Path, tls: bool = True, backend: str = "slurm") -> Iterator[Maker]:
     os.environ["XDG_STATE_HOME"] = str(folder)
+    if backend != "slurm":
+        yield lambda: Cluster(gateway="personal", backend=backend)
+        return
     # A head on loopback would make no certificate. The traffic still stays on this host.
     fitting = [name for name, address in interfaces().items() if is_loopback(address) != tls]
     if not fitting:
@@ -198,9 +201,9 @@ def dask_gateway(folder: Path) -> Iterator[Maker]:
 
 
 @contextmanager
-def jobqueue(folder: Path) -> Iterator[Maker]:
+def jobqueue(folder: Path, kind: Maker = SLURMCluster) -> Iterator[Maker]:
     def make(processes: int = 1, **more: object) -> Any:
-        return SLURMCluster(
+        return kind(
             cores=processes,
             processes=processes,
             memory=f"{2 * processes}GiB",

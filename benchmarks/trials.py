@@ -1,16 +1,15 @@
-"""What is done to a cluster, the same for every system. Each trial gives its figures by name.
-
-`phase` is the same for every system in a round. The rounds spread it evenly from 0 to 1.
-"""
+"""What is done to a cluster, the same for every system. Each trial gives its figures by name."""
 
 import operator
 import os
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
+from batch_systems import BatchSystem
 from distributed import Client
 from systems import Maker, kluster, output_of, queue, until
 
@@ -19,22 +18,20 @@ Figures = dict[str, float]
 _TASKS = 20_000
 
 
+@dataclass(frozen=True)
+class Turn:
+    batch: BatchSystem
+    phase: float
+    """The same for every system in a round. The rounds spread it evenly from 0 to 1."""
+
+    def rest(self) -> None:
+        self.batch.rest(self.phase)
+
+
 def _seconds(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
-
-
-def _rest(phase: float) -> None:
-    """Lets start-up die down, and ends `phase` seconds after a pass of Slurm's scheduler.
-
-    Slurm starts jobs once a second. Left to chance, that wait would be most of the spread.
-    """
-    probe = output_of("sbatch", "--parsable", "--output=/dev/null", "--wrap=true").strip()
-    until(lambda: probe not in queue("--states=PENDING"))
-    passed = time.monotonic()
-    until(lambda: probe not in queue())
-    time.sleep((passed + phase - time.monotonic()) % 1)
 
 
 def _one_result(client: Client) -> None:
@@ -47,8 +44,8 @@ def _grow(cluster: Any, client: Client, workers: int) -> None:
     until(lambda: len(client.nthreads()) == workers)
 
 
-def new_cluster(make: Maker, phase: float) -> Figures:
-    _rest(phase)
+def new_cluster(make: Maker, turn: Turn) -> Figures:
+    turn.rest()
     started = time.perf_counter()
     with make() as cluster:
         cluster.scale(1)
@@ -57,34 +54,34 @@ def new_cluster(make: Maker, phase: float) -> Figures:
             return {"first": time.perf_counter() - started}
 
 
-def adaptive(make: Maker, phase: float) -> Figures:
+def adaptive(make: Maker, turn: Turn) -> Figures:
     with make() as cluster, cluster.get_client() as client:
         cluster.adapt(minimum=0, maximum=8)
-        _rest(phase)
+        turn.rest()
         return {"adaptive": _seconds(lambda: _one_result(client))}
 
 
-def many_jobs(make: Maker, phase: float) -> Figures:
+def many_jobs(make: Maker, turn: Turn) -> Figures:
     with make() as cluster, cluster.get_client() as client:
-        others = set(queue())
+        others = set(turn.batch.queue())
 
         def shrink() -> None:
             cluster.scale(0)
-            until(lambda: others.issuperset(queue()))
+            until(lambda: others.issuperset(turn.batch.queue()))
 
-        _rest(phase)
+        turn.rest()
         up = _seconds(lambda: _grow(cluster, client, 8))
-        time.sleep(1 + phase)
+        time.sleep(1 + turn.phase)
         return {"up": up, "down": _seconds(shrink)}
 
 
-def one_job(make: Maker, phase: float) -> Figures:
+def one_job(make: Maker, turn: Turn) -> Figures:
     with make(processes=8) as cluster, cluster.get_client() as client:
-        _rest(phase)
+        turn.rest()
         return {"up_in_one": _seconds(lambda: _grow(cluster, client, 8))}
 
 
-def submit_calls(make: Maker, phase: float) -> Figures:
+def submit_calls(make: Maker, turn: Turn) -> Figures:
     """Slurm gives each call one number, which the jobs of an array share."""
     with make(queue="closed", maximum=500) as cluster:
         cluster.scale(500)
@@ -92,7 +89,7 @@ def submit_calls(make: Maker, phase: float) -> Figures:
         return {"submits": len(set(queue("-p", "closed", field="%F")))}
 
 
-def idle_worker(make: Maker, phase: float) -> Figures:
+def idle_worker(make: Maker, turn: Turn) -> Figures:
     """The nanny, the worker, and whatever else the nanny has started."""
     with make() as cluster, cluster.get_client() as client:
         _grow(cluster, client, 1)
@@ -103,7 +100,7 @@ def idle_worker(make: Maker, phase: float) -> Figures:
         return {kind: sum(getattr(it, kind) for it in used) / 2**20 for kind in ("pss", "rss")}
 
 
-def small_tasks(make: Maker, phase: float) -> Figures:
+def small_tasks(make: Maker, turn: Turn) -> Figures:
     with make() as cluster, cluster.get_client() as client:
         _grow(cluster, client, 2)
         started = time.perf_counter()
@@ -114,7 +111,7 @@ def small_tasks(make: Maker, phase: float) -> Figures:
         return {"tasks": _TASKS / seconds}
 
 
-def listing(make: Maker, phase: float) -> Figures:
+def listing(make: Maker, turn: Turn) -> Figures:
     def show() -> None:
         if "listed" not in kluster("list"):
             raise AssertionError("the list lacks the cluster")
@@ -123,5 +120,5 @@ def listing(make: Maker, phase: float) -> Figures:
         return {"list": _seconds(show)}
 
 
-def importing(make: None, phase: float) -> Figures:
+def importing(make: None, turn: Turn) -> Figures:
     return {"list": _seconds(lambda: output_of(sys.executable, "-c", "import distributed"))}
