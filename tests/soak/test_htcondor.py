@@ -82,6 +82,14 @@ class OnHTCondor(Mischief):
             with suppress(ProcessLookupError):
                 self._root.apply(os.kill, (process.pid, number))
 
+    def _crash(self, name):
+        """Kill a daemon with all that it has started, and wait until the master starts it again."""
+        self._signal(signal.SIGSTOP, daemon := self._daemon(name))
+        self._signal(signal.SIGSTOP, *(children := daemon.children(recursive=True)))
+        self._signal(signal.SIGKILL, *children, daemon)
+        eventually(lambda: not daemon.is_running())
+        self._daemon(name)
+
     def _to_a_job(self, command):
         """Run a command on a worker's job, and return the job's id."""
         worker = self._some_worker()
@@ -105,16 +113,12 @@ class OnHTCondor(Mischief):
 
     def startd_killed(self):
         """The workers' machine dies with its jobs, and with no word to the schedd."""
-        startd = self._daemon("condor_startd")
-        victims = [startd, *startd.children(recursive=True)]
-        self._signal(signal.SIGSTOP, *victims)
-        self._signal(signal.SIGKILL, *victims)
-        eventually(lambda: not startd.is_running())
-        self._daemon("condor_startd")
+        self._crash("condor_startd")
 
     def schedd_killed(self):
-        self._signal(signal.SIGKILL, schedd := self._daemon("condor_schedd"))
-        eventually(lambda: not schedd.is_running() and not run("condor_q", check=False).returncode)
+        """Its shadows die with it, as with their host. One that outlived it would evict its job."""
+        self._crash("condor_schedd")
+        eventually(lambda: run("condor_q", check=False).returncode == 0)
 
     def schedd_frozen(self):
         self._signal(signal.SIGSTOP, schedd := self._daemon("condor_schedd"))
