@@ -6,7 +6,11 @@
 Events need one lepton and four jets. Those with one b-tag fill the jets' summed momentum, and
 those with more the mass of the top candidate, each at three jet energy scales. The cuts are looser
 than the Challenge's, so that a small file fills both. It needs the extra `coffea`, also on
-the workers, and they must see the files.
+the workers, and they must see the files under the names given. An HTCondor pool with no shared disk
+reads them from URLs, or is sent them:
+
+    kluster run -f reana.yaml --set backend=htcondor \\
+        --set 'directives=transfer_input_files = EVENTS.root' -- python analysis.py EVENTS.root
 """
 
 import argparse
@@ -94,7 +98,6 @@ def main() -> None:
     for name in args.files:
         if "://" not in name and not Path(name).is_file():
             parser.error(f"there is no file {name}")
-    files = [name if "://" in name else str(Path(name).resolve()) for name in args.files]
 
     NanoAODSchema.warn_missing_crossrefs = False
     with ExitStack() as stack:
@@ -103,7 +106,7 @@ def main() -> None:
             client = stack.enter_context(Client(os.environ["DASK_SCHEDULER_URI"]))
             executor = processor.DaskExecutor(client=client, status=False)
         runner = processor.Runner(executor, schema=NanoAODSchema, chunksize=args.chunk)
-        histograms = runner({"ttbar": files}, treename="Events", processor_instance=TopPairs())
+        histograms = runner({"ttbar": args.files}, treename="Events", processor_instance=TopPairs())
 
     with uproot.recreate(args.output) as output:
         for name, histogram in sorted(histograms.items()):

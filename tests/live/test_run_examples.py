@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,7 +14,8 @@ import pytest
 import uproot
 
 from ..conftest import need
-from ..harness import ROOT, kluster, run
+from ..harness import ROOT, eventually, kluster, run
+from ..htcondor_pool import new_pool
 from ..slurm.test_mixed_gpus import sif  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -98,12 +100,29 @@ def test_the_coffea_analysis_gives_a_serial_runs_histograms(site, tmp_path):
     analysis = sys.executable, folder / "analysis.py", events
     run(*analysis, "--serial", "--output=serial.root", cwd=tmp_path)
     site.cli("run", "-f", folder / "reana.yaml", "--", *analysis, "--chunk=70", cwd=tmp_path)
+    check_histograms(tmp_path, events)
 
+
+def test_the_coffea_analysis_runs_on_htcondor_with_no_shared_disk():
+    """The jobs cannot read the home, with the script and the events. HTCondor sends the events."""
+    need(find_spec("coffea"), "coffea")
+    with new_pool(apart=True) as pool, pool.as_user():
+        folder = Path(shutil.copytree(ROOT / "examples/ttbar", pool.home / "ttbar"))
+        write_events(events := folder / "events.root")
+        analysis = sys.executable, "analysis.py", events.name
+        run(*analysis, "--serial", "--output=serial.root", cwd=folder)
+        keys = "--set=backend=htcondor", "--set=directives=transfer_input_files = events.root"
+        kluster("run", "-f", "reana.yaml", *keys, "--", *analysis, "--chunk=70", cwd=folder)
+        check_histograms(folder, str(events))
+        assert "slot1_" in eventually(lambda: pool.run("condor_history", "-af", "LastRemoteHost"))
+
+
+def check_histograms(folder, events):
     serial, spread = (
         {name: it.values(flow=True).tolist() for name, it in uproot.open(path).items(cycle=False)}
-        for path in (tmp_path / "serial.root", tmp_path / "histograms.root")
+        for path in (folder / "serial.root", folder / "histograms.root")
     )
     assert spread == serial
     assert len(spread) == 7 and all(map(sum, spread.values()))
     assert spread["4j1b_nominal"][1:-1] == one_tag_histogram(events)
-    assert (tmp_path / "histograms.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / "histograms.png").read_bytes().startswith(b"\x89PNG")

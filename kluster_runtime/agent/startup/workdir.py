@@ -51,7 +51,7 @@ def follow(folder: str, inode: int | None = None) -> str:
         sandbox = os.environ.get(SANDBOX)
         with suppress(OSError, RuntimeError):
             _enter(sandbox or str(Path.home()))
-        instead = "the job's sandbox" if sandbox else "its home"
+        instead = "a sandbox, with only the files that the job was sent" if sandbox else "its home"
         return f"cannot enter your folder {folder} ({error.strerror}), so tasks run in {instead}"
     # A shared folder has the same number on every host. One like /tmp only has the same name.
     if inode not in (None, Path().stat().st_ino):

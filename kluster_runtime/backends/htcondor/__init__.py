@@ -147,4 +147,5 @@ async def _filling_the_quota(batch: JobBatch, refusal: str) -> list[str] | None:
         return None
     command = ["condor_q", "-json", "-attributes", "ClusterId,ProcId,JobStatus"]
     command += ["-constraint", _among("Owner", [_name_of(batch.account.uid)])]
-    return list(map(replies.job_id, replies.ads(await batch.account.run(command))))
+    # The schedd goes on counting jobs for a while after they have left.
+    return list(map(replies.job_id, replies.ads(await batch.account.run(command)))) or None

@@ -136,10 +136,10 @@ def check(shape: JobShape, policy: Policy) -> None:
                 "such as 'requirements = ...'"
             )
     given = [key for key, _ in parse(shape.directives)]
-    # The admin may spell a key in any of HTCondor's ways.
+    # The admin may spell a key in any of HTCondor's ways, and lists an attribute without its +.
     if listed := policy.allow.directives:
-        allow = policy.allow.changed(directives=[_key(it) or it for it in listed])
-        policy = policy.changed(allow=allow)
+        names = [_key(f"{sign}{it}") or it for it in listed for sign in ("", "+")]
+        policy = policy.changed(allow=policy.allow.model_copy(update={"directives": names}))
     check_allowed(policy, given, skipped(shape), _ALLOWED_BY_DEFAULT, _SPEC_KEYS)
 
 

@@ -16,6 +16,11 @@ _PATIENCE, _PATIENCE_IF_IT_GROWS = 120, 3600
 _FIRST_LOOK, _ANSWERS_LAST = 3, 30
 _QUERIES_IN_A_POLL = 8
 _GROWS = "GLIDEIN_Site isnt undefined || EC2InstanceID isnt undefined || Offline =?= true"
+_IMAGES = {
+    "WantSIF": "HasSIF",
+    "WantDockerImage": "HasDockerURL",
+    "WantSandboxImage": "HasSandboxImage",
+}
 # Such a requirement depends on the job's ad, or on what is free at the moment.
 _NOT_OF_A_MACHINE = re.compile(
     r"\b(MY\.|Request|Job|Num|Owner|(Memory|Cpus|Disk|GPUs|State|Activity|LoadAvg)\b)", re.I
@@ -86,8 +91,8 @@ class Machines:
         }
         if kind := re.fullmatch(r"/Expr\((.*)\)/", ad.get("RequireGPUs", "")):
             others[f"countMatches({kind[1]}, AvailableGPUs) > 0"] = "has such GPUs; change gpu_type"
-        if ad.get("WantContainer"):
-            others["HasContainer"] = "runs images; set environment to a Python instead"
+        for ability in (_IMAGES[it] for it in _IMAGES if ad.get(it)):
+            others[ability] = f"runs such an image ({ability}); change environment"
         for needed, lack in others.items():
             if not await self._has(viewer, needed):
                 return lack

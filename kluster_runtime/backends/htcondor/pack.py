@@ -28,6 +28,9 @@ kluster_python=$kluster_copy/bin/python
 export PATH=$kluster_copy/bin:$kluster_copy/root{home}:$PATH
 [ ! -d "$kluster_copy/shared" ] ||
   export LD_LIBRARY_PATH=$kluster_copy/shared${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}
+# Conda's OpenSSL looks for its certificates where it was installed.
+kluster_trusted=$kluster_copy/root{home}/../ssl/cacert.pem
+[ ! -r "$kluster_trusted" -o -r "${{SSL_CERT_FILE-}}" ] || export SSL_CERT_FILE=$kluster_trusted
 """
 
 

@@ -29,13 +29,19 @@ ATTRIBUTES: dict[str, Any] = {
     "KlusterRestarts": int, "KlusterPatience": int, "NumJobStarts": int, "Iwd": str,
     "HoldReason": str, "HoldReasonCode": int, "HoldReasonSubCode": int,
     "LastHoldReason": str, "LastHoldReasonCode": int, "LastHoldReasonSubCode": int,
+    "VacateReason": str,
     "RemoveReason": str, "ExitCode": int, "ExitSignal": int, "LastRejMatchReason": str,
     "ServerTime": int, "EnteredCurrentStatus": int, "JobCurrentStartDate": int,
     "RemoteWallClockTime": _NUMBER, "AllowedJobDuration": int, "RequestCpus": int,
     "RequestMemory": int, "RequestDisk": int, "RequestGPUs": int, "RequireGPUs": str,
-    "WantContainer": bool,
+    "WantSIF": bool, "WantDockerImage": bool, "WantSandboxImage": bool,
 }  # fmt: skip
 _IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD, _SENDING_OUTPUT, _SUSPENDED = range(1, 8)
+_SIZE = {
+    "cores": ("RequestCpus", 1),
+    "memory": ("RequestMemory", 2**20),
+    "gpus": ("RequestGPUs", 1),
+}
 _OUT_OF_MEMORY = "out of memory"
 _HOLDS = {
     6: "its script could not be started",
@@ -127,9 +133,11 @@ def seen(ad: Ad) -> Seen:
         ran = max(0, now - ad.get("JobCurrentStartDate", now))
         if status == _SUSPENDED:
             return Seen(State.PENDING, "suspended by its machine", its_id, ran=ran or 1)
-        return Seen(State.RUNNING, "", its_id, ad.get("AllowedJobDuration"), ran=ran)
+        # A directive, or the pool, may have changed the request.
+        size = {key: ad[name] * unit for key, (name, unit) in _SIZE.items() if name in ad}
+        return Seen(State.RUNNING, "", its_id, ad.get("AllowedJobDuration"), size=size, ran=ran)
     if lacks_python(ad):
-        return Seen(State.PENDING, "waiting for a copy of your Python environment", its_id)
+        return Seen(State.PENDING, "its machine is being sent a copy of your Python", its_id)
     if status == _REMOVED and seconds_in_state(ad) < _LONGEST_REMOVAL:
         return Seen(State.UNKNOWN, "", its_id)
     if _is_over(ad):
@@ -157,6 +165,8 @@ def _ending(ad: Ad) -> Seen:
         cause = "" if "condor_rm" in removal else _by_policy(removal)
         how = f"{cause or 'removed'} ({removal})"
         interrupted, out_of_memory = not cause, cause == _OUT_OF_MEMORY
+    elif (vacated := ad.get("VacateReason", "")).startswith("Error from"):
+        how = f"failed on its machine ({vacated})"
     else:
         paused = ad.get("HoldReason") or ad.get("LastHoldReasonCode") == 1
         how, interrupted = "held by condor_hold" if paused else "evicted from its machine", True
