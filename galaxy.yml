@@ -14,6 +14,9 @@ tags:
   - dask
   - hpc
   - slurm
+  - htcondor
+  - gridengine
+  - lsf
 # The runtime's source travels in the collection, and kluster_runtime installs it from there.
 build_ignore:
   - ".*"

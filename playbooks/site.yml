@@ -13,6 +13,9 @@
     - {role: kluster_slurm, tags: [kluster_slurm], when: "'kluster_slurm' in group_names"}
     - {role: kluster_pbs, tags: [kluster_pbs], when: "'kluster_pbs' in group_names"}
     - {role: kluster_flux, tags: [kluster_flux], when: "'kluster_flux' in group_names"}
+    - {role: kluster_htcondor, tags: [kluster_htcondor], when: "'kluster_htcondor' in group_names"}
+    - {role: kluster_gridengine, tags: [kluster_gridengine], when: "'kluster_gridengine' in group_names"}
+    - {role: kluster_lsf, tags: [kluster_lsf], when: "'kluster_lsf' in group_names"}
     - {role: kluster_runtime, tags: [kluster_runtime, kluster_environment, kluster_gateway]}
     - {role: kluster_environment, tags: [kluster_environment], when: "'kluster_environment' in group_names"}
   tasks:

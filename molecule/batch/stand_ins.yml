@@ -1,6 +1,6 @@
 ---
 - name: Give each host a batch system that hides users' jobs from one another
-  hosts: kluster_pbs:kluster_flux
+  hosts: kluster_pbs:kluster_flux:kluster_lsf
   gather_facts: false
   tasks:
     - name: Copy the stand-in

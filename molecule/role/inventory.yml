@@ -7,6 +7,17 @@ kluster_client: *one
 kluster_gateway: *one
 kluster_slurm: *one
 kluster_monitoring: *one
+kluster_htcondor: *one
+kluster_gridengine: *one
+kluster_lsf:
+  hosts:
+    gateway:
+      stand_in: lsf
+      kluster_lsf_env_dir: /opt/lsf
+      kluster_lsf_bin_dir: /opt/lsf/bin
+execute_nodes:
+  hosts:
+    compute:
 kluster_pbs:
   hosts:
     controller:

@@ -4,7 +4,6 @@ platforms:
   - name: gateway
 provisioner:
   playbooks:
-    create: ../slurm/create.yml
     converge: ${MOLECULE_EPHEMERAL_DIRECTORY}/example.yml
     destroy: ../slurm/destroy.yml
   env:

@@ -6,12 +6,15 @@
     project: "{{ playbook_dir | dirname | dirname }}"
     wheel_inputs: [Makefile, roles/kluster_runtime/files/requirements.txt]
     wheel_digest: "{{ query('ansible.builtin.file', *(wheel_inputs | map('regex_replace', '^', project ~ '/'))) | hash('sha1') }}"
-    python: "{{ {'trixie': '3.13'}[lookup('ansible.builtin.env', 'KLUSTER_TEST_DEBIAN')] | default('') }}"
+    debian: "{{ wanted_debian | default(lookup('ansible.builtin.env', 'KLUSTER_TEST_DEBIAN'), true) }}"
+    python: "{{ {'trixie': '3.13'}[debian] | default('') }}"
     wheelhouse: "{{ project }}/.cache/wheelhouse{{ python }}-{{ wheel_digest[:12] }}"
   tasks:
     - name: Build the image
       ansible.builtin.command:
         argv: ["{{ project }}/tests/testbed/host_image.sh", "{{ project }}/.cache"]
+      environment:
+        KLUSTER_TEST_DEBIAN: "{{ debian }}"
       register: image
       changed_when: true
 

@@ -20,6 +20,10 @@ answers:
   description: For each name C(ok), C(missing) if there is no such program, C(stdout) and C(stderr).
   type: dict
   returned: always
+missing:
+  description: The names whose program is missing.
+  type: list
+  returned: always
 """
 
 import subprocess
@@ -46,7 +50,9 @@ def main() -> None:
     module = AnsibleModule(options, supports_check_mode=True)
     commands = {name: it for name, it in module.params["commands"].items() if it}
     with ThreadPoolExecutor() as pool:
-        module.exit_json(answers=dict(zip(commands, pool.map(ask, commands.values()))))
+        answers = dict(zip(commands, pool.map(ask, commands.values())))
+    missing = [name for name, it in answers.items() if it["missing"]]
+    module.exit_json(answers=answers, missing=missing)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the roles do on EL8 and beside Torque. The host's facts and its dnf are stand-ins."""
+"""What the roles do on EL8 and beside batch systems. The host's facts and dnf are stand-ins."""
 
 import json
 import os
@@ -92,7 +92,7 @@ def rendered(play, folder, template, **variables):
     """A template of the gateway's role, with the roles' own variables."""
     source = str(ROOT / "roles/kluster_gateway/templates" / template)
     render = {"template": {"src": source, "dest": str(folder / "rendered")}}
-    play(*VARIABLES, render, kluster_gateway_user_group="users", **variables)
+    play(*VARIABLES, render, **{"kluster_gateway_user_group": "users", **variables})
     return (folder / "rendered").read_text()
 
 
@@ -103,9 +103,26 @@ def test_on_el8_the_launcher_does_not_use_python_3_6(play, tmp_path, major):
     assert ("/usr/bin/python3.12" in config) == (major == "8")
 
 
-@pytest.mark.parametrize("backend", ["pbs", "slurm"])
-def test_beside_pbs_the_gateway_sees_the_tmp_that_holds_torques_socket(play, tmp_path, backend):
-    backends = [{"backend": backend}]
-    unit = rendered(play, tmp_path, "kluster-gateway.service.j2", kluster_gateway_backends=backends)
-    assert ("PrivateTmp=yes" in unit.splitlines()) == (backend != "pbs")
-    assert "DevicePolicy=closed" in unit.splitlines()
+@pytest.mark.parametrize(
+    ("backends", "has_own_tmp", "runs_setuid_programs"),
+    [
+        (["slurm", "gridengine"], True, False),
+        (["pbs"], False, True),
+        (["htcondor", "slurm"], False, False),
+        (["lsf", "slurm"], True, True),
+    ],
+)
+def test_the_unit_allows_only_what_its_backends_need_to_sign_in(
+    play, tmp_path, backends, has_own_tmp, runs_setuid_programs
+):
+    unit = rendered(
+        play,
+        tmp_path,
+        "kluster-gateway.service.j2",
+        kluster_gateway_backends=[{"backend": it} for it in backends],
+        kluster_gateway_user_group="",
+    ).splitlines()
+    assert ("PrivateTmp=yes" in unit) == has_own_tmp
+    assert ("NoNewPrivileges=yes" not in unit) == runs_setuid_programs
+    assert ("CapabilityBoundingSet=CAP_NET_BIND_SERVICE" in unit) == runs_setuid_programs
+    assert "DevicePolicy=closed" in unit

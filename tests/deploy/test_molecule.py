@@ -16,8 +16,11 @@ MORE_TOOLS = {
     "upgrade": ("git", "prometheus"),
     "role": ("prometheus",),
 }
-SITES = ["default", "slurm", "debian13", "nginx", "batch", "images", "image_role", "upgrade"]
-ROLES = ["runtime", "environment", "client", "gateway", "monitoring", "slurm", "pbs", "flux"]
+SITES = [
+    "default", "slurm", "debian13", "nginx", "batch", "pools", "images", "image_role", "upgrade",
+]  # fmt: skip
+BACKENDS = ["slurm", "pbs", "flux", "htcondor", "gridengine", "lsf"]
+ROLES = ["runtime", "environment", "client", "gateway", "monitoring", *BACKENDS]
 
 
 @pytest.mark.parametrize(

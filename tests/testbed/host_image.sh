@@ -14,17 +14,25 @@ packages=(
   python3 python3-apt python3-venv python3-fusepy
   munge slurmctld slurmd slurm-client lmod nginx-light openssl
 )
+idle=(slurmd slurmctld)
+# Debian 12 has no HTCondor. Grid Engine comes with it, so that one scenario can have both.
+if [ "$suite" != bookworm ]; then
+  packages+=(condor gridengine-master gridengine-exec gridengine-client)
+  idle+=(condor gridengine-master gridengine-exec exim4)
+fi
 
 if [ ! -e "$archive" ]; then
   mkdir -p "$cache"
   # shellcheck disable=SC2016
   mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Codename: $own" | sed -n 1p)
+  # Grid Engine's package makes its cell only if the host's name resolves.
   # shellcheck disable=SC2016
   mmdebstrap --quiet --mode=root --variant=apt --format=tar --include="${packages[*]}" \
     --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \
-    --customize-hook='cd "$1" && rm -f etc/hostname etc/resolv.conf var/lib/dbus/machine-id' \
+    --setup-hook='echo "127.0.0.1 localhost $(uname -n)" >"$1/etc/hosts"' \
+    --customize-hook='cd "$1" && rm -f etc/hostname etc/hosts etc/resolv.conf var/lib/dbus/machine-id' \
     --customize-hook='truncate -s 0 "$1/etc/machine-id"' \
-    --customize-hook='chroot "$1" systemctl --quiet disable slurmd slurmctld' \
+    --customize-hook="chroot \"\$1\" systemctl --quiet disable ${idle[*]}" \
     "$suite" "$archive.part" "deb ${mirror:?run apt-get update first} $suite main" >&2
   mv "$archive.part" "$archive"
 fi

@@ -18,5 +18,5 @@ def test_the_example_has_its_effect(gateway, playbook, scratch):
         command, words = PROOFS[ROLE]
         assert words in gateway.check_output(command)
     else:
-        wrong = {f"{ROLE}_queue": "nope"}
-        assert "nope" in playbook(scratch / "example.yml", fails=True, **wrong)
+        wrong = {f"{ROLE}_{'requirements' if ROLE == 'kluster_htcondor' else 'queue'}": "nope("}
+        assert "nope(" in playbook(scratch / "example.yml", fails=True, **wrong)

@@ -30,6 +30,11 @@
         otherwise: kluster_gateway_issuer_key needs 32 characters or more. `openssl rand -hex 32` makes one.
       - that: "{{ not __kluster_gateway_systemd or kluster_gateway_inner_port | int != kluster_gateway_port | int }}"
         otherwise: kluster_gateway_port and kluster_gateway_inner_port are the same. Change one.
+    warn: "{{ [__kluster_gateway_replaced] if __kluster_gateway_lost_directives else [] }}"
+  vars:
+    __kluster_gateway_replaced: >-
+      The directives in kluster_gateway_config replace those of the backend's role, so no job gets
+      {{ __kluster_gateway_lost_directives | join(' or ') }}. Move yours to the role's variable for directives.
 
 - name: Require an inner port that is free, unless it is ours
   ansible.builtin.wait_for:

@@ -46,6 +46,13 @@ __kluster_gateway_site: >-
        __kluster_gateway_with_el8 if kluster_gateway_user_group and kluster_runtime_on_el8 else {},
        __kluster_gateway_with_backends if kluster_gateway_backends | length > 1 else kluster_gateway_backends,
        kluster_gateway_layers, kluster_gateway_config, recursive=true) }}
+# A list in a later layer replaces the earlier one.
+__kluster_gateway_kept_directives: >-
+  {{ ([__kluster_gateway_site] + (__kluster_gateway_site.backends | default({}, true)).values() | select | list)
+     | map(attribute='defaults.group.directives', default=[]) | flatten }}
+__kluster_gateway_lost_directives: >-
+  {{ kluster_gateway_backends | map(attribute='defaults.group.directives', default=[]) | flatten
+     | reject('in', __kluster_gateway_kept_directives) }}
 
 __kluster_gateway_logs: "{{ 'journalctl -u kluster-gateway' if __kluster_gateway_systemd else kluster_gateway_state_dir ~ '/gateway.log' }}"
 

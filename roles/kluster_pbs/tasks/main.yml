@@ -20,9 +20,9 @@
     require:
       - that: "{{ kluster_pbs_queue is string and kluster_pbs_account is string }}"
         otherwise: Put kluster_pbs_queue and kluster_pbs_account in quotes. Without them, YAML reads 0123 as 83.
-      - that: "{{ __kluster_pbs_missing | length == 0 }}"
+      - that: "{{ __kluster_pbs_asked.missing | length == 0 }}"
         otherwise: >-
-          {{ inventory_hostname }} has no {{ __kluster_pbs_missing | join(', ') }}. Install PBS's client there,
+          {{ inventory_hostname }} has no {{ __kluster_pbs_asked.missing | join(', ') }}. Install PBS's client there,
           or give the folder of its commands as kluster_pbs_bin_dir.
       - that: "{{ __kluster_pbs_asked.answers.qstat.ok }}"
         otherwise: >-
@@ -31,5 +31,4 @@
       - that: "{{ kluster_pbs_queue == '' or kluster_pbs_queue in __kluster_pbs_queues or '@' in kluster_pbs_queue | string }}"
         otherwise: PBS has no queue {{ kluster_pbs_queue }}. Set kluster_pbs_queue to one of {{ __kluster_pbs_queues | join(', ') }}.
   vars:
-    __kluster_pbs_missing: "{{ __kluster_pbs_asked.answers | dict2items | selectattr('value.missing') | map(attribute='key') }}"
     __kluster_pbs_queues: "{{ __kluster_pbs_asked.answers.qstat.stdout | regex_findall('(?m)^Queue: (\\S+)') }}"

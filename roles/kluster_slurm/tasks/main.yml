@@ -22,9 +22,9 @@
         otherwise: >-
           kluster_slurm_queue ({{ kluster_slurm_queue }}) and kluster_slurm_account
           ({{ kluster_slurm_account }}) must be text. Quote them: unquoted, 0123 becomes 83.
-      - that: "{{ __kluster_slurm_missing | length == 0 }}"
+      - that: "{{ __kluster_slurm_asked.missing | length == 0 }}"
         otherwise: >-
-          {{ inventory_hostname }} has no {{ __kluster_slurm_missing | join(', ') }}. Install Slurm's client there,
+          {{ inventory_hostname }} has no {{ __kluster_slurm_asked.missing | join(', ') }}. Install Slurm's client there,
           or give the folder of its commands as kluster_slurm_bin_dir.
       - that: "{{ __kluster_slurm_asked.answers.scontrol.ok }}"
         otherwise: >-
@@ -35,5 +35,4 @@
           Slurm has no partition {{ kluster_slurm_queue }}.
           Set kluster_slurm_queue to one of {{ __kluster_slurm_known | join(', ') }}.
   vars:
-    __kluster_slurm_missing: "{{ __kluster_slurm_asked.answers | dict2items | selectattr('value.missing') | map(attribute='key') }}"
     __kluster_slurm_known: "{{ __kluster_slurm_asked.answers.scontrol.stdout | regex_findall('PartitionName=(\\S+)') }}"
