@@ -154,7 +154,8 @@ stop() {
   local file daemon
   [ -e "$folder/settings.sh" ] || return 0
   qdel -u '*' &>/dev/null || true
-  wait_for 20 no_jobs || true
+  wait_for 15 no_jobs ||
+    cat "$folder"/spool/*/active_jobs/*/job_pid | xargs -rI@ kill -KILL -- -@ || true
   for file in "$folder"/spool/*/{execd,qmaster}.pid; do
     [ -e "$file" ] && daemon=$(<"$file") || continue
     # The cell is never started again, so nothing needs saving.

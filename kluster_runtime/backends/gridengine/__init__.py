@@ -21,7 +21,7 @@ from ..nodes import NodeLauncher
 from . import directives, replies, request
 from .cell import Cell, ParallelEnvironment, describe, names
 from .directives import Options
-from .replies import Row
+from .replies import Details, Row
 
 # Submitted as a command, a script is neither searched for `#$` lines nor given to the queue's
 # shell. With -notify, USR2 comes ahead of a kill, and USR1 ahead of a suspension.
@@ -37,6 +37,8 @@ _QRSH = NodeLauncher(
     '"$(printf "%q " "$@")"; fi'
 )
 _CELL_SECONDS = 300
+_MOST_EXPLAINED = 200
+_FIRST_WHY, _NEXT_WHY = 5, 60
 # By default the master writes its accounting file every 15 s.
 _RECORD_SECONDS = 20
 _RECORD_BYTES = 2**21
@@ -45,6 +47,7 @@ _RECORD_BYTES = 2**21
 class GridEngine(Backend):
     # PBS has all of these but qconf.
     commands = ("qsub", "qstat", "qdel", "qconf", "qselect")
+    optional_commands = ("qalter",)
     lists_tags = True
     has_nodes = True
     check_directives = staticmethod(directives.check)
@@ -53,6 +56,7 @@ class GridEngine(Backend):
 
     def __init__(self) -> None:
         self._cells: dict[int, tuple[float, Cell]] = {}
+        self._whys: dict[str, tuple[float, str]] = {}
         self._record_due: dict[tuple[str, str], float] = {}
         """By tag and id of a job that has run: until when a poll waits for its record."""
 
@@ -65,10 +69,11 @@ class GridEngine(Backend):
                 asked["-r"] = "n"
             shell = await write_self_contained(
                 batch,
-                request.prologue(shape, asked),
+                [],
                 "$((SGE_TASK_ID - 1))",
                 launcher=_QRSH if shape.job_nodes > 1 else None,
                 warnings=_WARNINGS,
+                prologue=request.prologue(shape, asked),
             )
             send = partial(_send, asked, [*shell, str(batch.script)])
             return await submit_within_quota(batch, send, _filling_the_quota)
@@ -86,17 +91,21 @@ class GridEngine(Backend):
         found = {job: _row_of(job, batches[owner, job.tag]) for job, owner in owners.items()}
         # A filter in a file of qstat's defaults hides jobs from the list, and none from -j.
         unlisted = {job.tag for job, owner in owners.items() if not batches[owner, job.tag]}
-        waiting = {row.number for row in found.values() if row and row.waits}
+        waiting = {row.number: row for row in found.values() if row and row.waits}
         details = {}
-        if asked := ",".join(sorted(waiting | unlisted)):
-            shown = replies.details(await viewer.run(["qstat", "-j", asked]))
-            details = {(it.get("owner"), it.get("job_name")): it for it in shown}
+        if asked := ",".join([*sorted(waiting)[:_MOST_EXPLAINED], *sorted(unlisted)]):
+            details = replies.details(await viewer.run(["qstat", "-xml", "-j", asked]))
+        for it in waiting.values():
+            is_own = it.owner == _user(viewer.uid)
+            if is_own and it.state == "qw" and details.get((it.owner, it.name)) == Details():
+                details[it.owner, it.name] = Details(await self._ask_why(viewer, it.number))
 
         seen, gone = {}, []
         for job, row in found.items():
-            about = details.get((owners[job], job.tag), {})
+            about = details.get((owners[job], job.tag))
             if row:
-                seen[job] = replies.alive(row, job_id := f"{row.number}.{job.index + 1}", about)
+                job_id = f"{row.number}.{job.index + 1}"
+                seen[job] = replies.alive(row, job_id, about or Details())
                 if not row.waits:
                     self._record_due.setdefault((job.tag, job_id), math.inf)
             elif about and not batches[owners[job], job.tag]:
@@ -152,6 +161,19 @@ class GridEngine(Backend):
         if time.monotonic() > self._cells.get(account.uid, (0, None))[0]:
             self._cells[account.uid] = time.monotonic() + _CELL_SECONDS, await describe(account)
         return self._cells[account.uid][1]
+
+    async def _ask_why(self, owner: Account, number: str) -> str:
+        """Have the master try to place a job. That is work for it, so the answer is kept."""
+        now = time.monotonic()
+        due, words = self._whys.setdefault(number, (now + _FIRST_WHY, ""))
+        if now >= due:
+            with suppress(OSError):
+                reply = await owner.run(["qalter", "-w", "p", number])
+                lines = (reply.out + reply.err).splitlines()
+                words = replies.summary(it for it in lines if it.startswith(("Job ", "queue ")))
+            self._whys = {key: it for key, it in self._whys.items() if it[0] > now - _NEXT_WHY}
+            self._whys[number] = now + _NEXT_WHY, words
+        return words
 
     async def _endings(self, viewer: Account, gone: Sequence[JobRef]) -> dict[JobRef, Seen]:
         """Why jobs have ended. qacct would read all of the accounting file, which takes minutes."""

@@ -1,6 +1,7 @@
 """What Grid Engine's commands print, and what its accounting file says of jobs that have ended."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from xml.etree import ElementTree
@@ -20,12 +21,14 @@ OWN_LIMIT = re.compile(r'because of user limitations|exceeds limit "[^/"]{1,256}
 GONE = re.compile(r"does not exist|has (deleted|registered)|already in deletion")
 _BESIDE_THE_POINT = re.compile(
     r"hard queue list|not in PE list|is turned off|not available for every|no messages available"
+    r"|^verification:"
 )
 _UNITS = {"": 1} | {
     letter: base ** (power + 1)
     for letters, base in (("kmgt", 1000), ("KMGT", 1024))
     for power, letter in enumerate(letters)
 }
+_STATUS_AT_A_WARNING = ("138", "140", "143")
 _WHOLE = "[0-9]{1,12}"
 
 
@@ -48,6 +51,13 @@ class Row:
     def ids(self) -> list[str]:
         tasks = (task for span in self.tasks for task in span[:1000])
         return [f"{self.number}.{task}" for task in tasks] or [self.number]
+
+
+@dataclass(frozen=True)
+class Details:
+    waits_for: str = ""
+    """Empty unless the site has turned on `schedd_job_info`."""
+    error: str = ""
 
 
 def duration(text: str) -> float | None:
@@ -78,21 +88,21 @@ def never_runs(verdict: Reply, request: str) -> BackendError:
     """The error for a request that `qsub -w v` has not passed."""
     if verdict.code is None or NO_ANSWER.search(verdict.err):
         return BackendError(verdict.message)
-    causes = summary(line for line in verdict.err.splitlines() if "Job " in line)
+    causes = summary(it for it in verdict.err.splitlines() if it != "Exiting.")
     return Refused(
         f"no queue can ever run a job with {request}; check cores, memory, gpus, walltime and "
         f"directives, or choose another queue ({causes or 'no suitable queues'})"
     )
 
 
-def document(reply: Reply) -> ElementTree.Element:
+def document(reply: Reply, root: str = "job_info") -> ElementTree.Element:
     # A site's wrapper may print a banner. One odd byte in one job must not hide all the others.
     text = re.sub(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]", "", reply.out)
-    start, end = text.find("<job_info"), text.rfind("</job_info>")
+    start, end = text.find(f"<{root}"), text.rfind(f"</{root}>")
     if reply.code != 0 or not 0 <= start < end:
         raise BackendError(reply.message)
     try:
-        return ElementTree.fromstring(f"{text[start:end]}</job_info>")
+        return ElementTree.fromstring(f"{text[start:end]}</{root}>")
     except (ElementTree.ParseError, ValueError) as error:
         raise BackendError(f"cannot read qstat's answer: {error}") from None
 
@@ -118,16 +128,26 @@ def rows(reply: Reply) -> list[Row]:
     return found
 
 
-def details(reply: Reply) -> list[dict[str, str]]:
-    """Read `qstat -j`. Its XML is not read, since that holds jobs' variables as they are."""
-    if reply.code != 0 and "do not exist" not in reply.err + reply.out:
+def details(reply: Reply) -> dict[tuple[str, str], Details]:
+    """Read `qstat -xml -j`, by owner and name. Some releases print XML that is not well formed."""
+    if reply.code != 0:
         raise BackendError(reply.message)
-    jobs = []
-    for text in re.split(r"^={20,}$", reply.out, flags=re.M)[1:]:
-        text, _, scheduling = text.partition("\nscheduling info:")
-        keys = re.findall(r"^(job_number|job_name|owner|error reason)[ \d]{0,20}:(.*)", text, re.M)
-        jobs.append({key: it.strip() for key, it in reversed(keys)} | {"scheduling": scheduling})
-    return jobs
+    try:
+        shown = document(reply, "detailed_job_info")
+    except BackendError:
+        return {}
+    messages = defaultdict(list)
+    for it in shown.iterfind(".//SME_message_list/*"):
+        for number in it.iter("ULNG_value"):
+            messages[number.text or ""].append(it.findtext("MES_message", ""))
+    for_all = [it.text or "" for it in shown.iterfind(".//SME_global_message_list/*/MES_message")]
+    return {
+        (job.findtext("JB_owner", ""), job.findtext("JB_job_name", "")): Details(
+            summary([*messages[job.findtext("JB_job_number", "")], *for_all]),
+            job.findtext(".//QIM_message", "").split("]: ")[-1],
+        )
+        for job in shown.iterfind("djob_info/*")
+    }
 
 
 def summary(messages: Iterable[str]) -> str:
@@ -137,18 +157,17 @@ def summary(messages: Iterable[str]) -> str:
         if message and not _BESIDE_THE_POINT.search(message):
             message = re.sub(r"^(Unable to run job: )?(Job \d+ )?", "", message)[:200]
             kinds.setdefault(re.sub(r'"[^"]*"|[\d.]+', "", message), message)
-    # What holds for every job, such as a host that is down, says least.
-    return "; ".join(sorted(kinds.values(), key=lambda it: it.startswith("queue instance"))[:3])
+    return "; ".join(sorted(kinds.values(), key=lambda it: not OWN_LIMIT.search(it))[:3])
 
 
-def alive(row: Row, job_id: str, about: dict[str, str]) -> Seen:
+def alive(row: Row, job_id: str, about: Details) -> Seen:
     if "E" in row.state:
-        cause = about.get("error reason", "").split("]: ")[-1] or "it gives no cause"
+        cause = about.error or "it gives no cause"
         words = f"check queue and directives, or tell the admin (it failed to start: {cause})"
         return Seen(State.PENDING, words, job_id, hopeless=True)
     if row.waits:
-        words = summary(about.get("scheduling", "").splitlines()) or "queued"
-        return Seen(State.PENDING, "held" if "h" in row.state else words, job_id)
+        words = "held" if "h" in row.state else about.waits_for or "queued"
+        return Seen(State.PENDING, words, job_id)
     if re.search("[sST]", row.state):
         return Seen(State.PENDING, "suspended", job_id, ran=1)
     state = State.RUNNING if re.search("[rt]", row.state) else State.UNKNOWN
@@ -173,7 +192,9 @@ def endings(accounting: str, numbers: set[str]) -> dict[tuple[str, str, str], Se
 def _ending(job_id: str, failed: str, status: str, seconds: str, request: str) -> Seen:
     ran = float(seconds) if re.fullmatch(rf"{_WHOLE}(\.[0-9]+)?", seconds) else None
     words = "completed" if status == "0" else "failed"
-    if failed == "100":
+    # A job that obeys the warning of a qdel has not failed, to Grid Engine.
+    deleted = failed == "100" or (failed == "0" and status in _STATUS_AT_A_WARNING)
+    if deleted:
         words = "deleted or killed"
     elif failed == "37":  # It stands for any limit.
         limit = re.search(rf"h_rt=({_WHOLE})", request)
@@ -187,7 +208,7 @@ def _ending(job_id: str, failed: str, status: str, seconds: str, request: str) -
         f"{words} (exit status {status[:20]})",
         job_id,
         # A job that leaves in good order at a warning may exit with 0.
-        interrupted=None if (failed, status) == ("0", "0") else failed == "100",
+        interrupted=None if (failed, status) == ("0", "0") else deleted,
         ran=ran,
         out_of_memory=words == "out of memory",
     )
