@@ -42,9 +42,8 @@ def _pool():
     images = [f"SINGULARITY = {apptainer}", "SINGULARITY_EXTRA_ARGUMENTS = --unsquash"]
     # Debian leaves out the SIF with which HTCondor would find this out.
     images += ["HasSIF = true", "STARTD_ATTRS = HasSIF"]
-    images += [
-        f'STARTER_JOB_ENVIRONMENT = "PATH=/usr/local/bin:/usr/bin:/bin:{Path(apptainer or "").parent}"'
-    ]
+    tools = Path(apptainer or "").parent
+    images += [f'STARTER_JOB_ENVIRONMENT = "PATH=/usr/local/bin:/usr/bin:/bin:{tools}"']
     with new_pool(*(images if apptainer else ()), apart=True) as pool:
         yield pool
 
@@ -325,6 +324,7 @@ def test_a_schedd_that_is_down_ends_no_job_and_refuses_none():
 def test_workers_run_in_an_image_from_the_users_home(sif, _pool):  # noqa: F811
     shutil.chown(shutil.copy(sif, _pool.home), "games")
     group = {"environment": {"image": f"~/{sif.name}"}, "env": {"NOTE": "ours"}, "gpus": 1}
+    group |= {"idle_timeout": "1h"}
     names = "APPTAINER_CONTAINER", "NOTE", "CUDA_VISIBLE_DEVICES"
     with _pool.as_user():
         groups = {"boxed": SMALL | group | {"gpu_check": False}}
@@ -334,5 +334,6 @@ def test_workers_run_in_an_image_from_the_users_home(sif, _pool):  # noqa: F811
             )
             image, note, gpu, prefix = task.result(120)
             assert image and (note, gpu[:4], prefix) == ("ours", "GPU-", "/usr")
+            task.cancel()  # Or the drain would wait for another worker to take the result.
             _pool.run("condor_vacate_job", "-all")  # The signal has to pass through Apptainer.
             eventually(lambda: "Stopping worker" in cluster.get_logs()["boxed.1.0"])

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...agent.startup import workdir
 from ...spec.units import NEVER
 from ..base import JobBatch, Refused
 from ..script import image_name
@@ -16,6 +15,7 @@ from . import directives
 from .replies import PAUSES
 from .sandbox import NO_PYTHON, PYTHON_COPY
 
+_CREATORS_FOLDERS = "KLUSTER_WORKDIR"  # As in agent/startup/workdir.py.
 _DISK_FOR_A_WORKER = 2 * 2**30
 _LACKS_PYTHON = f"ExitCode =?= {NO_PYTHON} && MY.KlusterRestarts == 0"
 # Left alone, HTCondor runs an evicted job again, and keeps a held one until it is released.
@@ -102,7 +102,7 @@ def _input(batch: JobBatch, name: str) -> str:
         return name
     folder = "~"
     with suppress(KeyError, ValueError, TypeError, IndexError):
-        folder = str(json.loads(batch.shape.env[workdir.VARIABLE])[0])
+        folder = str(json.loads(batch.shape.env[_CREATORS_FOLDERS])[0])
     # With a slash at its end, a folder's files are sent without the folder.
     return _listable(_path(batch, folder, name) + "/" * name.endswith("/"), "transfer_input_files")
 

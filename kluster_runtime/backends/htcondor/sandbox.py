@@ -5,7 +5,6 @@ import shlex
 import sys
 from importlib.util import find_spec
 
-from ...agent.startup import workdir
 from ..account import variables
 from ..base import JobBatch
 from ..script import Sandbox, job_script
@@ -15,6 +14,7 @@ PYTHON_COPY = "python.tar"
 NO_PYTHON = 97
 """That job's exit status, for which HTCondor holds it."""
 
+_SANDBOX = "KLUSTER_SANDBOX"  # As in agent/startup/workdir.py.
 # Each of Dask's threads would start one for each core. A user's own values are set again later.
 _THREADS = "MKL_NUM_THREADS OMP_NUM_THREADS OPENBLAS_NUM_THREADS"
 _NOT_IN_AN_IMAGE = ("LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH")
@@ -75,9 +75,7 @@ def files(batch: JobBatch) -> tuple[dict[str, bytes], list[str]]:
         written |= {} if (batch.folder / PYTHON_COPY).exists() else {PYTHON_COPY: b""}
     moved = shlex.join([*inputs, batch.script.name])
     opening = [
-        _OPENING.format(
-            variable=workdir.SANDBOX, files=moved, threads=_THREADS, inherited=inherited
-        ),
+        _OPENING.format(variable=_SANDBOX, files=moved, threads=_THREADS, inherited=inherited),
         _GPUS,
     ]
     if not batch.image:
