@@ -50,7 +50,9 @@
         otherwise: >-
           Grid Engine has no project {{ kluster_gridengine_account }}.
           Set kluster_gridengine_account to one of {{ __kluster_gridengine_has.projects | join(', ') }}.
-      - that: "{{ kluster_gridengine_parallel_environment == '' or __kluster_gridengine_has.environments | select('match', __kluster_gridengine_pattern) is any }}"
+      - that: >-
+          {{ kluster_gridengine_parallel_environment == ''
+             or __kluster_gridengine_has.environments | select('match', __kluster_gridengine_pattern) is any }}
         otherwise: >-
           Grid Engine has no parallel environment {{ kluster_gridengine_parallel_environment }}.
           Leave kluster_gridengine_parallel_environment out, or set it to one that the cell has:
