@@ -107,7 +107,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "no_scheduler": "waiting for the scheduler",
     "no_report": "waiting for the scheduler's report",
     "retired_jobs": "waiting for retired jobs to end",
-    "replacing": "replacing workers near their walltime",
+    "replacing": "replacing workers that are near their walltime, or at fault",
     "updating": "replacing workers that are older than the update",
     "draining": "draining",
     "taking_over_results": "taking over results",
@@ -131,7 +131,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "scheduler_silent": _with_time("its scheduler has not reported for {}"),
     "scheduler_refused": "the scheduler's job was refused: {message}",
     "scheduler_never_starts": "the scheduler's job can never start: {message}. "
-    "Set these keys under scheduler",
+    "Set these keys under scheduler, or run it outside the queue by scheduler: {{backend: local}}",
     "scheduler_ended": "the scheduler's {message}",
     "scheduler_shut_down": "its scheduler was shut down",
     "scheduler_restarted": "its scheduler was restarted, and has lost its state",

@@ -159,6 +159,8 @@ class OwnJob:
 
     name: str
     nodes: Sequence[Node]
+    logs_out_of_memory: str = ""
+    """As for a `Backend`, but of what the launchers start."""
 
 
 class BackendError(Exception):

@@ -195,6 +195,7 @@ class Service:
         if minimum is None:
             minimum = min(shape.minimum, maximum)
         check_size(shape, minimum, maximum, self.site)
+        self.backends.of(record, name).kind.capacity(shape.changed(minimum=minimum))
         self._audit(caller, "resize", record, group=name, minimum=minimum, maximum=maximum)
         self._change(cluster, groups=record.groups_with(name, minimum=minimum, maximum=maximum))
 

@@ -51,6 +51,7 @@ def personal_update(update: Update, cluster: dict[str, Any]) -> Update:
     for name, group in given.items():
         backend = group.backend or present.get(name, cluster).get("backend")
         alone = ClusterSpec().changed(backend=backend or cluster["backend"], groups={name: group})
+        alone = make_backend(str(alone.backend)).for_personal_use(alone)
         keys = with_habits(alone)[0].groups[name].set_keys()
         if name in present:  # It has its defaults, except in the lists and mappings given anew.
             anew = group.model_fields_set

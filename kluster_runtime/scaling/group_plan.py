@@ -171,7 +171,7 @@ def drain_at(job: JobView, group: GroupView) -> float:
 
 def is_expiring(job: JobView, group: GroupView, now: float) -> bool:
     """Whether to ask for the job's replacement."""
-    return job.departing or job.outdated or nears_walltime(job, group, now)
+    return job.departing or job.outdated or job.lost_a_node or nears_walltime(job, group, now)
 
 
 def nears_walltime(job: JobView, group: GroupView, now: float) -> bool:
@@ -184,7 +184,8 @@ def nears_walltime(job: JobView, group: GroupView, now: float) -> bool:
 
 def is_due(job: JobView, group: GroupView, now: float) -> bool:
     """Whether the job goes, replaced or not. An outdated one that is busy waits for that."""
-    if job.departing or (job.outdated and not is_busy(job)):
+    has_no_use = job.outdated or (job.lost_a_node and not job.results)
+    if job.departing or (has_no_use and not is_busy(job)):
         return True
     return nears_walltime(job, group, now) and now >= drain_at(job, group)
 

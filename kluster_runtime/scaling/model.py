@@ -123,6 +123,8 @@ class JobView:
     """The job's index in its batch."""
     departing: bool = False
     """Whether it is to go as soon as nothing would be lost: it is wanted back, or is of no use."""
+    lost_a_node: bool = False
+    """Its other nodes work on until it is replaced, since its replacement may need them."""
     outdated: bool = False
     """Whether an update has changed or removed the job's group since its submit."""
     draining: bool = False

@@ -43,7 +43,10 @@ class BackendRules(ABC):
         """Raise `SpecError` for a directive that is malformed, or that the site does not allow."""
 
     def capacity(self, group: Group) -> int | None:
-        """How many such workers there is room for, where that is known."""
+        """How many such workers there is room for, where that is known.
+
+        Raises `SpecError` if the room can never grow, and is less than the group's minimum.
+        """
         return None
 
     def directed_memory(self, shape: JobShape) -> int | None:

@@ -77,7 +77,7 @@ def _lines(value: object) -> object:
 
 
 def _directive(value: object) -> str:
-    text = _text(value).strip(" ")
+    text = _text(value).strip(" ").removeprefix("#$ ")  # As a Grid Engine script has it.
     # HTCondor's `key = value` and LSF's `-R` hold comparisons.
     compares = re.match(r"\+?[A-Za-z_][\w.]* *=|(#BSUB +)?-R", text)
     if not text.isprintable() or re.search(r"[$`;\\]" if compares else r"[$`;<>\\]", text):

@@ -11,6 +11,8 @@ import dask.config
 import pytest
 
 from kluster_runtime import Cluster, ClusterFailed, KlusterError, SpecError, on
+from kluster_runtime.extras.workflow.run import in_own_job
+from kluster_runtime.spec.cluster import load_spec
 
 from ..harness import eventually, kluster, processes_in, run
 from .conftest import queue
@@ -106,6 +108,41 @@ def test_groups_take_turns_in_the_room_that_there_is(salloc):
         assert client.submit(on("wide")(node), pure=False).result(90) in ("node1", "node2")
         client.wait_for_workers(2)
         assert sorted(client.run(node).values()) == ["node1", "node2"]
+
+
+def test_a_faulty_node_is_passed_over_and_changes_keep_within_the_room(salloc):
+    salloc("--nodes=2", "--mem=1G")
+    with Cluster(backend="allocation", maximum=1, setup="[ $SLURMD_NODENAME = node2 ]") as cluster:
+        client = cluster.get_client()
+        assert client.submit(node).result(60) == "node2"
+        with pytest.raises(SpecError, match="minimum: the allocation has room for 2"):
+            cluster.scale(3)
+        with pytest.raises(SpecError, match="cores: the allocation has room for none"):
+            cluster.update(groups={"default": {"cores": 2}})
+        cluster.update(groups={"more": {}})
+        assert cluster.describe()["groups"]["more"]["maximum"] == 2
+
+
+@pytest.mark.slow
+def test_the_parts_of_a_heterogeneous_job_are_all_used(salloc):
+    salloc("--nodes=2", "--mem=1G", ":", "--partition=gpu", "--gres=gpu:2", "--mem=1G")
+    with Cluster(backend="allocation", gpu_check=False) as cluster:
+        client = cluster.get_client()
+        client.wait_for_workers(4)
+        assert sorted(client.run(node).values()) == ["gpu1", "gpu1", "node1", "node2"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "tasks", "said"), [({}, "2", []), ({"cores": 2}, "1", ["on this node alone"])]
+)
+def test_a_run_stays_on_its_node_if_it_is_one_of_many_or_does_not_fit(
+    salloc, monkeypatch, keys, tasks, said
+):
+    salloc("--nodes=2", "--mem=1G")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", tasks)
+    lines = []
+    assert in_own_job(load_spec(**keys), None, lines.append).backend is None
+    assert re.findall("on this node alone", "".join(lines)) == said
 
 
 def test_what_the_allocation_cannot_hold_is_refused_at_once(salloc, monkeypatch):

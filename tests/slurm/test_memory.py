@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kluster_runtime import OutOfMemory
+from kluster_runtime import Cluster, OutOfMemory
 
 from ..conftest import need
 from ..harness import ROOT, Site, eventually, run
@@ -59,3 +59,17 @@ def test_with_nowhere_to_go_the_second_kill_raises(enforcing, tmp_path):
         with pytest.raises(OutOfMemory, match=r"400MiB.*groups\.default\.memory"):
             cluster.get_client().submit(hog, 500, tmp_path, 30).result(120)
         assert len(tried(tmp_path)) == 2
+
+
+@pytest.mark.slow
+def test_a_kill_inside_an_allocation_is_put_down_to_memory(enforcing, tmp_path, monkeypatch):
+    job = run("salloc", "--no-shell", "--nodes=2", "--mem=600M").stderr.split("allocation ")[-1]
+    monkeypatch.setenv("SLURM_JOB_ID", job := job.split()[0])
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    # The kernel might choose the scheduler, which is on the first node.
+    keys = NO_NANNY_KILLS | {"nanny": False, "maximum": 1, "setup": "[ $SLURMD_NODENAME = node2 ]"}
+    try:
+        with Cluster(backend="allocation", **keys) as cluster, pytest.raises(OutOfMemory):
+            cluster.get_client().submit(hog, 800, tmp_path, 30).result(120)
+    finally:
+        run("scancel", job)

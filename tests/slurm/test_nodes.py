@@ -74,6 +74,7 @@ def test_a_job_that_loses_a_node_is_replaced_and_the_user_is_told(site):
         pids = client.run(os.getpid)
         results = client.map(lambda n: time.sleep(0.5) or n, range(40))
         os.kill(pids.popitem()[1], signal.SIGKILL)
+        only_copy = client.scatter("kept", workers=list(pids))
         assert client.gather(results) == list(range(40))
         eventually(lambda: "has lost a node" in told(cluster))
 
@@ -81,7 +82,16 @@ def test_a_job_that_loses_a_node_is_replaced_and_the_user_is_told(site):
             return sorted(it["name"] for it in cluster.scheduler_info["workers"].values())
 
         eventually(lambda: names() == ["default.2.0.0", "default.2.0.1"])
-        assert sorted(queue("%D")) == ["1", "2"]
+        eventually(lambda: sorted(queue("%D")) == ["1", "2"])
+        assert only_copy.result() == "kept"
+
+
+def test_a_scheduler_can_ask_for_the_nodes_that_its_queue_demands(slurm, tmp_path):
+    with own_site(tmp_path, allow={"directives": ["nodes"]}) as site:
+        with pytest.raises(KlusterError, match=r"scheduler: \{backend: local\}"):
+            site.cluster(scheduler={"queue": "wide"})
+        with site.cluster(scheduler={"queue": "wide", "directives": ["-N2"]}, ahead=False):
+            assert queue("%D") == ["2"]
 
 
 @pytest.mark.slow

@@ -33,6 +33,12 @@ _OF_OWN_JOB = re.compile(
 )
 
 
+def is_one_of_many(environ: Mapping[str, str]) -> bool:
+    """Whether a launcher, such as srun or mpirun, has started this command several times."""
+    counts = ("SLURM_STEP_NUM_TASKS", "FLUX_JOB_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+    return any(environ.get(name, "1") != "1" for name in counts)
+
+
 def of_own_job(environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environ.items() if _OF_OWN_JOB.fullmatch(name)}
 

@@ -6,6 +6,7 @@ batch system's own launcher does that, so they end when the allocation does.
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -30,6 +31,8 @@ class Allocation(Local):
         self._placed: dict[JobRef, tuple[JobShape, Sequence[Node]]] = {}
         """The jobs that hold room. One that is being started has no id yet."""
         self._schedulers_tag = ""
+        self._endings = Counter[Node]()
+        """How many jobs have ended on each node. A faulty node soon comes after its equals."""
 
     @cached_property
     def _job(self) -> OwnJob:
@@ -69,14 +72,16 @@ class Allocation(Local):
     async def submit(self, batch: JobBatch) -> list[str]:
         started = [job for job in self._placed if job.id]
         for job, seen in (await super().poll(batch.account, started)).items():
-            if seen.state is State.ENDED:
-                self._placed.pop(job, None)
+            if seen.state is State.ENDED and job in self._placed:
+                self._endings.update(self._placed.pop(job)[1])
+        self.logs_out_of_memory = self._job.logs_out_of_memory
         jobs = [JobRef(batch.account, batch.tag, index, None) for index in range(batch.count)]
         # The scheduler and the doctor's job are small, and share the first node with its workers.
         if not isinstance(batch.shape, Group):
             self._schedulers_tag = batch.tag
             return await self._start_on(batch, [self._job.nodes[:1]])
-        chosen = fitting.choose(batch.shape, batch.count, self._job.nodes, self._placed.values())
+        in_turn = sorted(self._job.nodes, key=self._endings.__getitem__)
+        chosen = fitting.choose(batch.shape, batch.count, in_turn, self._placed.values())
         if not chosen:
             full = OverQuota("the allocation is full")
             full.held_by = frozenset(job.id or job.tag for job in self._placed)

@@ -108,7 +108,8 @@ def sized_groups(spec: ClusterSpec, nodes: Sequence[Node]) -> dict[str, Group]:
     Keys such as `env` that are given without a size hold for all of those.
     """
     groups = spec.groups or {DEFAULT_GROUP: Group()}
-    if not nodes or any(it.backend not in (None, spec.backend) for it in groups.values()):
+    here = [name for name, it in groups.items() if it.backend in (None, spec.backend)]
+    if not (nodes and here):
         return groups
     if list(groups) == [DEFAULT_GROUP] and not groups[DEFAULT_GROUP].model_fields_set & _SIZE_KEYS:
         given, kinds = groups[DEFAULT_GROUP].set_keys(), Counter(map(_Room.of, nodes))
@@ -116,11 +117,10 @@ def sized_groups(spec: ClusterSpec, nodes: Sequence[Node]) -> dict[str, Group]:
         filling = (Group().changed(**_filling(*kind) | given) for kind in kinds.most_common())
         return dict(zip(names, filling, strict=True))
     for_a_core = min(node.memory // node.cores for node in nodes)
-    return {
-        name: group
-        if group.model_fields_set & {"memory", "job_mem"}
-        else group.changed(memory=min(group.memory, group.cores * for_a_core))
+    return groups | {
+        name: group.changed(memory=min(group.memory, group.cores * for_a_core))
         for name, group in groups.items()
+        if name in here and not group.model_fields_set & {"memory", "job_mem"}
     }
 
 
@@ -131,10 +131,11 @@ def _filling(room: _Room, count: int) -> dict[str, Any]:
     keys: dict[str, Any] = {
         "processes": processes,
         "cores": max(1, room.cores // processes),
-        "job_cpu": room.cores,
         "memory": room.memory // processes,
         **dict.fromkeys(("minimum", "maximum"), count * processes),
     }
+    if room.gpus > room.cores:
+        keys["job_cpu"] = room.cores
     if room.gpus:
         here = (name for name, it in VENDORS.items() if glob.glob(it.device_files))  # noqa: PTH207
         keys |= {"gpus": 1, "gpu_vendor": next(here, Group().gpu_vendor)}

@@ -112,6 +112,8 @@ def directed_keys(shape: JobShape) -> dict[str, Any]:
 
 def _directed_nodes(given: Options, shape: JobShape) -> dict[str, int]:
     """A request for one chunk describes each of `nodes`. One for several sets that key."""
+    if shape.job_nodes > 1 and _skipped(shape) & {"-l select", "-l nodes"}:
+        raise SpecError("skip_directives: a job of several nodes needs its request; do not skip it")
     for name in given.keys() & _REQUESTS:
         chunks = _CHUNKS.fullmatch(given[name]) if name != "-l ncpus" else None
         if not chunks and shape.job_nodes > 1:

@@ -32,7 +32,7 @@ class Slurm(Backend):
     optional_commands = ("sacctmgr",)
     lists_tags = has_nodes = True
     # With OverMemoryKill, the job's state does not tell.
-    logs_out_of_memory = r"exceeded (virtual )?memory limit \(\d+ > \d+\)"
+    logs_out_of_memory = allocation.OVER_MEMORY
     check_directives = staticmethod(directives.check)
     directed_memory = staticmethod(directives.memory)
     directed_keys = staticmethod(directives.directed_keys)
@@ -203,7 +203,7 @@ def _scripts(batch: JobBatch) -> dict[str, bytes]:
     header, index = directives.header(batch), "${SLURM_ARRAY_TASK_ID:-0}"
     if batch.shape.job_nodes == 1:
         return {batch.script.name: job_script(batch, header, index)}
-    counts = "--nodes=$SLURM_JOB_NUM_NODES --ntasks=$SLURM_JOB_NUM_NODES"
+    counts = f"--nodes={batch.shape.job_nodes} --ntasks={batch.shape.job_nodes}"
     launcher = NodeLauncher(f'{" ".join(allocation.SRUN)} {counts} "$@"', rank="SLURM_NODEID")
     return {
         batch.script.name: launch_script(batch, header, index, launcher),

@@ -10,7 +10,15 @@ from ...spec.cluster import JobShape
 from ...spec.policy import ANY, Policy
 from ...spec.units import NEVER
 from ..base import JobBatch
-from ..directives import VALUE, LongOptions, check_allowed, dashed, mebibytes, replaced_keys
+from ..directives import (
+    VALUE,
+    LongOptions,
+    check_allowed,
+    dashed,
+    mebibytes,
+    node_count,
+    replaced_keys,
+)
 from .replies import time_limit
 
 Options = dict[str, str | None]
@@ -59,7 +67,9 @@ def header(batch: JobBatch) -> list[str]:
         "account": shape.account,
         "qos": shape.qos,
         "nodes": str(shape.job_nodes),
-        "ntasks": str(shape.job_nodes),
+        "ntasks": str(
+            node_count("--nodes", given["nodes"]) if "nodes" in given else shape.job_nodes
+        ),
         "cpus-per-task": str(shape.job_cpu),
         "time": "UNLIMITED" if shape.walltime == NEVER else str(math.ceil(shape.walltime / 60)),
     }
@@ -119,7 +129,22 @@ def directed_keys(shape: JobShape) -> dict[str, Any]:
         if not re.fullmatch("0*[1-9][0-9]{0,4}", cpus):
             raise SpecError(f"directives: '--cpus-per-task={cpus}' is not a number of cores")
         keys["job_cpu"] = int(cpus)
+    if (nodes := keys.get("nodes", shape.job_nodes)) > 1:
+        _check_every_node(given, shape, nodes)
     return keys
+
+
+def _check_every_node(given: Options, shape: JobShape, nodes: int) -> None:
+    """Refuse the options for a whole job that would leave some of its nodes without workers."""
+    if "nodes" in _OPTIONS.skipped(shape) and "nodes" not in given:
+        raise SpecError("skip_directives: a job of several nodes needs --nodes; do not skip it")
+    for name, needed in (("ntasks", nodes), ("gpus", nodes * shape.job_gpus)):
+        count = re.search(r"(?:^|:)([0-9]{1,9})$", given.get(name) or "")
+        if count and int(count[1]) < needed:
+            raise SpecError(
+                f"directives: '--{name}={given[name]}' is for the whole job, whose {nodes} nodes "
+                f"need {needed}; remove it"
+            )
 
 
 def clusters(directives: Iterable[str]) -> list[str]:

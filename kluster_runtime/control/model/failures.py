@@ -26,7 +26,7 @@ def why_stuck(cluster: Cluster, job: Job, timers: Timers, now: float) -> str:
     if job.intent is not Intent.KEEP or job.state is not State.RUNNING:
         return ""
     waited = now - max(job.since, cluster.watched_since)
-    if cluster.linked and cluster.lacks_a_node(job):
+    if cluster.linked and cluster.lacks_a_node(job) and not job.lost_a_node:
         patience = cluster.record.spec.groups[job.group].death_timeout
         how = "has not started Dask on all its nodes" if job.partial else "has lost a node"
         return f"{how} (death_timeout is {format_time(patience)})" if waited > patience else ""

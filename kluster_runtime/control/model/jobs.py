@@ -301,6 +301,14 @@ def stop(record: ClusterRecord, job: Job, graceful_at: float | None = None) -> N
         job.cancel_at = graceful_at + _EXIT_GRACE if graceful_at and job.joined_at else 0
 
 
+def give_up_on(cluster: "Cluster", job: Job) -> None:
+    """End a job that is stuck. One that has only lost a node is replaced first."""
+    if cluster.lacks_a_node(job) and not job.partial:
+        job.lost_a_node = True
+    else:
+        stop(cluster.record, job)
+
+
 def cancel_sent(job: Job, now: float) -> None:
     job.cancel_at = now + _CANCEL_AGAIN
 

@@ -90,6 +90,7 @@ class Job(_Stored):
     joined_at: float | None = None
     partial: bool = False
     """Whether Dask has started on some of its nodes, and never yet on all."""
+    lost_a_node: bool = False
     granted: float | None = None
     """The walltime that the backend says it has. `FOREVER` stands for no limit."""
     size: dict[str, float] = {}

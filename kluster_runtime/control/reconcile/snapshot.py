@@ -137,6 +137,7 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         walltime=cluster.walltime(job),
         index=job.index,
         departing=job.departing or stuck,
+        lost_a_node=job.lost_a_node,
         outdated=bool(job.former),
         draining=job.intent is Intent.DRAIN,
         recipients=job.recipients,

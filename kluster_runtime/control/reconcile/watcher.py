@@ -125,7 +125,7 @@ class Watcher:
                 if seen.state is job.state is State.PENDING and job.intent is Intent.KEEP:
                     waiting[job.group].append((job, seen))
                 if how := failures.why_stuck(cluster, job, self.timers, now):
-                    jobs.stop(record, job)
+                    jobs.give_up_on(cluster, job)
                     stuck = replace(seen, reason=how)
                     self._in_background(cluster, [job], self._report_loss(cluster, job, stuck))
                 elif job.id and job.intent is Intent.END and now >= job.cancel_at:
@@ -245,7 +245,7 @@ def _awaits_a_poll(cluster: Cluster, watched: Watched) -> bool:
     for job in watched.values():
         if cluster.record.jobs.get(job.name) is job:
             present = cluster.linked and (job.group == SCHEDULER or job.name in cluster.workers)
-            is_whole = present and not cluster.lacks_a_node(job)
-            if not (is_whole and job.seen_running) or job.intent is Intent.END:
+            is_settled = present and (job.lost_a_node or not cluster.lacks_a_node(job))
+            if not (is_settled and job.seen_running) or job.intent is Intent.END:
                 return True
     return False

@@ -114,7 +114,7 @@ def _group_keys(typed: dict[str, Any], dialect: Dialect, left: list[str]) -> dic
         keys["skip_directives"] = _without(dialect.naming, keys["skip_directives"])
     for key in typed.keys() & dialect.own_keys:
         given = dialect.own_keys[key](typed[key])
-        keys |= given | {"directives": keys["directives"] + given.get("directives", [])}
+        keys |= given | {"directives": given.get("directives", []) + keys["directives"]}
     if "death_timeout" in typed:
         keys["death_timeout"] = re.sub(r"^[\d.]+$", r"\g<0>s", str(typed["death_timeout"]))
     if "walltime" in typed:

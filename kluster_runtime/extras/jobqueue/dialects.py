@@ -62,7 +62,7 @@ _DIALECTS = {
         "sge",
         workers_only=r"(?!.*\{).*(-pe |(-l|,)\s*(\w*(mem|rss|gpu)\w*|[hs]_rt)=)",
         size=r"(?!.*\{).*(-pe |(-l|,)\s*\w*(mem|rss)\w*=)",
-        naming=r"(#\$ )?\s*-(N|o|e|j|S|V|cwd|wd)\b",
+        naming=r"(#\$ )?\s*-(N|o|e|j|S|V|v|cwd|wd)\b",
         own_keys={"resource_spec": _directive("-l ")},
         bare_time="s",
     ),

@@ -12,13 +12,14 @@ from typing import Any
 
 from ...agent.startup import workdir
 from ...backends import own_job
+from ...backends.account import variables
 from ...backends.base import BackendError
 from ...client import settings
 from ...client.api import Api, Description
 from ...client.monitor import ClusterMonitor
 from ...client.progress.notices import Say
 from ...client.surroundings import with_env
-from ...errors import ClusterFailed, KlusterError
+from ...errors import ClusterFailed, KlusterError, SpecError
 from ...private_files import write_private
 from ...spec.cluster import ClusterSpec
 from .command import Launch, Signals, supervise
@@ -70,15 +71,22 @@ def run_with_cluster(
 
 def in_own_job(spec: ClusterSpec, gateway: str | None, say: Say) -> ClusterSpec:
     """In a job of several nodes, use those. The backend `local` would leave all but one idle."""
-    job = None
+    job, is_open = None, not spec.backend and spec.backends() == ["local"]
     with suppress(BackendError, OSError):
-        job = None if spec.backend or spec.backends() != ["local"] else own_job()
+        job = own_job() if is_open and not variables.is_one_of_many(os.environ) else None
     if not job or len(job.nodes) == 1:
         return spec
     if settings.configured_gateway(gateway):
         say(f"The site runs this cluster. For the nodes of {job.name}, --set backend=allocation")
         return spec
-    return spec.changed(backend=settings.ALLOCATION)
+    spread = spec.changed(backend=settings.ALLOCATION)
+    try:
+        Api(gateway).validate(spread.given())
+    except SpecError as error:
+        say(f"Workers run on this node alone, and not on all of {job.name}: {error}")
+        return spec
+    say(f"Workers run on the nodes of {job.name}. For this node alone, --set backend=local")
+    return spread
 
 
 def _create(api: Api, asked: Keys) -> Description:
