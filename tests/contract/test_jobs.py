@@ -10,7 +10,7 @@ from kluster_runtime.errors import SpecError
 from ..harness import eventually
 from .conftest import offered
 
-STAYS = "import sys, time; print('I am', sys.argv[-1]); time.sleep(7200)"
+STAYS = "import sys, time; sys.stdout.write(f'I am {sys.argv[-1]}\\n'); time.sleep(7200)"
 AWKWARD = "a 'b' \"c\" $HOME `id` {{id}} {} %j ^array_index^ \\ é\n#PBS -l ncpus=9"
 
 

@@ -1,9 +1,9 @@
 import os
-import shutil
 from contextlib import contextmanager
 
 import pytest
 
+from ..faults import Commands
 from ..harness import Site, run
 
 QUEUE_CLOSED = "waiting: the queue is closed for now (PartitionDown)"
@@ -21,39 +21,13 @@ HOSTILE = {
 }
 
 
-class Commands:
-    """Slurm's real commands behind wrappers, which count calls and can add a fault."""
-
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        for name in ("sbatch", "squeue"):
-            path = folder / name
-            path.write_text(
-                f'#!/bin/bash\nreal={shutil.which(name)}\necho "$*" >>"$0.calls"\n'
-                '[ -e "$0.fault" ] && source "$0.fault"\nexec $real "$@"\n'
-            )
-            path.chmod(0o755)
-
-    def calls(self, name):
-        path = self.folder / f"{name}.calls"
-        return path.read_text().splitlines() if path.exists() else []
-
-    def fault(self, name, script):
-        (self.folder / f"{name}.fault").write_text(script)
-
-    def mend(self):
-        for path in self.folder.glob("*.fault"):
-            path.unlink()
-
-
 def queue(fields="%i", *options):
     return run("squeue", "-h", "-r", "--me", "-o", fields, *options).stdout.splitlines()
 
 
 @contextmanager
 def own_site(folder, **config):
-    commands = Commands(folder / "bin")
+    commands = Commands(folder / "bin", "sbatch", "squeue")
     with Site(folder, "slurm", {"PATH": f"{commands.folder}:{os.environ['PATH']}"}, **config) as it:
         it.commands = commands
         yield it
@@ -67,7 +41,7 @@ def _slurm_site(tmp_path_factory, _has_slurm):
         return
     folder = tmp_path_factory.mktemp("slurm") / "50% of it"
     folder.mkdir()
-    commands = Commands(folder / "bin")
+    commands = Commands(folder / "bin", "sbatch", "squeue")
     (folder / ".bash_profile").write_text(
         'module() { [ "$2" = gcc ] && export LOADED=$2 || { echo "no module $2" >&2; return 1; }; }'
     )

@@ -6,19 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from ..faults import (  # noqa: F401
-    AFTER_THE_SUBMIT,
-    BEFORE_THE_SUBMIT,
-    HEEDS_CTRL_C,
-    as_scheduler,
-    filled,
-    is_whole,
-    kill,
-    need_root,
-    proxy_pid,
-    routes,
-    small_disk,
-)
+from ..faults import kill
 from ..harness import eventually, processes_in, run
 
 # The scheduler is on a node that no test takes down.

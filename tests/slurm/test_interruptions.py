@@ -11,9 +11,9 @@ import pytest
 
 from kluster_runtime import on
 
+from ..faults import HEEDS_CTRL_C
 from ..harness import eventually, group_of, run
 from .conftest import own_site, queue
-from .faults import HEEDS_CTRL_C
 
 ONE_STRIKE = {"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}
 

@@ -10,11 +10,12 @@ from kluster_runtime import GatewayError
 from kluster_runtime.control.storage.store import Store
 from kluster_runtime.gateway.process.state import StateDir
 
+from .. import faults
+from ..faults import is_whole
 from ..harness import Site, eventually, group_of
-from . import faults
 from .computation import RIGHT, Computation
 from .conftest import own_site, queue
-from .faults import is_whole
+from .faults import SPEC, controller_down, jobs_of, node_down
 
 slow = pytest.mark.slow
 
@@ -22,7 +23,7 @@ slow = pytest.mark.slow
 @pytest.fixture
 def working(site, tmp_path):
     """A cluster with one worker, and its computation."""
-    with site.cluster(faults.SPEC, minimum=1, maximum=1) as cluster:
+    with site.cluster(SPEC, minimum=1, maximum=1) as cluster:
         yield cluster, Computation(cluster, tmp_path / "work")
 
 
@@ -57,7 +58,7 @@ def test_a_scheduler_that_starts_while_the_gateway_is_away_waits_for_it(slurm, t
 @pytest.mark.parametrize("how", ["killed", "frozen"])
 def test_leases_and_idle_timers_do_not_run_while_the_gateway_is_away(site, working, how):
     _, computation = working
-    with site.cluster(faults.SPEC, lease="4s", idle_timeout="5s") as brief:
+    with site.cluster(SPEC, lease="4s", idle_timeout="5s") as brief:
         jobs, gateway = queue(), psutil.Process(StateDir(site.state).holder())
         site.kill() if how == "killed" else gateway.suspend()
         time.sleep(6)
@@ -88,7 +89,7 @@ def test_after_the_proxy_is_killed_a_client_reconnects_and_finds_its_result(site
 
 def test_a_killed_scheduler_takes_its_jobs_along_and_leaves_its_reason_and_logs(site, working):
     cluster, _ = working
-    faults.kill(faults.jobs_of(site, cluster.id, "scheduler"))
+    faults.kill(jobs_of(site, cluster.id, "scheduler"))
     eventually(lambda: not queue() and cluster.describe()["status"] == "FAILED", 10)
     assert "the scheduler's job" in cluster.describe()["reason"]
     assert "Scheduler at" in cluster.get_logs()["scheduler"]
@@ -98,7 +99,7 @@ def test_a_killed_scheduler_takes_its_jobs_along_and_leaves_its_reason_and_logs(
 
 def test_a_killed_worker_is_replaced(site, working):
     cluster, computation = working
-    faults.kill(faults.jobs_of(site, cluster.id, "default"))
+    faults.kill(jobs_of(site, cluster.id, "default"))
     assert computation.finish() == RIGHT
     assert (len(queue()), len(site.commands.calls("sbatch"))) == (2, 3)
 
@@ -107,10 +108,10 @@ def test_a_killed_worker_is_replaced(site, working):
 @pytest.mark.parametrize("requeue", ["--no-requeue", pytest.param("--requeue", marks=slow)])
 def test_a_worker_whose_node_goes_down_is_replaced_on_another(site, tmp_path, requeue):
     faults.need_root()
-    with site.cluster(faults.SPEC, directives=[requeue], minimum=1, maximum=1) as cluster:
+    with site.cluster(SPEC, directives=[requeue], minimum=1, maximum=1) as cluster:
         computation = Computation(cluster, tmp_path / "work")
         (node,) = queue("%N", "--partition=cpu")
-        with faults.node_down(node):
+        with node_down(node):
             assert computation.finish(300) == RIGHT
             assert queue("%N", "--partition=cpu") == list({"node1", "node2"} - {node})
 
@@ -121,7 +122,7 @@ def test_nothing_is_cancelled_while_slurms_controller_is_down(site, working, sec
     faults.need_root()
     cluster, computation = working
     before = queue()
-    with faults.controller_down():
+    with controller_down():
         cluster.scale(2)
         until = time.monotonic() + seconds
         while time.monotonic() < until:
@@ -156,7 +157,7 @@ def test_one_users_hanging_commands_hold_up_no_other(slurm, tmp_path):
         try:
             stuck = site.cluster(groups=groups)
             eventually(lambda: len(site.commands.calls("sbatch")) > 1)
-            with site.cluster(faults.SPEC, site.token("bob"), maximum=2) as cluster:
+            with site.cluster(SPEC, site.token("bob"), maximum=2) as cluster:
                 assert Computation(cluster, tmp_path / "work").finish() == RIGHT
             assert cluster.describe()["status"] == "STOPPED"
             assert "scheduler" in stuck.get_logs() and len(queue()) == 1
@@ -167,10 +168,10 @@ def test_one_users_hanging_commands_hold_up_no_other(slurm, tmp_path):
 def test_a_full_disk_refuses_changes_and_loses_nothing(slurm, tmp_path):
     faults.need_root()
     with faults.small_disk(tmp_path / "state"), own_site(tmp_path, jobs_dir="jobs") as site:
-        cluster = site.cluster(faults.SPEC, minimum=1, maximum=1)
+        cluster = site.cluster(SPEC, minimum=1, maximum=1)
         computation, jobs = Computation(cluster, tmp_path / "work"), queue()
         # The store's log is then empty, so that its next write needs room.
-        site.cluster(faults.SPEC).close()
+        site.cluster(SPEC).close()
         with faults.filled(site.state):
             for change in (site.cluster, lambda: cluster.scale(2), cluster.pause, cluster.detach):
                 with pytest.raises(GatewayError, match=r"disk is full|No space left"):
@@ -188,8 +189,8 @@ def test_a_full_disk_refuses_changes_and_loses_nothing(slurm, tmp_path):
 def test_a_stop_works_on_a_full_disk(slurm, tmp_path):
     faults.need_root()
     with faults.small_disk(tmp_path / "state"), own_site(tmp_path, jobs_dir="jobs") as site:
-        cluster = site.cluster(faults.SPEC, minimum=1)
-        site.cluster(faults.SPEC).close()
+        cluster = site.cluster(SPEC, minimum=1)
+        site.cluster(SPEC).close()
         audit = site.state / "audit.log"
         audit.write_text(audit.read_text().ljust(4095) + "\n")  # Its next line needs a new page.
         with faults.filled(site.state):

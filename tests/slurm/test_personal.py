@@ -12,8 +12,9 @@ import yaml
 from kluster_runtime import Cluster, ClusterFailed, list_clusters
 from kluster_runtime.client.api import Api
 
+from ..faults import Commands
 from ..harness import eventually, group_of, kluster, run
-from .conftest import HOSTILE, QUEUE_CLOSED, Commands, queue
+from .conftest import HOSTILE, QUEUE_CLOSED, queue
 
 SPEC = {"backend": "slurm", "scheduler": {"interface": "lo"}}
 CREATOR = """
@@ -34,7 +35,7 @@ os.kill(os.getpid(), 9)
 
 @pytest.fixture
 def commands(slurm, tmp_path, monkeypatch):
-    commands = Commands(tmp_path / "bin")
+    commands = Commands(tmp_path / "bin", "sbatch", "squeue")
     monkeypatch.setenv("PATH", f"{commands.folder}:{os.environ['PATH']}")
     monkeypatch.setenv("HOME", str(tmp_path))
     yield commands

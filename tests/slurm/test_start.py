@@ -10,12 +10,13 @@ from distributed import fire_and_forget
 from kluster_runtime import Cluster
 from kluster_runtime.client.api import Api
 
+from ..faults import Commands
 from ..harness import Site, eventually, run
-from .conftest import Commands, queue
+from .conftest import queue
 
 
 def test_500_workers_take_one_submit_call(slurm, tmp_path):
-    commands = Commands(tmp_path / "bin")
+    commands = Commands(tmp_path / "bin", "sbatch", "squeue")
     env = {"PATH": f"{commands.folder}:{os.environ['PATH']}"}
     with (
         Site(tmp_path, "slurm", env, limits={"queued_jobs": 500}) as site,

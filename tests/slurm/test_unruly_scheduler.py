@@ -13,10 +13,11 @@ import pytest
 
 from kluster_runtime.gateway.process.state import StateDir
 
+from .. import faults
 from ..harness import Site, eventually, group_of
-from . import faults
 from .computation import RIGHT, Computation
 from .conftest import queue
+from .faults import SPEC, jobs_of
 
 WORKER = {"busy": True, "needed": False, "started": None, "results": 0, "bytes": 0}
 WORKER |= {"actors": False, "shuffling": False}
@@ -44,7 +45,7 @@ def site(slurm, _limited):
 def unruly(site):
     """A cluster whose scheduler is frozen, and a way to connect as that scheduler."""
     with site.cluster(queue="closed", maximum=100_000) as cluster:
-        (scheduler,) = faults.jobs_of(site, cluster.id, "scheduler")
+        (scheduler,) = jobs_of(site, cluster.id, "scheduler")
         scheduler.suspend()
         cluster.connect = partial(faults.as_scheduler, site, cluster.id)
         yield cluster
@@ -106,7 +107,7 @@ def test_a_flood_gets_a_small_share_of_the_gateway(site, unruly, tmp_path):
 
     gateway = psutil.Process(StateDir(site.state).holder())
     with (
-        site.cluster(faults.SPEC, site.token("bob"), maximum=2) as other,
+        site.cluster(SPEC, site.token("bob"), maximum=2) as other,
         ThreadPoolExecutor() as pool,
     ):
         flooding = pool.submit(asyncio.run, floods())

@@ -144,3 +144,40 @@ def test_the_line_of_setup_that_fails_is_named(tmp_path, lines, said):
     env = {"PATH": os.environ["PATH"], "SECRET": "s3cret"}
     done = subprocess.run(["bash", tmp_path / "job"], env=env, capture_output=True, text=True)
     assert (said in done.stderr, "s3cret" in done.stderr, done.stdout) == (True, False, "")
+
+
+@pytest.mark.parametrize(
+    ("backend", "section", "settings", "expected", "left"),
+    [
+        (
+            "htcondor",
+            "htcondor",
+            {"disk": "1GiB", "job-extra-directives": {"+Site": '"a"', "log": "x", "rank": "Mips"}},
+            {"directives": ["request_disk = 1048576", '+Site = "a"', "rank = Mips"]},
+            "the directive log = x",
+        ),
+        (
+            "gridengine",
+            "sge",
+            {"project": "lab", "resource-spec": "h_vmem=3G", "job-extra": ["-V", "-pe smp 2"]},
+            {"account": "lab", "directives": ["-l h_vmem=3G", "-pe smp 2"], "job_cpu": 2},
+            "the directive -V",
+        ),
+        (
+            "lsf",
+            "lsf",
+            {"walltime": "01:30", "ncpus": 4, "mem": 8 * 2**30, "use-stdin": False, "shebang": "x"},
+            {"walltime": 5400, "job_cpu": 4, "job_mem": 8 * 2**30},
+            "shebang",
+        ),
+    ],
+)
+def test_each_systems_own_keys_are_followed(backend, section, settings, expected, left, caplog):
+    size = {"cores": 2, "memory": "4GiB", "processes": 2}
+    with dask.config.set({f"jobqueue.{section}": size | settings}):
+        spec = validate_offline(load_spec(backend=backend))
+    group = spec.groups["default"]
+    assert {key: getattr(group, key) for key in expected} == expected
+    assert (group.cores, group.processes, group.memory) == (1, 2, 2 * 2**30)
+    assert (spec.scheduler.job_cpu, spec.scheduler.directives) == (1, [])
+    assert caplog.messages == [f"jobqueue.{section}: Kluster does not follow {left}"]

@@ -68,7 +68,11 @@ def test_no_extra_imports_another():
 def test_the_core_imports_no_backend_by_name():
     for module, used in own_imports():
         if module[0] in CORE and used[0] == "backends" and used[1] in BACKENDS:
-            assert module[:2] == ("backends", used[1]), module
+            # `allocation` is optional itself, and builds on `local`, which is not.
+            assert module[:2] == ("backends", used[1]) or (module[1], used[1]) == (
+                "allocation",
+                "local",
+            ), module
 
 
 def test_the_core_computes_with_every_optional_folder_deleted(tmp_path):
