@@ -1,9 +1,11 @@
 """What the backends that run a batch system's commands share."""
 
+import pwd
 import re
 import shlex
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import TypeVar
 
 from ..spec.model import nearest
@@ -17,6 +19,7 @@ from .script import env_file, job_script
 Result = TypeVar("Result")
 
 _TEN_YEARS = 3650 * 86400
+_passwd_entry = cache(pwd.getpwuid)
 
 
 def check_submitted(reply: Reply, no_answer: re.Pattern[str], quota: re.Pattern[str]) -> None:
@@ -68,6 +71,13 @@ def check_queues(policy: Policy, queues: Collection[str], lacks: str, elsewhere:
     for name in (*named, *(policy.allow.queues or ())):
         if name not in queues and not (elsewhere and elsewhere in name):
             raise BackendError(f"{lacks} {name!r}; {nearest(name, queues)}")
+
+
+def user_name(uid: int) -> str:
+    """The name by which most systems know a job's owner. Empty if the account has been deleted."""
+    with suppress(KeyError):
+        return _passwd_entry(uid).pw_name
+    return ""
 
 
 def time_limit(printed: str, read: Callable[[str], float | None] = parse_time) -> float:

@@ -198,3 +198,9 @@ def test_a_python_that_is_too_large_to_send_is_an_error_with_a_remedy(tmp_path):
     seen = eventually(lambda: (it := asyncio.run(backend.poll(pool, [job]))[job]).hopeless and it)
     assert "each job may be sent 4; set environment to an image" in seen.reason
     assert "condor_release" not in pool.calls
+
+
+def test_a_deleted_accounts_jobs_are_unknown_and_hide_no_others():
+    viewer, gone = Pool([AD | {"JobStatus": 2}]), SimpleNamespace(uid=2**31 - 7)
+    jobs = [JobRef(viewer, "t", 0, "7.0"), JobRef(gone, "t", 0, "8.0")]
+    assert polled(HTCondor(), viewer, jobs) == [("running", ""), None]

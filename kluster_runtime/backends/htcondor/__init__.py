@@ -1,7 +1,6 @@
 """HTCondor. A batch is one of its clusters: job `i` is `CLUSTER.i`, with the tag in its ad."""
 
 import json
-import pwd
 import re
 import socket
 from collections.abc import Collection, Sequence
@@ -12,7 +11,7 @@ from ...spec.cluster import SCHEDULER, ClusterSpec
 from ...spec.policy import Policy
 from ..account import Account
 from ..base import Backend, BackendError, JobBatch, JobRef, Refused, Seen, State
-from ..batch import check_submitted, submit_within_quota
+from ..batch import check_submitted, submit_within_quota, user_name
 from ..slices import in_slices
 from . import description, directives, replies, sandbox
 from .machines import Machines
@@ -70,7 +69,9 @@ class HTCondor(Backend):
         return ids
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
-        owners = {uid: _name_of(uid) for uid in {job.account.uid for job in jobs}}
+        owners = {uid: user_name(uid) for uid in {job.account.uid for job in jobs}}
+        # A deleted account's jobs are unknown, and hide no others.
+        jobs = [job for job in jobs if owners[job.account.uid]]
         theirs = f"KlusterTag isnt undefined && {_among('Owner', owners.values())}"
         ads = await _ads(viewer, ["condor_q", "-allusers"], theirs)
 
@@ -122,13 +123,6 @@ class HTCondor(Backend):
         return f"the schedd {schedd[1] if schedd else socket.gethostname()}"
 
 
-def _name_of(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        raise BackendError(f"the uid {uid} has no name, by which to find its jobs") from None
-
-
 def _among(attribute: str, values: Collection[str]) -> str:
     listed = ", ".join(json.dumps(value, ensure_ascii=False) for value in sorted(values))
     return f"member({attribute}, {{{listed}}})"
@@ -146,6 +140,6 @@ async def _filling_the_quota(batch: JobBatch, refusal: str) -> list[str] | None:
     if "MAX_JOBS_PER_OWNER" not in refusal:
         return None
     command = ["condor_q", "-json", "-attributes", "ClusterId,ProcId,JobStatus"]
-    command += ["-constraint", _among("Owner", [_name_of(batch.account.uid)])]
+    command += ["-constraint", _among("Owner", [user_name(batch.account.uid)])]
     # The schedd goes on counting jobs for a while after they have left.
     return list(map(replies.job_id, replies.ads(await batch.account.run(command)))) or None

@@ -1,6 +1,5 @@
 """IBM Spectrum LSF. A job's id is `4711`, or `4711[1]` for the first job of an array."""
 
-import pwd
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -12,7 +11,13 @@ from ...spec.policy import Policy
 from ...spec.units import NEVER
 from ..account import Account, Reply
 from ..base import Backend, BackendError, JobBatch, JobRef, Seen, State
-from ..batch import check_cancelled, check_queues, submit_within_quota, write_self_contained
+from ..batch import (
+    check_cancelled,
+    check_queues,
+    submit_within_quota,
+    user_name,
+    write_self_contained,
+)
 from ..nodes import NodeLauncher
 from . import directives, replies
 from .replies import Job
@@ -62,7 +67,7 @@ class Lsf(Backend):
 
         seen = {}
         # LSF knows owners by name. A deleted account's jobs are unknown, and hide no others.
-        owners = {uid: _user(uid) for uid in {job.account.uid for job in jobs}}
+        owners = {uid: user_name(uid) for uid in {job.account.uid for job in jobs}}
         for job in (job for job in jobs if owners[job.account.uid]):
             owner = owners[job.account.uid]
             wanted = (owner, f"{job.tag}[{job.index + 1}]"), (owner, job.tag)
@@ -136,13 +141,7 @@ async def _owners_jobs(viewer: Account, owner: str, states: Sequence[str]) -> fr
 
 async def _filling_the_quota(batch: JobBatch, refusal: str) -> Iterable[str] | None:
     """The limit is on waiting jobs, which make room as they start. With none, nothing will."""
-    owner = _user(batch.account.uid)
+    owner = user_name(batch.account.uid)
     if not re.search(rf"User <{re.escape(owner)}>: Pending job", refusal):
         return None
     return None if await _owners_jobs(batch.account, owner, ("PEND", "PSUSP")) else ()
-
-
-def _user(uid: int) -> str:
-    with suppress(KeyError):
-        return pwd.getpwuid(uid).pw_name
-    return ""

@@ -1,12 +1,10 @@
 """OpenPBS, PBS Professional and Torque. A job's id is `4711.server` or `4711[3].server`."""
 
-import pwd
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from ...spec.policy import Policy
@@ -17,6 +15,7 @@ from ..batch import (
     check_queues,
     submit_within_quota,
     time_limit,
+    user_name,
     write_self_contained,
 )
 from ..nodes import NodeLauncher
@@ -57,11 +56,11 @@ class Pbs(Backend):
         return replies.submitted(await batch.account.run([*qsub, str(batch.script)], batch.folder))
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
-        if not _has_name(viewer.uid):
+        if not user_name(viewer.uid):
             await viewer.run(["qstat", "--version"])  # It raises, if the account has gone.
         # PBS knows owners by name. A deleted account's jobs are unknown, and hide no others.
         others = {job.account.uid for job in jobs} - {viewer.uid}
-        nameless = {uid for uid in others if not _has_name(uid)}
+        nameless = {uid for uid in others if not user_name(uid)}
         jobs, tagged = [job for job in jobs if job.account.uid not in nameless], {}
         lost = {(job.tag, job.account.uid): job for job in jobs if job.id is None}
         for (tag, uid), job in lost.items():
@@ -217,15 +216,7 @@ def _array_id(job_id: str) -> str:
     return re.sub(r"\[\d+\]", "[]", job_id)
 
 
-def _has_name(uid: int) -> bool:
-    with suppress(BackendError):
-        return bool(_user(uid))
-    return False
-
-
-@cache
 def _user(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        raise BackendError(f"PBS knows users by name, and uid {uid} has none here") from None
+    if not (name := user_name(uid)):
+        raise BackendError(f"PBS knows users by name, and uid {uid} has none here")
+    return name
