@@ -30,6 +30,9 @@ DC_DAEMON_LIST = + STEADY
 # The master starts a dead daemon again after seconds, however often it has died.
 MASTER_BACKOFF_CONSTANT = 2
 MASTER_BACKOFF_CEILING = 3
+# A dead machine's jobs stay in the queue this long. By default that is 40 minutes, and if their
+# personal head was killed too, nobody is left to remove them sooner.
+JOB_DEFAULT_LEASE_DURATION = 30
 """
 _IS_STEADY = 'regexp("steady", TARGET.Name)'
 
@@ -53,7 +56,7 @@ class OnHTCondor(Mischief):
         return [
             process
             for process in processes_in(f"/{role}.json")
-            if cluster_id in self._attribute(process, "Iwd")
+            if cluster_id in self._attribute(process, "OrigIwd")
         ]
 
     def _attribute(self, process, name):
@@ -65,7 +68,7 @@ class OnHTCondor(Mischief):
         return ""
 
     def _leftovers(self):
-        alive = [it for it in psutil.process_iter() if self._attribute(it, "Iwd")]
+        alive = [it for it in psutil.process_iter() if self._attribute(it, "OrigIwd")]
         sandboxes = [*self._pool.folder.glob("*/dir_*")]
         return [*self._pool.run("condor_q", "-af", "GlobalJobId").split(), *alive, *sandboxes]
 
