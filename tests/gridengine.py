@@ -15,6 +15,19 @@ BED = ROOT / "tests/testbed/gridengine.sh"
 
 
 class Cell(System):
+    """Its `env` leads to a host that may only submit, and `run` works on the master's host."""
+
+    def run(self, program, *arguments, **options):
+        return super().run(self.folder / "admin" / program, *arguments, **options)
+
+    @contextmanager
+    def on_an_admin_host(self):
+        self.run("qconf", "-ah", "login")
+        try:
+            yield
+        finally:
+            self.run("qconf", "-dh", "login")
+
     def qconf(self, option, text):
         """Add or change one of the cell's objects, which qconf reads from a file."""
         (path := self.folder / "global").write_text(text)

@@ -1,12 +1,17 @@
-"""Jobs and clusters on a real Grid Engine of two hosts, set up as sites differ."""
+"""Jobs and clusters on a real Grid Engine of two hosts, set up as sites differ.
+
+Unless a test says otherwise, Kluster runs on a submit host that qconf tells nothing.
+"""
 
 import os
+import re
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import yaml
 
 from kluster_runtime import Cluster, ClusterFailed
 from kluster_runtime.backends import backend_here, make_backend
@@ -17,10 +22,11 @@ from kluster_runtime.spec.units import NEVER
 from ..contract.bed import Bed
 from ..contract.test_jobs import STAYS
 from ..gridengine import new_cell
-from ..harness import Site, eventually, group_of
+from ..harness import Site, eventually, group_of, kluster, run
 
 ONE_SLOT = "users {*} to slots=1"
 WORKER = {"memory": "512MiB", "interface": "lo", "nanny": False}
+TWO_EACH = {"nodes": 2, "job_cpu": 2, "directives": ["-pe two_each {cores}"]}
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +44,12 @@ def bed(cell, tmp_path):
     it.clear()
 
 
+@pytest.fixture(params=["submit host", "admin host"])
+def either_host(request, cell):
+    with cell.on_an_admin_host() if request.param == "admin host" else nullcontext():
+        yield
+
+
 @pytest.fixture
 def defaults(cell):
     """The folder for the cell's files of default options. A user's own are read in the same way."""
@@ -49,7 +61,8 @@ def defaults(cell):
 @pytest.fixture(scope="module")
 def site(cell, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gridengine")
-    with Site(folder, "gridengine", cell.env, timers={"poll_waiting": "0.5s"}) as it:
+    allow = {"allow": {"directives": ["pe"]}}
+    with Site(folder, "gridengine", cell.env, timers={"poll_waiting": "0.5s"}, **allow) as it:
         yield it
 
 
@@ -82,6 +95,86 @@ def test_a_newcomers_workers_get_their_cores_and_can_use_their_memory(cell, user
     eventually(lambda: not cell.run("qstat").stdout)
 
 
+def test_the_doctor_passes_where_qconf_is_denied(cell, user_of, tmp_path):
+    denied = run(cell.folder / "commands/qconf", "-sc", check=False)
+    assert "not an admin host" in denied.stderr
+    user_of(cell)
+    (tmp_path / "spec.yml").write_text("{backend: gridengine, cores: 2}")
+    found = yaml.safe_load(kluster("doctor", "-f", tmp_path / "spec.yml").stdout)
+    assert (found["backend"], found["head"]) == ("gridengine", "job")
+
+
+@pytest.mark.parametrize(
+    ("counted", "expected"),
+    [("YES", {"gpu=0.5", "h_vmem=2688M"}), ("JOB", {"gpu=1", "h_vmem=5376M"})],
+)
+def test_how_the_cell_counts_is_found_out(cell, bed, either_host, counted, expected):
+    edits = f"gpu gpu INT <= YES {counted} 0 0", f"h_vmem h_vmem MEMORY <= YES {counted} 1G 0"
+    with cell.changed("-sc", "-Mc", *edits):
+        (job,) = bed.submit(bed.batch(STAYS, cores=2, memory="4GiB", gpus=1, queue="closed.q"))
+        assert expected <= set(re.split(r"[\s,]", shown(cell, job)))
+        bed.clear()
+
+
+def test_a_count_that_a_load_report_hides_and_a_flag_for_a_gpus_type_are_found(cell, bed):
+    edits = "mem_free mf MEMORY <= YES YES 0 0", "v100 v100 BOOL == YES NO 0 0"
+    values = "complex_values slots=16,h_vmem=64G,gpu=4,mem_free=900G,v100=true"
+    with cell.changed("-sc", "-Mc", *edits):
+        cell.run("qconf", "-rattr", "exechost", *values.split(), "localhost", "node2")
+        try:
+            keys = {"cores": 2, "memory": "1GiB", "gpus": 1, "gpu_type": "v100"}
+            (job,) = bed.submit(bed.batch(STAYS, queue="closed.q", **keys))
+            assert "mem_free=512M" in shown(cell, job) and "v100=true" in shown(cell, job).lower()
+        finally:
+            bed.clear()
+            usual = "slots=16,h_vmem=64G,gpu=4,gpu_type=a100"
+            cell.run("qconf", "-rattr", "exechost", "complex_values", usual, "localhost", "node2")
+
+
+def test_where_a_site_turns_down_every_probe_gpus_need_a_directive(cell, bed):
+    cell.qconf("-Aprj", "name lab\noticket 0\nfshare 0\nacl NONE\nxacl NONE\n")
+    keys = {"cores": 2, "gpus": 1, "account": "lab", "queue": "closed.q"}
+    with cell.changed("-sconf", "-Mconf", "enforce_project true"):
+        with pytest.raises(Refused, match=r"-l gpu=1 if that is for each job, or -l gpu=0\.5"):
+            bed.submit(bed.batch(STAYS, **keys))
+        (job,) = bed.submit(bed.batch(STAYS, **keys, directives=["-l gpu=1"]))
+        assert re.search(r"project: +lab", text := shown(cell, job)) and "smp range: 2" in text
+        bed.clear()
+    cell.run("qconf", "-dprj", "lab")
+
+
+def test_what_only_qconf_could_tell_is_refused_with_a_remedy_that_works(cell, bed):
+    with pytest.raises(Refused, match=r"nodes: .*found: mpi, smp, two_each.*-pe NAME \{cores\}"):
+        bed.submit(bed.batch(STAYS, nodes=2, cores=2))
+    with pytest.raises(Refused, match=r"no parallel environment 'two_eahc'.*two_each"):
+        bed.submit(bed.batch(STAYS, cores=2, directives=["-pe two_eahc 2"]))
+    with pytest.raises(Refused, match=r"account: .*directive -A NAME"):
+        bed.submit(bed.batch(STAYS, account="lab"))
+    (job,) = bed.submit(bed.batch(STAYS, cores=2, directives=["-A lab", "-pe two_each {cores}"]))
+    assert "two_each range: 2" in shown(cell, job)
+
+
+def test_where_qconf_answers_a_job_of_two_nodes_needs_no_directive(cell, bed):
+    with cell.on_an_admin_host():
+        (job,) = bed.submit(bed.batch(STAYS, nodes=2, account="lab", queue="closed.q"))
+    assert re.search(r"account: +lab", text := shown(cell, job)) and "two_each range: 4" in text
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        (
+            {"nodes": 2, "directives": ["-pe mpi {cores}"]},
+            "2 slots on 1 host(s), and the job needs 2",
+        ),
+        ({"cores": 4, "directives": ["-pe two_each 4"]}, "allocation rule is $pe_slots"),
+    ],
+)
+def test_a_job_that_its_parallel_environment_lays_out_wrongly_says_so(bed, keys, words):
+    bed.until(State.ENDED, bed.submit(batch := bed.batch(STAYS, **keys)))
+    assert words in bed.log(batch) and "I am" not in bed.log(batch)
+
+
 def test_grid_engine_is_not_taken_for_pbs(cell, monkeypatch):
     monkeypatch.setenv("PATH", str(cell.folder / "commands"))
     assert backend_here() == "gridengine"
@@ -91,7 +184,7 @@ def test_a_job_of_two_nodes_has_workers_on_both_and_their_results_outlive_a_qdel
     def note(value):
         return os.urandom(8)
 
-    groups = {"wide": WORKER | {"nodes": 2, "processes": 2, "minimum": 4, "maximum": 4}}
+    groups = {"wide": WORKER | TWO_EACH | {"processes": 2, "minimum": 4, "maximum": 4}}
     with site.cluster(groups=groups | {"other": WORKER | {"minimum": 1}}) as cluster:
         client = cluster.get_client()
         client.wait_for_workers(5)
@@ -107,7 +200,7 @@ def test_a_job_of_two_nodes_has_workers_on_both_and_their_results_outlive_a_qdel
 
 @pytest.mark.slow
 def test_a_job_of_two_nodes_is_replaced_whole_when_one_is_lost(cell, site):
-    with site.cluster(**WORKER, nodes=2, minimum=2, maximum=2, death_timeout="10s") as cluster:
+    with site.cluster(**WORKER, **TWO_EACH, minimum=2, maximum=2, death_timeout="10s") as cluster:
         client = cluster.get_client()
         client.wait_for_workers(2)
         before = client.run(lambda: (os.getenv("HOSTNAME"), os.getpid()))
@@ -129,7 +222,7 @@ def test_a_refusal_and_a_wait_reach_the_user_in_words(site):
         eventually(lambda: "because it is disabled" in (group_of(cluster)["reason"] or ""))
 
 
-def test_gpus_that_are_counted_for_each_slot_are_shared_out(cell, bed):
+def test_gpus_that_are_counted_for_each_slot_are_shared_out(cell, bed, either_host):
     with cell.changed("-sc", "-Mc", "gpu gpu INT <= YES YES 0 0"):
         jobs = bed.submit(bed.batch(STAYS, count=5, cores=3, gpus=1, queue="all.q@node2"))
         expected = [State.RUNNING] * 4 + [State.PENDING]
@@ -149,7 +242,7 @@ def test_a_resource_that_hosts_only_measure_can_be_asked_for(cell, bed):
 
 def test_a_parallel_environment_is_one_that_the_queue_has(cell, bed):
     cell.qconf("-Ap", cell.run("qconf", "-sp", "smp").stdout.replace("smp", "shared_node"))
-    with cell.changed("-sq short.q", "-Mq", "pe_list shared_node"):
+    with cell.changed("-sq short.q", "-Mq", "pe_list shared_node"), cell.on_an_admin_host():
         (job,) = bed.submit(bed.batch(STAYS, cores=3, queue="short.q"))
         assert "shared_node range: 3" in shown(cell, job)
         bed.clear()
@@ -260,12 +353,12 @@ def test_walltimes_and_queues_are_read_from_the_cell(bed):
 
 def test_a_host_that_may_not_submit_is_found_out(cell, bed):
     bed.do(bed.backend.try_submit(bed.account, Path("unused")))
-    cell.run("qconf", "-ds", "localhost")
+    cell.run("qconf", "-ds", "login")
     try:
         with pytest.raises(BackendError, match="submit host"):
             bed.do(bed.backend.try_submit(bed.account, Path("unused")))
     finally:
-        cell.run("qconf", "-as", "localhost")
+        cell.run("qconf", "-as", "login")
 
 
 def test_while_the_master_is_down_nothing_is_refused_and_no_job_ends(cell, bed):

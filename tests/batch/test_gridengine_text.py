@@ -81,6 +81,15 @@ def test_a_request(resources, keys, expected):
     assert asked(cell_with(*resources), **keys) == expected
 
 
+def test_an_unusual_environment_is_used_only_by_name_where_its_rule_is_unknown():
+    cell = Cell({}, [ParallelEnvironment("node", None)], [], from_qconf=False)
+    with pytest.raises(Refused, match=r"cores: .*found: node.*-pe NAME \{cores\}"):
+        asked(cell, cores=2)
+    assert asked(cell, cores=2, directives=["-pe node {cores}"]) == "-pe node 2"
+    assert asked(cell, directives=["-pe node {cores}"]) == ""
+    assert asked(Cell({}, [], [], from_qconf=False), directives=["-pe any 3"]) == "-pe any 3"
+
+
 def test_an_account_is_a_project_where_the_cell_has_projects():
     assert asked(cell_with(projects=["lab"]), account="lab", directives=["-A x"]) == "-P lab -A x"
 

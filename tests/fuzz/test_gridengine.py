@@ -7,9 +7,9 @@ import pytest
 from hypothesis import strategies as st
 
 from kluster_runtime import SpecError
-from kluster_runtime.backends.account import Reply
-from kluster_runtime.backends.base import Refused, State
-from kluster_runtime.backends.gridengine import directives, replies, request
+from kluster_runtime.backends.account import Reply, blocking
+from kluster_runtime.backends.base import BackendError, Refused, State
+from kluster_runtime.backends.gridengine import directives, probes, replies, request
 
 from ..batch.test_gridengine_text import RECORD, cell_with
 from . import test_replies
@@ -63,6 +63,18 @@ ANSWERS = st.builds(Reply, st.sampled_from([0, 0, 0, 0, 1, -9, None]), PRINTED, 
 @for_any(st.lists(ANSWERS, min_size=1, max_size=3), examples=100)
 def test_qstat_qconf_and_qsub_may_print_anything(use_every_verb, printed):
     use_every_verb(*printed)
+
+
+@for_any(
+    spliced("\thc:gpu=4\n\tqf:h_vmem=1.000G\n"),
+    spliced('at host "a" because it offers only hc:gpu=4.000000\nin PE "smp" consumables'),
+    examples=100,
+)
+def test_probes_may_get_any_answer(shown, verdict):
+    with suppress(BackendError):
+        account = test_replies.Printing([Reply(0, shown, verdict), Reply(1, "", verdict)])
+        for it in blocking(probes.describe(account, {"gpu", "h_vmem"})).resources.values():
+            assert it.consumable in ("NO", "YES", "JOB", "UNKNOWN")
 
 
 @for_any(spliced(ENDED), examples=100)

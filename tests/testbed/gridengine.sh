@@ -2,6 +2,7 @@
 # Starts or stops a private Grid Engine cell on loopback for the tests. Run it as root:
 #   tests/testbed/gridengine.sh start DIR; source DIR/settings.sh
 # Its commands are in DIR/commands, and work with no variables set. Users must be able to read DIR.
+# They run on `login`, which may submit and no more. Those in DIR/admin run on the master's host.
 #
 # `fetch DIR` unpacks Debian's packages into DIR, with apt-get and a C compiler, and installs nothing.
 # `start` takes them from KLUSTER_TEST_GRIDENGINE_TOOLS, and fetches them if they are not there. For a
@@ -21,7 +22,7 @@ here=$(dirname "$(realpath "$0")")
 folder=$(realpath -m "$2")
 tools=$(realpath -m "${KLUSTER_TEST_GRIDENGINE_TOOLS:-$here/../../.cache/gridengine}")
 [ "$1" != fetch ] || tools=$folder
-PATH=$folder/commands:$PATH
+PATH=$folder/admin:$PATH
 
 # wait_for SECONDS COMMAND...
 wait_for() {
@@ -37,6 +38,9 @@ fetch() {
     (cd "$tools" && apt-get download --quiet=2 -o APT::Sandbox::User=root \
       gridengine-{common,client,master,exec} libjemalloc2 libhwloc15 libmunge2 libtirpc3 libdb5.3)
     for package in "$tools"/*.deb; do dpkg --extract "$package" "$tools" && rm "$package"; done
+  fi
+  if [ "$here/gridengine_hosts.c" -nt "$tools/hosts.so" ] && command -v cc >/dev/null ||
+    [ ! -e "$tools/hosts.so" ]; then
     cc -shared -fPIC -Wl,-rpath,\$ORIGIN -o "$tools/hosts.so" "$here/gridengine_hosts.c"
   fi
   exec 9<&-
@@ -55,7 +59,7 @@ lay_out() {
   local arch program
   arch=$(sh "$tools/usr/share/gridengine/util/arch") port=$(free_port)
   programs=$folder/bin/$arch
-  mkdir -p "$folder"/{bin,lib/"$arch",commands,default/common,spool/{qmaster/job_scripts,db}}
+  mkdir -p "$folder"/{bin,lib/"$arch",admin,commands,default/common,spool/{qmaster/job_scripts,db}}
   cp -a "$tools/usr/lib/gridengine" "$programs"
   cp -a "$tools"/{,usr/}lib/*-linux-gnu/*.so* "$programs"/*.so "$tools/hosts.so" "$folder/lib/$arch"
   cp -a "$tools/usr/share/gridengine/util" "$folder"
@@ -66,9 +70,13 @@ lay_out() {
   for program in q{acct,alter,conf,del,hold,host,mod,quota,rls,rsh,select,stat,sub} \
     sge_{qmaster,execd} spool{init,defaults.bin}; do
     printf '#!/bin/sh\n%s exec %s "$@"\n' "$cell LD_PRELOAD=$folder/lib/$arch/hosts.so" \
-      "$programs/$program" >"$folder/commands/$program"
+      "$programs/$program" >"$folder/admin/$program"
   done
-  chmod 755 "$folder" "$folder"/commands/*
+  for program in "$folder"/admin/q*; do
+    sed '2s/^/ON_HOST=login /' "$program" >"$folder/commands/${program##*/}"
+  done
+  cp "$folder/admin/qrsh" "$folder/commands" # Only jobs run it.
+  chmod 755 "$folder" "$folder"/{admin,commands}/*
 }
 
 # with KEY=VALUE... copies its input, a list of settings, with those changed.
@@ -101,7 +109,7 @@ start_master() {
 apply() { cat >draft && qconf "$1" draft; }
 
 configure() {
-  qconf -as localhost
+  qconf -as localhost,login
   qconf -ah node2
   # A job's processes are told apart by a group id, and all cells' hosts share one kernel.
   echo "gid_range $((port * 100 + 100))-$((port * 100 + 199))" >node2 && qconf -Aconf node2
@@ -141,7 +149,7 @@ start() {
     start_master
     configure
     sge_execd 3>&-
-    ON_NODE2=1 sge_execd 3>&-
+    ON_HOST=node2 sge_execd 3>&-
     wait_for 60 hosts_answer
   } </dev/null &>start.log
   trap - EXIT

@@ -1,5 +1,5 @@
 /* Preloaded into Grid Engine's programs, which have no setting for their address. It keeps them on
- * loopback, and adds the host node2 at 127.0.0.2. A process with ON_NODE2 set runs on that host. */
+ * loopback, and adds two hosts there. A process runs on the host that ON_HOST names. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <netdb.h>
@@ -9,15 +9,29 @@
 #include <sys/socket.h>
 
 #define NEXT(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
-#define SECOND (INADDR_LOOPBACK + 1)
+#define HOSTS 3
+
+/* At 127.0.0.1, 127.0.0.2 and 127.0.0.3. */
+static char *names[HOSTS] = {"localhost", "node2", "login"};
+
+static int named(const char *name) {
+  for (int host = 0; host < HOSTS; host++)
+    if (!strcmp(name, names[host])) return host;
+  return -1;
+}
+
+static int this_host(void) {
+  int host = named(getenv("ON_HOST") ?: "");
+  return host < 0 ? 0 : host;
+}
 
 static struct sockaddr_in here(in_port_t port) {
-  in_addr_t host = htonl(getenv("ON_NODE2") ? SECOND : INADDR_LOOPBACK);
+  in_addr_t host = htonl(INADDR_LOOPBACK + this_host());
   return (struct sockaddr_in){.sin_family = AF_INET, .sin_port = port, .sin_addr = {host}};
 }
 
 int gethostname(char *name, size_t size) {
-  strncpy(name, getenv("ON_NODE2") ? "node2" : "localhost", size);
+  strncpy(name, names[this_host()], size);
   return 0;
 }
 
@@ -34,21 +48,19 @@ int connect(int socket, __CONST_SOCKADDR_ARG to, socklen_t size) {
   return NEXT(connect)(socket, to, size);
 }
 
-/* Both hosts are answered here, so the machine's own table of hosts does not matter. */
-static int answer(int is_second, struct hostent *entry, struct hostent **result) {
-  static const char addresses[][4] = {{127, 0, 0, 1}, {127, 0, 0, 2}};
-  static const char *lists[][2] = {{addresses[0]}, {addresses[1]}};
+/* All hosts are answered here, so the machine's own table of hosts does not matter. */
+static int answer(int host, struct hostent *entry, struct hostent **result) {
+  static const char addresses[][4] = {{127, 0, 0, 1}, {127, 0, 0, 2}, {127, 0, 0, 3}};
+  static const char *lists[][2] = {{addresses[0]}, {addresses[1]}, {addresses[2]}};
   static char *no_aliases[1];
-  char *name = is_second ? "node2" : "localhost";
-  *entry = (struct hostent){name, no_aliases, AF_INET, 4, (char **)lists[is_second]};
+  *entry = (struct hostent){names[host], no_aliases, AF_INET, 4, (char **)lists[host]};
   *result = entry;
   return 0;
 }
 
 int gethostbyname_r(const char *name, struct hostent *entry, char *buffer, size_t size,
                     struct hostent **result, int *error) {
-  if (!strcmp(name, "node2") || !strcmp(name, "localhost"))
-    return answer(*name == 'n', entry, result);
+  if (named(name) >= 0) return answer(named(name), entry, result);
   *result = NULL;
   *error = HOST_NOT_FOUND;
   return 0;
@@ -56,7 +68,8 @@ int gethostbyname_r(const char *name, struct hostent *entry, char *buffer, size_
 
 int gethostbyaddr_r(const void *address, socklen_t length, int family, struct hostent *entry,
                     char *buffer, size_t size, struct hostent **result, int *error) {
-  return answer(*(const in_addr_t *)address == htonl(SECOND), entry, result);
+  in_addr_t host = ntohl(*(const in_addr_t *)address) - INADDR_LOOPBACK;
+  return answer(host < HOSTS ? host : 0, entry, result);
 }
 
 /* Debian's build looks for its spooling library only where the package would have installed it. */

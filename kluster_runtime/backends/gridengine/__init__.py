@@ -18,8 +18,8 @@ from ..account import Account, Reply
 from ..base import Backend, BackendError, JobBatch, JobRef, Refused, Seen, State
 from ..batch import check_queues, submit_within_quota, time_limit, write_self_contained
 from ..nodes import NodeLauncher
-from . import directives, replies, request
-from .cell import Cell, ParallelEnvironment, describe, names
+from . import directives, probes, replies, request
+from .cell import Cell, NotAnAdminHost, ParallelEnvironment, describe
 from .directives import Options
 from .replies import Details, Row
 
@@ -55,7 +55,7 @@ class GridEngine(Backend):
     directed_keys = staticmethod(directives.directed_keys)
 
     def __init__(self) -> None:
-        self._cells: dict[int, tuple[float, Cell]] = {}
+        self._cells: dict[int, tuple[float, frozenset[str], Cell]] = {}
         self._whys: dict[str, tuple[float, str]] = {}
         self._record_due: dict[tuple[str, str], float] = {}
         """By tag and id of a job that has run: until when a poll waits for its record."""
@@ -63,7 +63,7 @@ class GridEngine(Backend):
     async def submit(self, batch: JobBatch) -> list[str]:
         account, shape = batch.account, batch.shape
         try:
-            cell = await self._cell(account)
+            cell = await self._cell(account, request.resources_used(shape))
             asked = request.options(shape, cell, await _environment(account, shape, cell))
             if not batch.restartable:
                 asked["-r"] = "n"
@@ -130,7 +130,8 @@ class GridEngine(Backend):
 
     async def check(self, account: Account, policy: Policy) -> str:
         versions = [(await account.run([it, "-help"])).out for it in self.commands]
-        queues = await names(account, "-sql")
+        shown = replies.document(await account.run(["qstat", "-xml", "-g", "c", "-q", "*"]))
+        queues = [it.text or "" for it in shown.iterfind("cluster_queue_summary/name")]
         check_queues(policy, queues, "Grid Engine has no queue", elsewhere="@")
         version = versions[0].partition("\n")[0][:40]
         return f"GridEngine ({version}), with the queues {', '.join(queues)}"
@@ -151,16 +152,20 @@ class GridEngine(Backend):
         return max((min(it, default=NEVER) for it in limits), default=NEVER)
 
     async def try_submit(self, account: Account, script: Path) -> None:
-        # The master checks the host before anything else, and -w v submits nothing.
-        reply = await account.run([*_QSUB, "-w", "v", "true"])
-        if re.search("(is no|not a) submit host", reply.err) or replies.NO_ANSWER.search(reply.err):
+        reply = await probes.verify(account)  # The master checks the host before anything else.
+        if re.search("(is no|not a) submit host", reply.err):
             raise BackendError(reply.message)
 
-    async def _cell(self, account: Account) -> Cell:
+    async def _cell(self, account: Account, wanted: frozenset[str]) -> Cell:
         # Kept for each user, since a reply through sudo is that user's word.
-        if time.monotonic() > self._cells.get(account.uid, (0, None))[0]:
-            self._cells[account.uid] = time.monotonic() + _CELL_SECONDS, await describe(account)
-        return self._cells[account.uid][1]
+        until, known, cell = self._cells.get(account.uid, (0, frozenset(), None))
+        if not cell or time.monotonic() > until or not wanted <= known:
+            try:
+                cell = await describe(account)
+            except NotAnAdminHost:
+                cell = await probes.describe(account, wanted)
+            self._cells[account.uid] = time.monotonic() + _CELL_SECONDS, wanted, cell
+        return cell
 
     async def _ask_why(self, owner: Account, number: str) -> str:
         """Have the master try to place a job. That is work for it, so the answer is kept."""

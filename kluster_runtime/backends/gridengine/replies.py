@@ -77,6 +77,11 @@ def size(text: str) -> int | None:
 
 
 def submitted(reply: Reply, count: int) -> list[str]:
+    if reply.code == 1 and re.search(r'project "\S{1,512}" does not exist', reply.err):
+        raise Refused(
+            f"account: name one of the cell's projects, or if it has none, write the directive "
+            f"-A NAME in place of this key ({reply.message})"
+        )
     check_submitted(reply, NO_ANSWER, _LATER)
     found = set(re.findall(rf"^({_WHOLE})\.1-{count}:1$", reply.out, re.M))
     if len(found) != 1:

@@ -10,10 +10,9 @@ from ...spec.model import nearest
 from ...spec.units import NEVER, format_memory
 from ..base import Refused
 from . import directives
-from .cell import Cell, ParallelEnvironment, Resource
+from .cell import USUAL_ENVIRONMENTS, Cell, ParallelEnvironment, Resource
 from .directives import FIELD, MEMORY, Options
 
-_USUAL_ENVIRONMENTS = ("smp", "threaded", "threads", "openmp", "omp", "sharedmem", "shared", "shm")
 _GPUS = ("gpu", "gpus", "ngpus", "ngpu", "num_gpu", "num_gpus", "gpu_card", "cuda", "nvidia_gpu")
 _GPU_TYPES = ("gpu_type", "gputype", "gpu_model", "gpu_name")
 # These limit address space. Libraries and threads' stacks take much of it, and little memory.
@@ -35,12 +34,27 @@ if [ "$(ulimit -v)" != unlimited ]; then
   export MALLOC_ARENA_MAX=${{MALLOC_ARENA_MAX:-2}}
   [ "$(ulimit -s)" = unlimited ] || [ "$(ulimit -s)" -le 65536 ] || ulimit -S -s 8192
 fi"""
+# Where qconf is denied, only the job can see what a parallel environment's allocation rule is.
+_ON_ITS_HOSTS = """\
+if [ -r "${{PE_HOSTFILE-}}" ] &&
+  ! awk '{{ n += !s[$1]++ }} END {{ exit n != {nodes} }}' "$PE_HOSTFILE"; then
+  echo "kluster: -pe $PE has put $NSLOTS slots on $NHOSTS host(s), and the job needs {nodes};" \\
+    "in the directive -pe NAME {{cores}}, name one whose allocation rule is {rule}"
+  exit 1
+fi"""
 # A resource map names the job's devices, as `0 1` or `gpu0 gpu1`. Sites' prologs set SGE_GPU.
 _GPU_MASK = """\
 for kluster_gpus in {granted} "${{SGE_GPU-}}"; do
   kluster_gpus=${{kluster_gpus//gpu}}
   [[ ! $kluster_gpus =~ ^[0-9][0-9,\\ ]*$ ]] || export {mask}=${{{mask}-${{kluster_gpus// /,}}}}
 done"""
+
+
+def resources_used(shape: JobShape) -> frozenset[str]:
+    """The names, in lower case, of the resources whose way of counting may matter to the job."""
+    given = directives.parse(shape.directives).items()
+    templates = (name.partition("-l ")[2].lower() for name, it in given if FIELD.search(it))
+    return frozenset((*MEMORY, *_GPUS, *templates))
 
 
 def environments(shape: JobShape, cell: Cell) -> list[ParallelEnvironment]:
@@ -50,15 +64,28 @@ def environments(shape: JobShape, cell: Cell) -> list[ParallelEnvironment]:
     if not pattern and nodes == 1 and (cores == 1 or "-pe" in directives.skipped(shape)):
         return []
     named = [it for it in cell.environments if fnmatchcase(it.name, pattern or "*")]
+    if pattern and not cell.environments and not cell.from_qconf:
+        named = [ParallelEnvironment(pattern, None)]  # qsub will say if there is none.
     if pattern and not named:
         known = nearest(pattern, [it.name for it in cell.environments])
         raise Refused(f"directives: the cell has no parallel environment {pattern!r}; {known}")
     taken = {it: it.slots_per_host(cores, nodes) or 0 for it in named}
     fitting = [it for it in named if (taken[it] == cores if slots.isdecimal() else taken[it])]
+    fitting = [it for it in fitting if it.rule or pattern]
     if slots == "{cores}" and cores * nodes == 1:  # The scheduler gets its groups' template.
-        return [it for it in fitting if taken[it] == 1]
+        return [it for it in fitting if it.rule and taken[it] == 1]
     if fitting:
-        return sorted(fitting, key=lambda it: (taken[it], it.name not in _USUAL_ENVIRONMENTS))
+        return sorted(fitting, key=lambda it: (taken[it], it.name not in USUAL_ENVIRONMENTS))
+    if not cell.from_qconf:
+        key, rule = (
+            ("nodes", f"{cores} and control_slaves") if nodes > 1 else ("cores", "$pe_slots")
+        )
+        found = ", ".join(it.name for it in cell.environments[:20]) or "none"
+        raise Refused(
+            f"{key}: this needs a parallel environment with the allocation rule {rule}, and qconf "
+            f"shows no rules to this host; ask the admin which has it (found: {found}), and add "
+            "the directive -pe NAME {cores}"
+        )
     rules = ", ".join(f"{it.name} has {it.rule}" for it in named[:20]) or "the cell has none"
     if nodes > 1:
         raise Refused(
@@ -77,7 +104,7 @@ def options(shape: JobShape, cell: Cell, environment: ParallelEnvironment | None
     slots = (environment and environment.slots_per_host(shape.job_cpu, shape.job_nodes)) or 1
     ours = {
         "-q": shape.queue,
-        "-P" if cell.projects else "-A": shape.account,
+        "-P" if cell.projects or not cell.from_qconf else "-A": shape.account,
         "-l h_rt": shape.walltime != NEVER and str(math.ceil(shape.walltime)),
         "-m": "n",
         "-r": "n",
@@ -110,6 +137,9 @@ def shown(asked: Options) -> str:
 def prologue(shape: JobShape, asked: Options) -> list[str]:
     """The lines that each node runs first."""
     lines = [_PLAIN_EXIT, _WITHIN_ADDRESS_SPACE.format(least=shape.memory // 1024)]
+    if "-pe" in asked:
+        rule = f"job_cpu ({shape.job_cpu})" if shape.job_nodes > 1 else r"\$pe_slots"
+        lines.append(_ON_ITS_HOSTS.format(nodes=shape.job_nodes, rule=rule))
     if shape.gpus:
         names = (it[3:] for it in asked if re.fullmatch(r"-l \w*(gpu|cuda)\w*", it, re.I))
         granted = " ".join(f'"${{SGE_HGR_{name}-}}"' for name in names)
@@ -161,7 +191,7 @@ def _check_fixed(shape: JobShape, cell: Cell, given: Options, slots: int) -> Non
             )
     for it in _among(_GPUS, cell):
         count = given.get(f"-l {it.name}", "")
-        times = slots if it.consumable == "YES" else 1
+        times = slots if it.consumable in ("YES", "UNKNOWN") else 1
         if re.fullmatch(r"\d{1,6}(\.\d+)?", count) and float(count) * times < shape.job_gpus - 0.01:
             raise Refused(
                 f"gpus: a job needs {shape.job_gpus}, and the directive '{it.name}={count}' asks "
@@ -173,12 +203,18 @@ def _filled(value: str, shape: JobShape, resource: Resource | None, slots: int) 
     """Fill in the fields, in the way that the cell counts the resource. None if one is empty."""
     name, counted = (resource.name, resource.consumable) if resource else ("", "NO")
     # Limits are for each slot even where nothing counts them.
-    per_slot = counted == "YES" or (counted == "NO" and name[:2] in ("h_", "s_"))
+    per_slot = counted in ("YES", "UNKNOWN") or (counted == "NO" and name[:2] in ("h_", "s_"))
     shares = slots if per_slot else 1
     memory = shape.job_mem
     if name in _ADDRESS_SPACE:
         memory += _SPACE_FOR_A_PROCESS * shape.per_node + _SPACE_FOR_A_CORE * shape.job_cpu
     if "{gpus}" in value and shape.gpus and resource:
+        if counted == "UNKNOWN" and slots > 1:
+            raise Refused(
+                f"gpus: this host cannot find out how the cell counts {name}; add the directive "
+                f"-l {name}={shape.job_gpus} if that is for each job, or "
+                f"-l {name}={_share(shape.job_gpus, slots)} if it is for each slot"
+            )
         if counted == "JOB" and shape.job_nodes > 1:
             raise Refused(f"nodes: the cell counts {name} only on a job's first host; remove nodes")
         if resource.kind == "RSMAP" and shape.job_gpus % shares:
@@ -189,10 +225,14 @@ def _filled(value: str, shape: JobShape, resource: Resource | None, slots: int) 
     fields = {
         "cores": slots,
         "memory": f"{math.ceil(memory / shares / 2**20)}M",
-        # Rounded down, so that the shares of a host's last GPU still fit.
-        "gpus": shape.gpus and f"{shape.job_gpus * 10**4 // shares / 10**4:.10g}",
+        "gpus": shape.gpus and _share(shape.job_gpus, shares),
         "gpu_type": shape.gpu_type,
     }
     if not all(fields[it] for it in FIELD.findall(value)):
         return None
     return FIELD.sub(lambda field: str(fields[field[1]]), value)
+
+
+def _share(gpus: int, shares: int) -> str:
+    """Rounded down, so that the shares of a host's last GPU still fit."""
+    return f"{gpus * 10**4 // shares / 10**4:.10g}"

@@ -25,5 +25,7 @@ def opened(folder):
             cell.env,
             waiting={"queue": "closed.q"},
             impossible={"memory": "1TiB"},
+            # qconf tells this host nothing, so the parallel environment must be named.
+            wide={"job_cpu": 2, "directives": ["-pe two_each {cores}"]},
             gpu={"queue": "short.q", "gpu_type": "a100"},
         )
