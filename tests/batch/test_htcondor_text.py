@@ -18,7 +18,7 @@ from kluster_runtime.spec.effective import effective_spec
 from kluster_runtime.spec.policy import Policy
 
 from ..harness import eventually
-from .conftest import polled, step_of
+from .conftest import Replaying, polled, step_of
 
 AD = {"ClusterId": 7, "ProcId": 0, "JobStatus": 1, "KlusterTag": "t", "RequestCpus": 8}
 AD |= {"Owner": pwd.getpwuid(os.getuid()).pw_name, "EnteredCurrentStatus": 1000, "ServerTime": 1000}
@@ -201,6 +201,6 @@ def test_a_python_that_is_too_large_to_send_is_an_error_with_a_remedy(tmp_path):
 
 
 def test_a_deleted_accounts_jobs_are_unknown_and_hide_no_others():
-    viewer, gone = Pool([AD | {"JobStatus": 2}]), SimpleNamespace(uid=2**31 - 7)
+    viewer, gone = Pool([AD | {"JobStatus": 2}]), Replaying({}, 2**31 - 7)
     jobs = [JobRef(viewer, "t", 0, "7.0"), JobRef(gone, "t", 0, "8.0")]
     assert polled(HTCondor(), viewer, jobs) == [("running", ""), None]

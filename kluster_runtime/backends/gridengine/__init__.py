@@ -1,14 +1,13 @@
 """Grid Engine and its descendants. Every batch is an array, so a job's id is like `4711.3`."""
 
 import math
-import pwd
 import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from ...spec.cluster import JobShape
@@ -16,7 +15,7 @@ from ...spec.policy import Policy
 from ...spec.units import NEVER
 from ..account import Account, Reply
 from ..base import Backend, BackendError, JobBatch, JobRef, Refused, Seen, State
-from ..batch import check_queues, submit_within_quota, time_limit, write_self_contained
+from ..batch import check_queues, submit_within_quota, time_limit, user_name, write_self_contained
 from ..nodes import NodeLauncher
 from . import directives, probes, replies, request
 from .cell import Cell, NotAnAdminHost, ParallelEnvironment, describe
@@ -83,7 +82,7 @@ class GridEngine(Backend):
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         # Grid Engine knows owners by name. A deleted account's jobs are unknown.
-        owners = {job: name for job in jobs if (name := _user(job.account.uid))}
+        owners = {job: name for job in jobs if (name := user_name(job.account.uid))}
         rows = await _rows(viewer, set(owners.values()))
         batches = defaultdict(list)
         for it in rows:
@@ -96,7 +95,7 @@ class GridEngine(Backend):
         if asked := ",".join([*sorted(waiting)[:_MOST_EXPLAINED], *sorted(unlisted)]):
             details = replies.details(await viewer.run(["qstat", "-xml", "-j", asked]))
         for it in waiting.values():
-            is_own = it.owner == _user(viewer.uid)
+            is_own = it.owner == user_name(viewer.uid)
             if is_own and it.state == "qw" and details.get((it.owner, it.name)) == Details():
                 details[it.owner, it.name] = Details(await self._ask_why(viewer, it.number))
 
@@ -142,7 +141,7 @@ class GridEngine(Backend):
         return f"the Grid Engine cell {name or _common(account).parent}"
 
     async def longest_walltime(self, account: Account, queue: str | None) -> float:
-        user = _user(account.uid) or "*"
+        user = user_name(account.uid) or "*"
         chosen = ["-q", queue or "*", "-U", user, "-u", user, "-s", "s"]
         shown = replies.document(await account.run(["qstat", "-xml", "-F", "h_rt,s_rt", *chosen]))
         limits = [
@@ -188,7 +187,7 @@ class GridEngine(Backend):
         for job in gone:
             job_id = job.id or ""
             due = min(self._record_due.pop((job.tag, job_id), 0), now + _RECORD_SECONDS)
-            if ending := endings.get((_user(job.account.uid), job.tag, job_id)):
+            if ending := endings.get((user_name(job.account.uid), job.tag, job_id)):
                 seen[job] = ending
             elif records is not None and now < due:
                 self._record_due[job.tag, job_id] = due
@@ -201,7 +200,7 @@ class GridEngine(Backend):
 async def _environment(account: Account, shape: JobShape, cell: Cell) -> ParallelEnvironment | None:
     """The best parallel environment of those that the user has in the job's queue."""
     fitting = request.environments(shape, cell)
-    usable = ["-q", shape.queue or "*", "-U", _user(account.uid) or "*"]
+    usable = ["-q", shape.queue or "*", "-U", user_name(account.uid) or "*"]
     for it in fitting if len(fitting) > 1 else ():
         if (await account.run(["qselect", "-pe", it.name, *usable])).code == 0:
             return it
@@ -235,7 +234,7 @@ async def _measured(account: Account, asked: Options) -> set[str]:
 async def _filling_the_quota(batch: JobBatch, refusal: str) -> Iterable[str] | None:
     if not replies.OWN_QUOTA.search(refusal):
         return None
-    return _ids(await _rows(batch.account, {_user(batch.account.uid)}))
+    return _ids(await _rows(batch.account, {user_name(batch.account.uid)}))
 
 
 async def _rows(viewer: Account, users: set[str]) -> list[Row]:
@@ -264,13 +263,3 @@ async def _common_file(account: Account, name: str, most_bytes: int) -> str | No
     with suppress(OSError):
         return (await account.tails(_common(account), [name], 1, most_bytes)).get(name)
     return None
-
-
-def _user(uid: int) -> str:
-    """Empty for a uid that has no name."""
-    with suppress(KeyError):
-        return _entry(uid).pw_name
-    return ""
-
-
-_entry = cache(pwd.getpwuid)
