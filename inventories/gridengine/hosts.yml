@@ -3,7 +3,7 @@
 #   ansible-playbook -i MY_COPY playbooks/site.yml
 kluster_gateway:
   hosts:
-    gateway.example.org: # A submit host, and an admin host.
+    gateway.example.org: # A submit host.
 kluster_gridengine:
   children:
     kluster_gateway:

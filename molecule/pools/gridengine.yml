@@ -1,11 +1,12 @@
 ---
-- name: Start a cell of one host
-  hosts: kluster_gridengine
+# As most login nodes are, the gateway's host is a submit host and no admin host. It also runs the jobs.
+- name: Start a cell
+  hosts: cell_master:kluster_gridengine
   gather_facts: false
   tasks:
-    - name: Make this host the master of the package's cell
+    - name: Name the master of the package's cell
       ansible.builtin.copy:
-        content: "{{ inventory_hostname }}\n"
+        content: "{{ groups.cell_master | first }}\n"
         dest: /var/lib/gridengine/default/common/act_qmaster
         owner: sgeadmin
         mode: "0644"
@@ -14,13 +15,16 @@
       ansible.builtin.systemd_service:
         name: gridengine-master
         state: started
+      when: "'cell_master' in group_names"
 
     - name: Give the cell a queue, a project and a parallel environment
       ansible.builtin.script:
-        cmd: fill-cell.sh
+        cmd: fill-cell.sh {{ groups.kluster_gridengine | first }}
         creates: /var/lib/gridengine/filled
+      when: "'cell_master' in group_names"
 
     - name: Start the execution daemon
       ansible.builtin.systemd_service:
         name: gridengine-exec
         state: started
+      when: "'kluster_gridengine' in group_names"

@@ -13,7 +13,7 @@ kluster_gridengine:
     kluster_gridengine_qmaster_port: 6444
     kluster_gridengine_queue: all.q
     kluster_gridengine_account: physics
-    kluster_gridengine_parallel_environment: thr*
+    kluster_gridengine_parallel_environment: dask*
     kluster_gridengine_memory_resource: h_rss
     kluster_gridengine_directives: [-l hostname=controller]
     kluster_gateway_config: {backend: gridengine}
@@ -34,9 +34,10 @@ kluster_gateway:
 kluster_environment:
   hosts:
     gateway:
-execute_nodes:
+execute_nodes: &other
   hosts:
     compute:
+cell_master: *other
 all:
   vars:
     ansible_connection: ssh

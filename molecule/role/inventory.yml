@@ -15,9 +15,10 @@ kluster_lsf:
       stand_in: lsf
       kluster_lsf_env_dir: /opt/lsf
       kluster_lsf_bin_dir: /opt/lsf/bin
-execute_nodes:
+execute_nodes: &other
   hosts:
     compute:
+cell_master: *other
 kluster_pbs:
   hosts:
     controller:

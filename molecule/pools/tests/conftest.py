@@ -31,6 +31,12 @@ def controller(host_named):
 
 
 @pytest.fixture(scope="session")
+def master(host_named):
+    """Grid Engine's."""
+    return host_named("compute")
+
+
+@pytest.fixture(scope="session")
 def compute_on():
     """Has Alice run a cluster from her home, and tells where its scheduler and a worker ran."""
 

@@ -4,18 +4,18 @@ import time
 ALICE = 2001
 
 
-def test_a_user_computes_on_grid_engine_as_herself(controller, compute_on):
+def test_a_user_computes_on_grid_engine_as_herself(controller, master, compute_on):
     found = compute_on(controller, groups={"two": {"cores": 2}})
     jobs = {name: (it["uid"], it["env"]["NSLOTS"]) for name, it in found.items()}
     assert jobs == {"scheduler": (ALICE, "1"), "worker": (ALICE, "2")}
 
     # The master writes its accounting file every 15 s.
     deadline, job = time.monotonic() + 90, found["worker"]["env"]["JOB_ID"]
-    while (shown := controller.run("qacct -j %s", job)).failed:
+    while (shown := master.run("qacct -j %s", job)).failed:
         assert time.monotonic() < deadline, shown.stderr
         time.sleep(1)
     record = " ".join(shown.stdout.split())
-    for words in ("owner alice", "qname all.q", "project physics", "granted_pe threads"):
+    for words in ("owner alice", "qname all.q", "project physics", "granted_pe dask.1"):
         assert words in record
     assert "h_rss=" in record
     assert "hostname=controller" in record

@@ -17,9 +17,7 @@ def test_each_role_works_alone_and_in_check_mode(playbook):
         ("htcondor", "account", 83, "kluster_htcondor_account in quotes"),
         ("gridengine", "cell", "other", "what the cell's settings.sh gives"),
         ("gridengine", "queue", "all.q,nope", "to one of all.q"),
-        ("gridengine", "account", "nope", "to one of physics"),
-        ("gridengine", "parallel_environment", "thread", "the cell has: threads"),
-        ("gridengine", "gpu_resource", "card", "no resource card."),
+        ("gridengine", "parallel_environment", "dask", "parallel environment dask."),
         ("lsf", "bin_dir", "/srv", "controller has no bqueues, bsub, bjobs, bkill, lsid."),
         ("lsf", "env_dir", "/srv", "lsf.conf as kluster_lsf_env_dir"),
         ("lsf", "queue", "nope", "to one of normal, gpu"),
@@ -30,9 +28,21 @@ def test_a_wrong_variable_is_refused_with_the_remedy(playbook, role, name, value
     assert words in playbook(ALONE, f"--tags={role}", fails=True, **wrong)
 
 
-def test_a_host_that_may_not_submit_to_grid_engine_is_told_so(playbook, controller):
-    controller.check_output("qconf -ds controller")
+def test_a_host_that_may_not_submit_to_grid_engine_is_told_so(playbook, master):
+    master.check_output("qconf -ds controller")
     try:
         assert "add it with qconf -as" in playbook(ALONE, "--tags=gridengine", fails=True)
     finally:
-        controller.check_output("qconf -as controller")
+        master.check_output("qconf -as controller")
+
+
+def test_on_an_admin_host_projects_and_resources_are_checked_too(playbook, master):
+    wrong = {"account": "to one of physics", "gpu_resource": "no resource nope."}
+    master.check_output("qconf -ah controller")
+    try:
+        playbook(ALONE, "--tags=gridengine")
+        for name, words in wrong.items():
+            variables = {f"kluster_gridengine_{name}": "nope"}
+            assert words in playbook(ALONE, "--tags=gridengine", fails=True, **variables)
+    finally:
+        master.check_output("qconf -dh controller")

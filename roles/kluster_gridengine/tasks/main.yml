@@ -7,14 +7,14 @@
 - name: Ask Grid Engine what the cell has, and try its other commands
   kluster_query:
     commands:
-      qconf: [qconf, -sql]
-      qsub: [qsub, -w, v, -b, "y", "true"] # This only verifies, and submits nothing.
-      qstat: [qstat, -help]
+      qstat: [qstat, -g, c, -q, "*"]
+      # With -w v, it submits nothing.
+      qsub: [qsub, -w, v, -b, "y", -pe, "{{ kluster_gridengine_parallel_environment or '*' }}", "1", "true"]
       qselect: [qselect, -help]
       qdel: [qdel, -help]
-      environments: [qconf, -spl]
+      # Some releases answer these only on an admin host.
+      qconf: [qconf, -sc]
       projects: [qconf, -sprjl]
-      resources: [qconf, -sc]
       scheduler: [qconf, -ssconf]
   environment: "{{ __kluster_gridengine_env }}"
   register: __kluster_gridengine_asked
@@ -31,13 +31,9 @@
           or give the folder of its commands as kluster_gridengine_bin_dir.
       - that: "{{ __kluster_gridengine_said.qsub.stderr is not search('(no|not a|neither) submit') }}"
         otherwise: "{{ inventory_hostname }} is not a submit host. As one of the cell's managers, add it with qconf -as."
-      - that: "{{ __kluster_gridengine_said.resources.stderr is not search('(no|not an) admin host') }}"
+      - that: "{{ __kluster_gridengine_said.qstat.ok }}"
         otherwise: >-
-          {{ inventory_hostname }} is not an admin host, so qconf does not tell it the cell's resources.
-          As one of the cell's managers, add it with qconf -ah.
-      - that: "{{ __kluster_gridengine_said.resources.ok }}"
-        otherwise: >-
-          Grid Engine does not answer on {{ inventory_hostname }}: {{ __kluster_gridengine_said.resources.stderr }}.
+          Grid Engine does not answer on {{ inventory_hostname }}: {{ __kluster_gridengine_said.qstat.stderr }}.
           Start its master, or set kluster_gridengine_root, kluster_gridengine_cell and kluster_gridengine_qmaster_port
           to what the cell's settings.sh gives.
       - that: "{{ kluster_gridengine_queue | string | split(',') | select | reject('search', '@') is subset(__kluster_gridengine_has.queues) }}"
@@ -52,12 +48,11 @@
           Set kluster_gridengine_account to one of {{ __kluster_gridengine_has.projects | join(', ') }}.
       - that: >-
           {{ kluster_gridengine_parallel_environment == ''
-             or __kluster_gridengine_has.environments | select('match', __kluster_gridengine_pattern) is any }}
+             or __kluster_gridengine_said.qsub.stderr is not search('parallel environment .* does not exist') }}
         otherwise: >-
           Grid Engine has no parallel environment {{ kluster_gridengine_parallel_environment }}.
-          Leave kluster_gridengine_parallel_environment out, or set it to one that the cell has:
-          {{ __kluster_gridengine_has.environments | join(', ') or 'none' }}.
-      - that: "{{ __kluster_gridengine_unknown | length == 0 }}"
+          Leave kluster_gridengine_parallel_environment out, or set it to one that qconf -spl lists.
+      - that: "{{ __kluster_gridengine_unknown | length == 0 or not __kluster_gridengine_said.qconf.ok }}"
         otherwise: >-
           Jobs can ask for no resource {{ __kluster_gridengine_unknown | join(' or ') }}. Set kluster_gridengine_memory_resource and
           kluster_gridengine_gpu_resource to names that qconf -sc lists as requestable, or leave them out.
@@ -66,12 +61,9 @@
     __kluster_gridengine_said: "{{ __kluster_gridengine_asked.answers }}"
     __kluster_gridengine_missing: "{{ __kluster_gridengine_asked.missing | select('match', 'q') }}"
     __kluster_gridengine_has:
-      queues: "{{ __kluster_gridengine_said.qconf.stdout.split() }}"
+      queues: "{{ __kluster_gridengine_said.qstat.stdout | regex_findall('(?m)^(\\S+) +(?:[\\d.]+|-NA-) ') }}"
       projects: "{{ __kluster_gridengine_said.projects.stdout.split() }}"
-      environments: "{{ __kluster_gridengine_said.environments.stdout.split() }}"
-      resources: "{{ __kluster_gridengine_said.resources.stdout | regex_findall('(?m)^(\\w\\S*) +(\\S+) +\\S+ +\\S+ +(?:YES|FORCED) ') | flatten }}"
-    __kluster_gridengine_pattern: >-
-      {{ kluster_gridengine_parallel_environment | regex_escape | replace('\*', '.*') | replace('\?', '.') }}$
+      resources: "{{ __kluster_gridengine_said.qconf.stdout | regex_findall('(?m)^(\\w\\S*) +(\\S+) +\\S+ +\\S+ +(?:YES|FORCED) ') | flatten }}"
     __kluster_gridengine_unknown: >-
       {{ [kluster_gridengine_memory_resource, kluster_gridengine_gpu_resource] | select | reject('in', __kluster_gridengine_has.resources) }}
     __kluster_gridengine_no_reasons: >-
