@@ -18,7 +18,7 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
     shapes = spec.scheduler, *spec.groups.values()
     # A spec for a site need not name the backend.
     likely = "local"
-    if not spec.backend and any(shape.directives for shape in shapes):
+    if not spec.backend and any(it.directives or it.job_nodes > 1 for it in shapes):
         likely = backend_here(otherwise="slurm")
     elif any(getattr(shape, key) for shape in shapes for key in POD_KEYS):
         likely = "kubernetes"

@@ -158,3 +158,7 @@ def test_groups_share_the_nodes_of_a_flux_allocation(user_of):
             assert places[:2] == [("node1", "0,1"), ("node1", "2,3")]
             assert places[2][0] == "node3"
         assert flux.calls("flux", "submit") == []
+
+
+def test_a_wide_spec_for_a_site_is_valid_without_naming_its_backend():
+    assert validate_offline(load_spec(nodes=2)).groups["default"].per_job == 2
