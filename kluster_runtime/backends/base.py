@@ -128,6 +128,8 @@ class Seen:
     failed, or passed one of its own limits. None where the backend cannot tell."""
     out_of_memory: bool = field(default=False, compare=False, kw_only=True)
     """For an ended job: whether it was killed for passing its memory."""
+    unreachable: bool = field(default=False, compare=False, kw_only=True)
+    """For a running job: whether the system has lost touch with its node, and waits for it."""
     size: Mapping[str, float] = field(default_factory=dict, compare=False)
     """The `cores`, `memory` and `gpus` that the job was granted, where the backend tells them."""
     ran: float | None = field(default=None, compare=False)

@@ -45,6 +45,9 @@ def with_habits(spec: ClusterSpec) -> tuple[ClusterSpec, list[str]]:
         spec = spec.changed(groups=spec.groups | {name: part.groups[name] for name in groups})
         if spec.backend_of(SCHEDULER) == backend:
             spec = spec.changed(scheduler=part.scheduler)
+        elif spec.backend_of(SCHEDULER) == "local" and part.scheduler.interface:
+            # That is where dask-jobqueue has its own.
+            spec = spec.with_shape(SCHEDULER, interface=part.scheduler.interface)
     return spec, notices
 
 

@@ -151,3 +151,21 @@ def test_a_site_loses_nothing_and_leaks_nothing(monkeypatch):
             with Site(pool.home, "htcondor", env, **SITE) as site:
                 site.commands = commands
                 soak(site, OnHTCondor(site, pool, root))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_the_jobs_of_a_dead_machine_are_replaced_long_before_their_lease_ends():
+    with (
+        new_pool("MASTER_BACKOFF_CONSTANT = 2") as pool,
+        multiprocessing.get_context("spawn").Pool(1) as root,
+        pool.as_user(),
+        Site(pool.home, "htcondor", backends={"local": {}}) as site,
+        site.cluster(scheduler={"backend": "local"}, minimum=1, maximum=1, nanny=False) as cluster,
+    ):
+        cluster.wait_for_workers(1)
+        (first,) = pool.run("condor_q", "-af", "ClusterId").split()
+        OnHTCondor(site, pool, root).startd_killed()
+        assert cluster.get_client().submit(abs, -1).result(240) == 1
+        assert first not in pool.run("condor_q", "-af", "ClusterId").split()
+        assert "no longer answers" in cluster.describe()["events"][0]["text"]

@@ -181,3 +181,10 @@ def test_each_systems_own_keys_are_followed(backend, section, settings, expected
     assert (group.cores, group.processes, group.memory) == (1, 2, 2 * 2**30)
     assert (spec.scheduler.job_cpu, spec.scheduler.directives) == (1, [])
     assert caplog.messages == [f"jobqueue.{section}: Kluster does not follow {left}"]
+
+
+def test_a_scheduler_on_the_submitting_host_takes_its_interface_and_no_job_key():
+    settings = {"scheduler-options": {"interface": "ib0"}, "job-script-prologue": ["source x"]}
+    with dask.config.set({"jobqueue.htcondor": settings}):
+        scheduler = validate_offline(load_spec(backend="htcondor")).scheduler
+    assert (scheduler.backend, scheduler.interface, scheduler.setup) == ("local", "ib0", [])

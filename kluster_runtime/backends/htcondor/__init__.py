@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
@@ -93,7 +94,7 @@ class HTCondor(Backend):
             for job in gone
             if job.account is viewer
         }
-        idle, lacking = {}, {}
+        idle, lacking, stuck = {}, {}, defaultdict(list)
         async for job in in_slices(jobs):
             if ad := ad_of(job):
                 seen[job] = replies.seen(ad)
@@ -101,6 +102,11 @@ class HTCondor(Backend):
                     lacking[job] = ad
                 elif replies.is_idle(ad):
                     idle[job] = ad
+                elif replies.will_not_leave(ad):
+                    stuck[job.account].append(replies.job_id(ad))
+        for owner, ids in stuck.items():
+            with suppress(OSError):  # One account that is out of reach must not fail the poll.
+                await owner.run(["condor_rm", "-forcex", *ids])
         seen |= await self._copies.send(viewer, lacking)
         return seen | await self._machines.unmatched(viewer, idle)
 

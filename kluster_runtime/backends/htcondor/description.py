@@ -27,8 +27,6 @@ _IS_OVER = (
 _AWAITS_PYTHON = (
     f"JobStatus == 5 && HoldReasonSubCode =?= {NO_PYTHON} && time() - EnteredCurrentStatus < 3600"
 )
-# The job of a dead machine stays "running" until its lease ends, by default after 40 minutes.
-_IS_LOST = "JobStatus == 2 && time() - (MY.JobDisconnectedDate ?: time()) > 60"
 
 
 def describe(batch: JobBatch, inputs: Sequence[str], python_disk: int) -> str:
@@ -60,7 +58,6 @@ def describe(batch: JobBatch, inputs: Sequence[str], python_disk: int) -> str:
         it for key, value in given if key == "transfer_input_files" for it in value.split(",")
     )
     removed = f"JobStatus != 2 && MY.KlusterIsOver && !({_AWAITS_PYTHON})"
-    removed += f" || {_IS_LOST}" if batch.restartable else ""
     lines |= {
         "executable": batch.script.name,
         "batch_name": batch.tag,

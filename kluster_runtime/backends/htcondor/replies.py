@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from ..account import Reply
@@ -29,7 +30,7 @@ ATTRIBUTES: dict[str, Any] = {
     "KlusterRestarts": int, "KlusterPatience": int, "NumJobStarts": int, "Iwd": str,
     "HoldReason": str, "HoldReasonCode": int, "HoldReasonSubCode": int,
     "LastHoldReason": str, "LastHoldReasonCode": int, "LastHoldReasonSubCode": int,
-    "VacateReason": str,
+    "VacateReason": str, "JobDisconnectedDate": int,
     "RemoveReason": str, "ExitCode": int, "ExitSignal": int, "LastRejMatchReason": str,
     "ServerTime": int, "EnteredCurrentStatus": int, "JobCurrentStartDate": int,
     "RemoteWallClockTime": _NUMBER, "AllowedJobDuration": int, "RequestCpus": int,
@@ -54,6 +55,7 @@ _HOLDS = {
 }
 # A removed job stays in the queue while its processes end, or its machine does not answer.
 _LONGEST_REMOVAL = 600
+_TIME_TO_RECONNECT = 30
 
 
 def submitted(reply: Reply, count: int) -> list[str]:
@@ -104,6 +106,16 @@ def lacks_python(ad: Ad) -> bool:
     return is_held and ad.get("HoldReasonSubCode") == NO_PYTHON
 
 
+def _is_cut_off(ad: Ad) -> bool:
+    """HTCondor waits for such a job's machine until its lease ends, by default after 40 minutes."""
+    now = ad.get("ServerTime", 0)
+    return bool(now - ad.get("JobDisconnectedDate", now) > _TIME_TO_RECONNECT)
+
+
+def will_not_leave(ad: Ad) -> bool:
+    return ad["JobStatus"] == _REMOVED and LEFT not in ad and _is_cut_off(ad)
+
+
 def is_idle(ad: Ad) -> bool:
     return ad["JobStatus"] == _IDLE and not _is_over(ad)
 
@@ -135,7 +147,8 @@ def seen(ad: Ad) -> Seen:
             return Seen(State.PENDING, "suspended by its machine", its_id, ran=ran or 1)
         # A directive, or the pool, may have changed the request.
         size = {key: ad[name] * unit for key, (name, unit) in _SIZE.items() if name in ad}
-        return Seen(State.RUNNING, "", its_id, ad.get("AllowedJobDuration"), size=size, ran=ran)
+        running = Seen(State.RUNNING, "", its_id, ad.get("AllowedJobDuration"), size=size, ran=ran)
+        return replace(running, unreachable=_is_cut_off(ad))
     if lacks_python(ad):
         return Seen(State.PENDING, "its machine is being sent a copy of your Python", its_id)
     if status == _REMOVED and seconds_in_state(ad) < _LONGEST_REMOVAL:

@@ -21,7 +21,7 @@ _LONGEST_QUOTA_WAIT = 60
 _WAIT_FOR_A_POLL = 5
 
 
-def why_stuck(cluster: Cluster, job: Job, timers: Timers, now: float) -> str:
+def why_stuck(cluster: Cluster, job: Job, seen: Seen, timers: Timers, now: float) -> str:
     """How the job has run for too long with no sign of Dask, on all its nodes or on one."""
     if job.intent is not Intent.KEEP or job.state is not State.RUNNING:
         return ""
@@ -31,9 +31,11 @@ def why_stuck(cluster: Cluster, job: Job, timers: Timers, now: float) -> str:
         how = "has not started Dask on all its nodes" if job.partial else "has lost a node"
         return f"{how} (death_timeout is {format_time(patience)})" if waited > patience else ""
     if job.group == SCHEDULER:
-        silent = job.joined_at is None
+        silent = not cluster.linked if seen.unreachable else job.joined_at is None
     else:
         silent = cluster.linked and job.name not in cluster.workers
+    if silent and seen.unreachable and waited > timers.reach_gateway:
+        return "is on a machine that no longer answers"
     how = f"ran for {format_time(timers.start)} without starting Dask"
     return how if silent and waited > timers.start else ""
 

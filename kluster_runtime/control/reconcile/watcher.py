@@ -124,7 +124,7 @@ class Watcher:
                 jobs.seen_alive(cluster, job, seen, asked_at, now)
                 if seen.state is job.state is State.PENDING and job.intent is Intent.KEEP:
                     waiting[job.group].append((job, seen))
-                if how := failures.why_stuck(cluster, job, self.timers, now):
+                if how := failures.why_stuck(cluster, job, seen, self.timers, now):
                     jobs.give_up_on(cluster, job)
                     stuck = replace(seen, reason=how)
                     self._in_background(cluster, [job], self._report_loss(cluster, job, stuck))
