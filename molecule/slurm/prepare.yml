@@ -51,7 +51,7 @@
       loop: "{{ ['home-of-bob', slurm_daemon | default('munge')] }}"
 
     - name: Wait for the compute node
-      ansible.builtin.command: sinfo --noheader --format=%t
+      ansible.builtin.command: sinfo --partition=cpu --noheader --format=%t
       register: nodes
       until: nodes.stdout == 'idle'
       retries: 30

@@ -6,7 +6,7 @@ import pytest
 
 # The later files change the site, and the last removes it.
 ORDER = [
-    *("users", "launcher", "hanging_home", "personal", "clients", "preflight", "runs"),
+    *("users", "launcher", "hanging_home", "personal", "nodes", "clients", "preflight", "runs"),
     *("releases", "changes", "lost_users", "uninstall"),
 ]
 
