@@ -53,11 +53,14 @@ def run(argv: list[str], env: dict[str, str], cwd: str, timeout: float) -> dict[
 def write(folder: str, files: dict[str, str]) -> None:
     Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
     for name, content in files.items():
-        # A job may be reading the file, so it is replaced whole.
-        draft = Path(folder, f".{name}.new")
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(base64.b64decode(content))
-        draft.replace(Path(folder, name))
+        # A job may be reading the file, and another submit writing it, so it is replaced whole.
+        draft = Path(folder, f".{name}.{os.urandom(4).hex()}")
+        try:
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.write(base64.b64decode(content))
+            draft.replace(Path(folder, name))
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def tails(folder: str, patterns: list[str], most_files: int, most_bytes: int) -> dict[str, str]:

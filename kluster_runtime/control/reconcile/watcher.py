@@ -75,8 +75,10 @@ class Watcher:
             pause = self.timers.poll_quiet
             if any([_awaits_a_poll(*entry) async for entry in in_slices(watched.items())]):
                 pause = min(self.timers.poll_waiting, (time.monotonic() - self._news_at) / 4)
+            # Python 3.11's wait_for swallows a cancel that comes together with the news.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), pause - gap)
+                async with asyncio.timeout(pause - gap):
+                    await self._news.wait()
 
     async def _watched(self) -> dict[Cluster, Watched]:
         """The jobs that this account polls for."""
