@@ -44,7 +44,8 @@ def _pool():
     images += ["HasSIF = true", "STARTD_ATTRS = HasSIF"]
     tools = Path(apptainer or "").parent
     images += [f'STARTER_JOB_ENVIRONMENT = "PATH=/usr/local/bin:/usr/bin:/bin:{tools}"']
-    with new_pool(*(images if apptainer else ()), apart=True) as pool:
+    own = ['Site = "A"', "STARTD_ATTRS = $(STARTD_ATTRS) Site", "MACHINE_RESOURCE_Tokens = 3"]
+    with new_pool(*(images if apptainer else ()), *own, apart=True) as pool:
         yield pool
 
 
@@ -184,6 +185,17 @@ def test_a_directive_sends_files_from_the_users_folder(pool, folder, monkeypatch
         assert task.result(60) == (7, "read")
 
 
+@pytest.mark.parametrize("keys", [{}, {"working_directory": "/usr"}])
+def test_sent_files_are_found_where_the_users_folder_is_open_too(pool, folder, monkeypatch, keys):
+    (folder / "corr.json").touch()
+    monkeypatch.chdir("/etc")
+    sent = [f"transfer_input_files = {folder}/corr.json", "getenv = true"]
+    with Cluster(backend="htcondor", directives=sent, **SMALL, **keys) as cluster:
+        assert ("bin" if keys else "corr.json") in cluster.get_client().submit(os.listdir).result(
+            60
+        )
+
+
 def test_an_evicted_worker_hands_over_its_results_and_does_not_run_again(pool):
     with Cluster(backend="htcondor", minimum=2, maximum=2, **SMALL) as cluster:
         (client := cluster.get_client()).wait_for_workers(2, 60)
@@ -236,27 +248,40 @@ def test_a_job_whose_input_has_gone_is_removed_and_the_file_is_named(pool, bed):
 
 
 def test_requests_that_no_machine_fits_name_their_key_and_one_that_must_wait_does_not(bed):
+    def lines(*directives):
+        return {"directives": directives}
+
     bed.until(State.RUNNING, bed.submit(bed.batch(STAYS, cores=15, gpus=2)))
-    asked = {
+    at_a_site = "requirements = stringListMember(Site, DESIRED_Sites)"
+    impossible = {
         "lower cores": {"cores": 17},
         "lower memory": {"memory": "33GiB"},
         "change gpu_type": {"gpus": 1, "gpu_type": "a10"},
-        "meets 'TARGET.HasCVMFS'": {"directives": ["requirements = TARGET.HasCVMFS"]},
-        "no free machine": {"cores": 2, "gpus": 1, "gpu_type": "a100"},
+        "directives for GPUs": {"gpus": 1} | lines("gpus_minimum_capability = 9.0"),
+        "meets 'TARGET.HasCVMFS'": lines("requirements = TARGET.HasCVMFS"),
+        "meets 'stringListMember": lines('+DESIRED_Sites = "B,C"', at_a_site),
+        "did you mean request_disk?": lines("request_dsk = 4"),
+        "has 4 of the resource 'tokens'": lines("request_tokens = 4"),
+        "of disk; ask for less": {"processes": 10**4, "job_cpu": 1, "job_mem": "10GiB"},
     }
+    possible = [
+        {"gpus": 1, "gpu_type": "a100"},
+        {"gpus": 1} | lines("gpus_minimum_capability = 7.0"),
+        lines('+DESIRED_Sites = "A,B"', at_a_site),
+        lines('+Fits = TARGET.Site == "A"', "requirements = Fits"),
+        lines('requirements = MY.Owner == "games" && ImageSize > 0', "request_tokens = 3"),
+    ]
     jobs = []
-    for keys in asked.values():
-        hasty = [
-            "+KlusterPatience = 1",
-            'requirements = OpSys == "LINUX"',
-            *keys.get("directives", ()),
-        ]
+    for keys in (*({"cores": 2} | it for it in possible), *impossible.values()):
+        hasty = ["+KlusterPatience = 1", 'requirements = OpSys == "LINUX"']
+        hasty += keys.get("directives", ())
         (job,) = bed.submit(bed.batch(STAYS, **keys | {"directives": hasty}))
         jobs.append(replace(job, directives=hasty))
-    eventually(lambda: sum(it.hopeless for it in bed.poll(jobs)) >= 4)
-    seen = bed.poll(jobs)
-    assert [words in it.reason for words, it in zip(asked, seen, strict=True)] == [True] * 5
-    assert not seen[-1].hopeless
+    # Jobs are judged in their order, so by then all have been.
+    seen = eventually(lambda: (it := bed.poll(jobs))[-1].hopeless and it)
+    assert [it.reason for it in seen[:5]] == ["queued: no free machine fits it"] * 5
+    for words, it in zip(impossible, seen[5:], strict=True):
+        assert it.hopeless and words in it.reason
 
 
 def test_the_doctor_tries_each_groups_request(pool, folder):

@@ -63,6 +63,22 @@ def test_a_job_asks_for_all_its_workers():
     assert not {"allowed_job_duration", "request_disk", "stream_output"} & bare.keys()
 
 
+def test_the_lines_of_dask_jobqueues_header_can_be_skipped():
+    skipped = "Stream_Output Stream_Error Log LogDirectory Error batch_name MY.DaskWorkerName"
+    assert on_a_site(skip_directives=[*skipped.split(), "MY.JobId"])
+    assert not {"stream_output", "batch_name"} & lines(skip_directives=skipped.split()).keys()
+
+
+def test_a_directive_for_gpus_sets_the_key():
+    assert on_a_site(["*"], directives=["RequestGPUs = 4"], processes=2).gpus == 2
+
+
+@pytest.mark.parametrize("allowed", [None, ["getenv"]])
+def test_a_site_has_no_variables_for_getenv_to_hand_on(allowed):
+    with pytest.raises(SpecError, match=r"does not allow 'getenv'.* in env"):
+        on_a_site(allowed, directives=["GetEnv = True"])
+
+
 def test_requirements_and_files_add_to_klusters_own():
     given = [
         "requirements = A || B",
@@ -103,6 +119,9 @@ def test_a_path_that_htcondor_would_misread_is_refused(image):
         ({"directives": "universe = local"}, "choose among vanilla"),
         ({"directives": "requirements = true) || (true"}, "not closed"),
         ({"directives": "request_memory = lots"}, "needs a size"),
+        ({"directives": "request_gpu = 1"}, "did you mean request_gpus"),
+        ({"directives": "request_mem = 4GB"}, "did you mean request_memory"),
+        ({"directives": "request_gpus = 1", "processes": 2}, "do not divide among 2"),
         ({"directives": "+Site = $(HOME)"}, "shell syntax"),
     ],
 )

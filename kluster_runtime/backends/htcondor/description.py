@@ -41,6 +41,7 @@ def describe(batch: JobBatch, inputs: Sequence[str], python_disk: int) -> str:
         "accounting_group": shape.account,
         "allowed_job_duration": shape.walltime != NEVER and math.ceil(shape.walltime),
         "container_image": batch.image and _image(batch, batch.image),
+        "batch_name": batch.tag,
         # Without this, a job that is held or removed leaves no log.
         "stream_output": "true",
     }
@@ -60,7 +61,6 @@ def describe(batch: JobBatch, inputs: Sequence[str], python_disk: int) -> str:
     removed = f"JobStatus != 2 && MY.KlusterIsOver && !({_AWAITS_PYTHON})"
     lines |= {
         "executable": batch.script.name,
-        "batch_name": batch.tag,
         "should_transfer_files": "YES",
         "when_to_transfer_output": "ON_EXIT",
         "transfer_input_files": ", ".join([*inputs, *(_input(batch, it.strip()) for it in theirs)]),

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import SpecError
 from ...spec.cluster import JobShape
-from ...spec.policy import Policy
+from ...spec.policy import ANY, Policy
 from ..directives import check_allowed
 
 # With these changed, Kluster would lose the job, its log or its id.
@@ -25,6 +25,9 @@ _REMEDIES = {
     "environment": "would be shown to all users; put the variables in env",
     "env": "would be shown to all users; put the variables in env",
     "machine_count": "a job on HTCondor has one node; remove it, and raise maximum instead",
+    "request_cpu": "did you mean request_cpus?",
+    "request_gpu": "did you mean request_gpus?",
+    "request_mem": "did you mean request_memory?",
 }
 # What these ask for is so already, if the value is as given here. They are left out.
 _ALREADY = {
@@ -34,6 +37,8 @@ _ALREADY = {
     "transfer_output_files": '""',
     "stream_error": "true|false",
 }
+# dask-jobqueue writes these lines, so its users may skip them.
+_NOT_WRITTEN = re.compile(r"(stream_)?error|log(directory)?|\+daskworker\w+|\+jobid")
 _UNIVERSES = ("vanilla", "container", "docker")
 _OTHER_NAMES = {
     "requestcpus": "request_cpus", "requestmemory": "request_memory",
@@ -42,7 +47,7 @@ _OTHER_NAMES = {
 }  # fmt: skip
 _ALLOWED_BY_DEFAULT = (
     "requirements", "rank", "priority", "request_disk", "transfer_input_files", "stream_output",
-    "transfer_container", "use_x509userproxy", "x509userproxy", "+klusterpatience",
+    "transfer_container", "use_x509userproxy", "x509userproxy", "+klusterpatience", "batch_name",
 )  # fmt: skip
 _SPEC_KEYS = {
     "request_cpus": "cores", "request_memory": "memory", "request_gpus": "gpus",
@@ -120,8 +125,9 @@ def size(key: str, value: str) -> int:
 
 def skipped(shape: JobShape) -> set[str]:
     keys = {item: _key(item.partition("=")[0].strip()) for item in shape.skip_directives}
+    keys = {item: key for item, key in keys.items() if not _NOT_WRITTEN.fullmatch(key)}
     for item, key in keys.items():
-        if key not in (*_SPEC_KEYS, "request_disk", "stream_output"):
+        if key not in (*_SPEC_KEYS, "request_disk", "stream_output", "batch_name"):
             raise SpecError(
                 f"skip_directives: {item!r} is not a line that can be left out; remove it"
             )
@@ -136,6 +142,12 @@ def check(shape: JobShape, policy: Policy) -> None:
                 "such as 'requirements = ...'"
             )
     given = [key for key, _ in parse(shape.directives)]
+    inherits = any(_key(it.partition("=")[0].strip()) == "getenv" for it in shape.directives)
+    if inherits and ANY not in (policy.allow.directives or ()):  # Personal mode allows any.
+        raise SpecError(
+            "directives: this site does not allow 'getenv', since your variables do not reach its "
+            "jobs; put those that you need in env"
+        )
     # The admin may spell a key in any of HTCondor's ways, and lists an attribute without its +.
     if listed := policy.allow.directives:
         names = [_key(f"{sign}{it}") or it for it in listed for sign in ("", "+")]
@@ -154,6 +166,13 @@ def directed_keys(shape: JobShape) -> dict[str, Any]:
         keys["account"] = given["accounting_group"]
     if "request_cpus" in given:
         keys["job_cpu"] = int(given["request_cpus"])
+    if "request_gpus" in given:
+        keys["gpus"], rest = divmod(int(given["request_gpus"]), shape.per_node)
+        if rest:
+            raise SpecError(
+                f"directives: the GPUs of request_gpus do not divide among {shape.per_node} "
+                "processes; set gpus instead, or change processes"
+            )
     return keys
 
 

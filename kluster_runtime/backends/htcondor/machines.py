@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from difflib import get_close_matches
 
 from ...spec.units import format_memory
 from ..account import Account
@@ -21,17 +22,21 @@ _IMAGES = {
     "WantDockerImage": "HasDockerURL",
     "WantSandboxImage": "HasSandboxImage",
 }
-# Such a requirement depends on the job's ad, or on what is free at the moment.
-_NOT_OF_A_MACHINE = re.compile(
-    r"\b(MY\.|Request|Job|Num|Owner|(Memory|Cpus|Disk|GPUs|State|Activity|LoadAvg)\b)", re.I
+# Such a requirement may come true later: it depends on the time, or on what is free.
+_CHANGES = re.compile(
+    r"\b(Job|Num|Child|Remote|Clock|(Memory|Cpus|Disk|GPUs|State|Start|eval|random)\b)"
+    r"|Activity|Load|Idle|Time|Free|Avail|Usage",
+    re.I,
 )
+_TEXT = r'"(?:\\.|[^"\\])*"'
+_TEXT_OR_NAME = re.compile(rf"{_TEXT}|\b(MY\.|TARGET\.)?([a-z_]\w*)\b(?!\s*\()", re.I)
 
 
 class Machines:
     """Each question is for one slot at most, and its answer serves all jobs for a while."""
 
     def __init__(self) -> None:
-        self._answers: dict[tuple[str, ...], tuple[float, bool]] = {}
+        self._answers: dict[tuple[str, ...], tuple[float, str]] = {}
         self._queries_left = 0
 
     async def summary(self, account: Account) -> str:
@@ -66,7 +71,7 @@ class Machines:
 
     async def _lack(self, viewer: Account, job: JobRef, ad: Ad) -> str:
         cores, memory = ad.get("RequestCpus", 1), ad.get("RequestMemory", 0)
-        gpus, disk = ad.get("RequestGPUs", 0), ad.get("RequestDisk", 0)
+        gpus, disk = ad.get("RequestGPUs", 0), replies.disk(ad)
         sizes = {
             f"TotalSlotCpus >= {cores}": f"has {cores} cores; lower cores or processes",
             f"TotalSlotMemory >= {memory}": (
@@ -74,43 +79,64 @@ class Machines:
             ),
             f"(TotalSlotGPUs ?: 0) >= {gpus}": f"has {gpus} GPUs; lower gpus or processes",
             f"TotalSlotDisk >= {disk}": (
-                f"has {format_memory(disk * 2**10)} of disk; lower request_disk in directives"
+                f"has {format_memory(disk * 2**10)} of disk; ask for less with the directive "
+                "request_disk"
             ),
         }
+        given = directives.parse(job.directives)
+        sizes |= dict(filter(None, (_custom_resource(*it) for it in dict(given).items())))
         if not await self._has(viewer, " && ".join(sizes)):
             if not await self._has(viewer, "true"):
                 return "is running at present"
             for needed, lack in sizes.items():
                 if not await self._has(viewer, needed):
                     return lack
-            return "has the job's cores, memory, GPUs and disk together; lower one of them"
-        others = {
-            re.sub(r"\bTARGET\.", "", value, flags=re.I): f"meets '{value}'; change that directive"
-            for key, value in directives.parse(job.directives)
-            if key == "requirements" and not _NOT_OF_A_MACHINE.search(value)
-        }
-        if kind := re.fullmatch(r"/Expr\((.*)\)/", ad.get("RequireGPUs", "")):
-            others[f"countMatches({kind[1]}, AvailableGPUs) > 0"] = "has such GPUs; change gpu_type"
+            return "has the job's cores, memory and other resources together; lower one of them"
         for ability in (_IMAGES[it] for it in _IMAGES if ad.get(it)):
-            others[ability] = f"runs such an image ({ability}); change environment"
-        for needed, lack in others.items():
-            if not await self._has(viewer, needed):
-                return lack
+            if not await self._has(viewer, ability):
+                return f"runs such an image ({ability}); change environment"
+        for value in (value for key, value in given if key == "requirements"):
+            if await self._never_true(viewer, ad, value):
+                return f"meets '{value}'; change that directive"
+        kind = re.fullmatch(r"/Expr\((.*)\)/", ad.get("RequireGPUs", ""))
+        if kind and await self._never_true(viewer, ad, kind[1], "countMatches({}, AvailableGPUs)"):
+            return "has such GPUs; change gpu_type, or the directives for GPUs"
         return ""
+
+    async def _never_true(self, viewer: Account, ad: Ad, needed: str, slot: str = "{}") -> bool:
+        """Whether no slot meets a job's expression, once the job's own values are filled in."""
+        own: dict[str, str] = {}
+
+        def filled(word: re.Match[str]) -> str:
+            scope, name = (word[1] or "").upper(), word[2] or word[0]
+            otherwise = "undefined" if scope == "MY." else name
+            return name if scope == "TARGET." else own.get(name.lower(), otherwise)
+
+        async def is_met() -> bool:
+            return await self._has(viewer, slot.format(_TEXT_OR_NAME.sub(filled, needed)))
+
+        names = [name for _, name in _TEXT_OR_NAME.findall(needed) if name]
+        if _CHANGES.search(re.sub(_TEXT, "", needed)) or await is_met():
+            return False
+        asked = "-long", "-attributes", ",".join(["ProcId", *names]), replies.job_id(ad)
+        shown = await self._prints(viewer, "condor_q", "-allusers", *asked)
+        own = {name.lower(): it for name, it in re.findall(r"^(\w+) = (.*)", shown, re.M)}
+        plain = (re.fullmatch(rf"{_TEXT}|[\d.E+-]+|true|false", it) for it in own.values())
+        return bool(own) and all(plain) and not await is_met()
 
     async def _may_grow(self, viewer: Account) -> bool:
         """Whether machines come and go, or jobs can flock to other pools."""
         if await self._has(viewer, _GROWS) or not await self._has(viewer, "true"):
             return True
         with suppress(OSError):
-            return await self._prints(viewer, "condor_config_val", "FLOCK_TO")
+            return bool(await self._prints(viewer, "condor_config_val", "FLOCK_TO"))
         return False
 
     async def _has(self, viewer: Account, slot: str) -> bool:
-        which = "-constraint", f"({slot})"
-        return await self._prints(viewer, "condor_status", "-limit", "1", *which, "-af", "Name")
+        which = "-limit", "1", "-constraint", f"({slot})"
+        return bool(await self._prints(viewer, "condor_status", *which, "-af", "Name"))
 
-    async def _prints(self, viewer: Account, *command: str) -> bool:
+    async def _prints(self, viewer: Account, *command: str) -> str:
         if command not in self._answers:
             if not self._queries_left:
                 raise BackendError("the question waits for the next poll")
@@ -119,5 +145,15 @@ class Machines:
             if reply.code != 0 and not reply.err.startswith("Not defined"):
                 self._queries_left = 0
                 raise BackendError(reply.message)
-            self._answers[command] = time.monotonic() + _ANSWERS_LAST, bool(reply.out.strip())
+            self._answers[command] = time.monotonic() + _ANSWERS_LAST, reply.out.strip()
         return self._answers[command][1]
+
+
+def _custom_resource(key: str, value: str) -> tuple[str, str] | None:
+    """HTCondor takes any unknown `request_NAME` for one. Returns its test, and words for a lack."""
+    usual, name = ("cpus", "memory", "gpus", "disk"), key.removeprefix("request_")
+    if name in (key, *usual) or not re.fullmatch(r"[a-z]\w* [0-9]+(\.[0-9]+)?", f"{name} {value}"):
+        return None
+    meant = "".join(f" (did you mean request_{it}?)" for it in get_close_matches(name, usual, 1))
+    needed = f"(TotalSlot{name} ?: {name} ?: 0) >= {value}"
+    return needed, f"has {value} of the resource {name!r}; change the directive {key}{meant}"

@@ -34,7 +34,8 @@ ATTRIBUTES: dict[str, Any] = {
     "RemoveReason": str, "ExitCode": int, "ExitSignal": int, "LastRejMatchReason": str,
     "ServerTime": int, "EnteredCurrentStatus": int, "JobCurrentStartDate": int,
     "RemoteWallClockTime": _NUMBER, "AllowedJobDuration": int, "RequestCpus": int,
-    "RequestMemory": int, "RequestDisk": int, "RequestGPUs": int, "RequireGPUs": str,
+    "RequestMemory": int, "RequestDisk": int | str, "RequestGPUs": int, "RequireGPUs": str,
+    "TransferInputSizeMB": int, "KlusterPythonDisk": int,
     "WantSIF": bool, "WantDockerImage": bool, "WantSandboxImage": bool,
 }  # fmt: skip
 _IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD, _SENDING_OUTPUT, _SUSPENDED = range(1, 8)
@@ -99,6 +100,15 @@ def job_id(ad: Ad) -> str:
 
 def seconds_in_state(ad: Ad) -> int:
     return int(ad.get("ServerTime", 0) - ad.get("EnteredCurrentStatus", 0))
+
+
+def disk(ad: Ad) -> int:
+    """The KiB that a job asks for. Of expressions, only Kluster's own is worked out."""
+    if isinstance(asked := ad.get("RequestDisk", 0), int):
+        return asked
+    ours = re.fullmatch(r"/Expr\(([0-9]{1,15}) \+ TransferInputSizeMB .*PythonDisk\)/", asked)
+    sent: int = ad.get("TransferInputSizeMB", 0) * 1024 + ad.get("KlusterPythonDisk", 0)
+    return int(ours[1]) + sent if ours else 0
 
 
 def lacks_python(ad: Ad) -> bool:

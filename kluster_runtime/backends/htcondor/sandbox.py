@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from ..account import variables
 from ..base import JobBatch
 from ..script import Sandbox, job_script
+from . import directives
 
 PYTHON_COPY = "python.tar"
 """Empty until a job has found that its node cannot see our Python."""
@@ -78,6 +79,9 @@ def files(batch: JobBatch) -> tuple[dict[str, bytes], list[str]]:
         _OPENING.format(variable=_SANDBOX, files=moved, threads=_THREADS, inherited=inherited),
         _GPUS,
     ]
+    sends = "transfer_input_files" in dict(directives.parse(batch.shape.directives))
+    if sends and not batch.shape.working_directory:  # Tasks find those files on every machine.
+        opening += ["export KLUSTER_STAYS=1"]
     if not batch.image:
         opening += [f"shopt -q login_shell || export PATH={shlex.quote(batch.account.env['PATH'])}"]
     script = job_script(batch, opening, "$1", sandbox=Sandbox('"$kluster_files"', find_python))
