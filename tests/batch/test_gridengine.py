@@ -233,11 +233,12 @@ def test_gpus_that_are_counted_for_each_slot_are_shared_out(cell, bed, either_ho
 
 def test_a_resource_that_hosts_only_measure_can_be_asked_for(cell, bed):
     directives = ["-l mf=10M", "-pe smp 2", "-cwd", "-S /bin/bash", "-j y", "-soft -l arch=none"]
-    jobs = bed.submit(bed.batch(STAYS, directives=directives))
+    jobs = bed.submit(bed.batch(STAYS, memory="10MiB", directives=directives))
     assert bed.until(State.RUNNING, jobs)[0].size == {"cores": 2}
-    assert "mem_free=10M" in shown(cell, jobs[0])
+    assert "mem_free=10M" in (text := shown(cell, jobs[0])) and "h_vmem=645M" in text
+    keys = {"memory": "10MiB", "queue": "short.q", "walltime": "2h"}
     with pytest.raises(Refused, match="no queue can ever"):
-        bed.submit(bed.batch(STAYS, directives=directives, queue="short.q", walltime="2h"))
+        bed.submit(bed.batch(STAYS, directives=directives, **keys))
 
 
 def test_a_parallel_environment_is_one_that_the_queue_has(cell, bed):

@@ -81,6 +81,17 @@ def test_a_request(resources, keys, expected):
     assert asked(cell_with(*resources), **keys) == expected
 
 
+@pytest.mark.parametrize(
+    ("counted", "each", "address_space"),
+    [("NO", 16, 4480), ("JOB", 16, 4480), ("YES", 16, 16768), ("NO", 8, 4480)],
+)
+def test_a_directives_memory_is_multiplied_only_if_the_cell_does_so(counted, each, address_space):
+    cell = cell_with("h_vmem MEMORY YES", f"mem_free MEMORY {counted}")
+    keys = {"cores": 4, "memory": "16GiB", "directives": [f"-l mem_free={each}G"]}
+    assert asked(cell, **keys) == f"-l h_vmem={address_space}M -l mem_free={each}G -pe smp 4"
+    assert shape_of(**keys).job_mem == 4 * each * 2**30  # What a site's limits count.
+
+
 def test_an_unusual_environment_is_used_only_by_name_where_its_rule_is_unknown():
     cell = Cell({}, [ParallelEnvironment("node", None)], [], from_qconf=False)
     with pytest.raises(Refused, match=r"cores: .*found: node.*-pe NAME \{cores\}"):
@@ -103,6 +114,7 @@ def test_an_account_is_a_project_where_the_cell_has_projects():
         (["gpu INT JOB"], {"gpus": 1, "nodes": 2}, "nodes: .* only on a job's first host"),
         (["gpu RSMAP YES"], {"gpus": 1, "cores": 4}, "set job_cpu: 1"),
         (["mem MEMORY JOB"], {"cores": 2, "directives": ["-l mem=1G"]}, "counts mem once"),
+        (["mem MEMORY NO"], {"cores": 2, "directives": ["-l mem=1G"]}, "counts mem once"),
         ([], {"nodes": 2, "cores": 9}, "nodes: .* allocation rule 9 .*by8 has 8"),
         ([], {"directives": ["-pe mpi 4"]}, r"cores: .*mpi has \$fill_up"),
         ([], {"directives": ["-pe smb 4"]}, "no parallel environment 'smb'.*smp"),
@@ -124,6 +136,8 @@ def test_what_a_cell_cannot_give_is_refused_with_a_remedy(resources, keys, messa
         ("-P -sync", "shell syntax"),
         ("-l 'a=b -N x'", "a space"),
         ("-l h_vmem=lots", "must be a size"),
+        ("-l gpu=1", r"gpus: is 0.*set gpus, and write -l gpu=\{gpus\}"),
+        ("-l arch=x,GPUs", "gpus: is 0"),
         ("-l h_rt=1h", "not a time"),
         ("-pe smp 2-8", "as in -pe smp 4"),
         ("-pe smp", "not a qsub option"),
@@ -181,7 +195,7 @@ def test_folded_tasks_are_unfolded_and_an_odd_byte_hides_nothing():
 @pytest.mark.parametrize(
     ("failed", "status", "ran", "reason", "interrupted"),
     [
-        (0, 0, 3, "completed", None),
+        (0, 0, 3, "exited by itself, or at a warning such as qdel's", None),
         (37, 137, 61, "out of time", False),
         (37, 137, "9.5", "out of memory", False),
         (100, 137, 3, "deleted or killed", True),

@@ -21,6 +21,7 @@ MEMORY = (
     "h_vmem", "s_vmem", "h_data", "h_rss", "m_mem_free", "mem_free", "virtual_free", "mem",
     "memory", "mem_req", "mem_per_core", "mfree", "ram", "ram_free", "rmem", "tmem",
 )  # fmt: skip
+GPUS = ("gpu", "gpus", "ngpus", "ngpu", "num_gpu", "num_gpus", "gpu_card", "cuda", "nvidia_gpu")
 _SHORT_NAMES = {"mf": "mem_free", "vf": "virtual_free"}
 
 # How many words follow each option.
@@ -55,7 +56,7 @@ def check(shape: JobShape, policy: Policy) -> None:
 
 
 def memory(shape: JobShape) -> int | None:
-    """A node's memory, where a directive sets it. Grid Engine gives that much to each slot."""
+    """A node's memory, where a directive sets it. Limits must assume that each slot gets it."""
     sizes = fixed_memory(parse(shape.directives)).values()
     return min(sizes) * shape.job_cpu if sizes else None
 
@@ -75,6 +76,12 @@ def fixed_memory(given: Options) -> dict[str, int]:
 def directed_keys(shape: JobShape) -> dict[str, Any]:
     """The keys of a spec, other than memory, that directives replace."""
     given = parse(shape.directives)
+    for name, count in () if shape.gpus else given.items():
+        if name[3:].lower() in GPUS and count.lower() not in ("0", "false", "{gpus}"):
+            raise SpecError(
+                f"gpus: is 0, and a directive has '{name}={count}'; "
+                f"set gpus, and write {name}={{gpus}}"
+            )
     # Sites that have projects often want a code in -A as well, which is then no account.
     named = {name: it for name, it in given.items() if name != "-A"}
     keys = replaced_keys(named, _SPEC_KEYS, duration, "01:30:00")

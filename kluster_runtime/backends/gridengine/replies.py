@@ -196,7 +196,7 @@ def endings(accounting: str, numbers: set[str]) -> dict[tuple[str, str, str], Se
 
 def _ending(job_id: str, failed: str, status: str, seconds: str, request: str) -> Seen:
     ran = float(seconds) if re.fullmatch(rf"{_WHOLE}(\.[0-9]+)?", seconds) else None
-    words = "completed" if status == "0" else "failed"
+    words = "exited by itself, or at a warning such as qdel's" if status == "0" else "failed"
     # A job that obeys the warning of a qdel has not failed, to Grid Engine.
     deleted = failed == "100" or (failed == "0" and status in _STATUS_AT_A_WARNING)
     if deleted:

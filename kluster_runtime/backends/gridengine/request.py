@@ -11,9 +11,8 @@ from ...spec.units import NEVER, format_memory
 from ..base import Refused
 from . import directives
 from .cell import USUAL_ENVIRONMENTS, Cell, ParallelEnvironment, Resource
-from .directives import FIELD, MEMORY, Options
+from .directives import FIELD, GPUS, MEMORY, Options
 
-_GPUS = ("gpu", "gpus", "ngpus", "ngpu", "num_gpu", "num_gpus", "gpu_card", "cuda", "nvidia_gpu")
 _GPU_TYPES = ("gpu_type", "gputype", "gpu_model", "gpu_name")
 # These limit address space. Libraries and threads' stacks take much of it, and little memory.
 _ADDRESS_SPACE = ("h_vmem", "s_vmem", "h_data")
@@ -54,7 +53,7 @@ def resources_used(shape: JobShape) -> frozenset[str]:
     """The names, in lower case, of the resources whose way of counting may matter to the job."""
     given = directives.parse(shape.directives).items()
     templates = (name.partition("-l ")[2].lower() for name, it in given if FIELD.search(it))
-    return frozenset((*MEMORY, *_GPUS, *templates))
+    return frozenset((*MEMORY, *GPUS, *templates))
 
 
 def environments(shape: JobShape, cell: Cell) -> list[ParallelEnvironment]:
@@ -115,7 +114,8 @@ def options(shape: JobShape, cell: Cell, environment: ParallelEnvironment | None
     ours |= _gpu_request(shape, cell, given, skipped)
     replaced = skipped | {f"-l {it.name}" for name in given if (it := _resource(name, cell))}
     asked = {name: it for name, it in ours.items() if it and name not in replaced} | given
-    _check_fixed(shape, cell, given, slots)
+    _check_fixed_gpus(shape, cell, given, slots)
+    shape = shape.changed(job_mem=_job_memory(shape, cell, given))
     filled = {name: _filled(it, shape, _resource(name, cell), slots) for name, it in asked.items()}
     if environment:
         filled["-pe"] = f"{environment.name} {slots * shape.job_nodes}"
@@ -160,7 +160,7 @@ def _among(names: tuple[str, ...], cell: Cell) -> list[Resource]:
 def _gpu_request(shape: JobShape, cell: Cell, given: Options, skipped: set[str]) -> Options:
     asked, templates = {}, " ".join(given.values())
     if shape.gpus and "{gpus}" not in templates:
-        if counted := _among(_GPUS, cell):
+        if counted := _among(GPUS, cell):
             asked[f"-l {counted[0].name}"] = "{gpus}"
         elif "-l gpu" not in skipped:
             raise Refused(
@@ -180,16 +180,31 @@ def _gpu_request(shape: JobShape, cell: Cell, given: Options, skipped: set[str])
     return asked
 
 
-def _check_fixed(shape: JobShape, cell: Cell, given: Options, slots: int) -> None:
-    """Refuse a directive whose fixed amount is less than the job's workers will use."""
+def _per_slot(resource: Resource) -> bool:
+    """Limits are for each slot even where nothing counts them."""
+    is_limit = resource.consumable == "NO" and resource.name[:2] in ("h_", "s_")
+    return is_limit or resource.consumable in ("YES", "UNKNOWN")
+
+
+def _job_memory(shape: JobShape, cell: Cell, given: Options) -> int:
+    """`job_mem` takes a directive's amount for each slot. Only the cell can tell if it is."""
+    memory, used = shape.job_mem, shape.memory * shape.per_node
     for name, amount in directives.fixed_memory(given).items():
-        counted = cell.resources[name].consumable if name in cell.resources else "NO"
-        if counted in ("JOB", "HOST") and amount < shape.memory * shape.per_node:
+        if name not in cell.resources or _per_slot(cell.resources[name]):
+            continue
+        # One that only chooses hosts may be small, unless the workers' limits have come from it.
+        binds = cell.resources[name].consumable != "NO" or shape.job_mem - used < shape.per_node
+        if binds and amount < used:
             raise Refused(
                 f"memory: the cell counts {name} once, and not for each slot, so the job has only "
                 f"{format_memory(amount)}; set memory, and write {name}={{memory}}"
             )
-    for it in _among(_GPUS, cell):
+        memory = min(memory, max(amount, used))
+    return memory
+
+
+def _check_fixed_gpus(shape: JobShape, cell: Cell, given: Options, slots: int) -> None:
+    for it in _among(GPUS, cell):
         count = given.get(f"-l {it.name}", "")
         times = slots if it.consumable in ("YES", "UNKNOWN") else 1
         if re.fullmatch(r"\d{1,6}(\.\d+)?", count) and float(count) * times < shape.job_gpus - 0.01:
@@ -202,9 +217,7 @@ def _check_fixed(shape: JobShape, cell: Cell, given: Options, slots: int) -> Non
 def _filled(value: str, shape: JobShape, resource: Resource | None, slots: int) -> str | None:
     """Fill in the fields, in the way that the cell counts the resource. None if one is empty."""
     name, counted = (resource.name, resource.consumable) if resource else ("", "NO")
-    # Limits are for each slot even where nothing counts them.
-    per_slot = counted in ("YES", "UNKNOWN") or (counted == "NO" and name[:2] in ("h_", "s_"))
-    shares = slots if per_slot else 1
+    shares = slots if resource and _per_slot(resource) else 1
     memory = shape.job_mem
     if name in _ADDRESS_SPACE:
         memory += _SPACE_FOR_A_PROCESS * shape.per_node + _SPACE_FOR_A_CORE * shape.job_cpu
