@@ -191,6 +191,15 @@ def test_a_pool_that_may_grow_is_given_time(pool, patience):
         assert (seen.reason[:22], seen.hopeless) == ("no machine in the pool", waited == patience)
 
 
+def test_the_retry_of_a_job_that_waited_in_vain_does_not_wait_as_long_again():
+    backend, verdicts = HTCondor(), []
+    for waited in (10, 120, 10):
+        pool = Pool([AD | {"ServerTime": 1000 + waited}], has=small)
+        (seen,) = asyncio.run(backend.poll(pool, [JobRef(pool, "t", 0, "7.0")])).values()
+        verdicts.append(seen.hopeless)
+    assert verdicts == [False, True, True]
+
+
 def test_many_idle_jobs_cost_one_question_to_the_pool_and_later_polls_none():
     pool, backend = Pool([AD | {"ProcId": n, "ServerTime": 1060} for n in range(500)]), HTCondor()
     for _ in range(3):

@@ -14,7 +14,7 @@ from .replies import Ad
 
 # Seconds. A machine may be restarting, or be started for the job.
 _PATIENCE, _PATIENCE_IF_IT_GROWS = 120, 3600
-_FIRST_LOOK, _ANSWERS_LAST = 3, 30
+_FIRST_LOOK, _ANSWERS_LAST, _RETRIES = 3, 30, 120
 _QUERIES_IN_A_POLL = 8
 _GROWS = "GLIDEIN_Site isnt undefined || EC2InstanceID isnt undefined || Offline =?= true"
 _IMAGES = {
@@ -38,6 +38,8 @@ class Machines:
     def __init__(self) -> None:
         self._answers: dict[tuple[str, ...], tuple[float, str]] = {}
         self._queries_left = 0
+        self._given_up: dict[tuple[int, str, int], float] = {}
+        """By owner, lack and patience: when a job waited in vain. Its retries need not."""
 
     async def summary(self, account: Account) -> str:
         reply = await account.run(["condor_status", "-compact", "-af", "Machine"])
@@ -50,6 +52,7 @@ class Machines:
         """What to tell of the jobs that no machine fits, however free it may become."""
         now, self._queries_left = time.monotonic(), _QUERIES_IN_A_POLL
         self._answers = {key: it for key, it in self._answers.items() if now < it[0]}
+        self._given_up = {key: at for key, at in self._given_up.items() if now < at + _RETRIES}
         seen: dict[JobRef, Seen] = {}
         lacks: dict[str, tuple[str, bool]] = {}
         for job, ad in idle.items():
@@ -63,7 +66,10 @@ class Machines:
             lack, grows = lacks[job.tag]
             if lack:
                 usual = _PATIENCE_IF_IT_GROWS if grows else _PATIENCE
-                hopeless = waited >= ad.get("KlusterPatience", usual)
+                patience = ad.get("KlusterPatience", usual)
+                if waited >= patience:
+                    self._given_up[job.account.uid, lack, patience] = now
+                hopeless = (job.account.uid, lack, patience) in self._given_up
                 longer = ". If such machines start on demand, add '+KlusterPatience = SECONDS'"
                 words = f"no machine in the pool {lack}{f'{longer} to directives' * hopeless}"
                 seen[job] = Seen(State.PENDING, words, replies.job_id(ad), hopeless=hopeless)

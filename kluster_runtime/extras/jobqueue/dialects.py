@@ -55,7 +55,8 @@ _DIALECTS = {
         "htcondor",
         workers_only=r"(?i)\s*(request_?(cpus|memory|gpus|disk)|require_gpus|gpus_)",
         size=r"(?i)\s*request_?(cpus|memory)\s*=",
-        naming=r"(?i)\s*((job)?batch_?name|log|output|error|stream_\w+|getenv|initialdir)\s*=",
+        naming=r"(?i)\s*(output\s*$"
+        r"|((job)?batch_?name|log|output|error|stream_\w+|getenv|initialdir)\s*=)",
         own_keys={"disk": _disk},
     ),
     "gridengine": Dialect(
