@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 SITE, PERSONAL = "Kluster", "Kluster, personal"
+ACCESS_POINT = "Kluster, with its scheduler on the access point"
 GATEWAY, JOBQUEUE, IMPORT = "Dask Gateway", "dask-jobqueue", "import distributed"
 
 Runs = dict[str, dict[str, list[float]]]
@@ -52,6 +53,10 @@ _BESIDE_JOBQUEUE = {
 
 
 def measures_on(backend: str) -> dict[str, Measure]:
+    if backend == "htcondor":
+        title = "New cluster to first result, site mode with the scheduler on the access point"
+        near = replace(_BESIDE_JOBQUEUE["site"], title=title, ours=ACCESS_POINT)
+        return {"access-point": near} | _BESIDE_JOBQUEUE
     return MEASURES if backend == "slurm" else _BESIDE_JOBQUEUE
 
 

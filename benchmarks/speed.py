@@ -16,7 +16,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -25,7 +25,18 @@ import results
 import systems
 import trials
 from batch_systems import BATCH_SYSTEMS
-from results import GATEWAY, IMPORT, JOBQUEUE, MEASURES, PERSONAL, SITE, Measure, Runs, measures_on
+from results import (
+    ACCESS_POINT,
+    GATEWAY,
+    IMPORT,
+    JOBQUEUE,
+    MEASURES,
+    PERSONAL,
+    SITE,
+    Measure,
+    Runs,
+    measures_on,
+)
 
 import kluster_runtime
 
@@ -44,8 +55,11 @@ _TRIALS = {
 
 
 def _systems(backend: str) -> dict[str, Callable[[Path], AbstractContextManager[systems.Maker]]]:
+    site = {"backend": backend, "limits": {"queued_jobs": 500}, "backends": {"local": {}}}
+    near = partial(kluster_runtime.Cluster, scheduler={"backend": "local"})
     return {
-        SITE: partial(systems.kluster_site, backend=backend, limits={"queued_jobs": 500}),
+        SITE: partial(systems.kluster_site, **site),
+        ACCESS_POINT: lambda folder: nullcontext(near),  # On that same gateway.
         PERSONAL: partial(systems.kluster_personal, backend=backend),
         GATEWAY: systems.dask_gateway,
         JOBQUEUE: BATCH_SYSTEMS[backend].jobqueue,
@@ -60,12 +74,14 @@ def measure(backend: str, measures: list[Measure], rounds: int, folder: Path) ->
         for system in (it.ours, it.peer)
         if system
     )
+    wanted = {system for _, system in turns}
+    wanted |= {SITE} if ACCESS_POINT in wanted else set()
     runs: Runs = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
         makers = {
             system: stack.enter_context(start(folder / str(place)))
             for place, (system, start) in enumerate(_systems(backend).items())
-            if any(system == wanted for _, wanted in turns)
+            if system in wanted
         }
         for make in makers.values():  # Fills the file cache, and does the client's imports.
             trials.new_cluster(make, trials.Turn(batch, 0))

@@ -56,10 +56,13 @@ until wait $kluster_pid; kluster_status=$?; ! kill -0 $kluster_pid 2>/dev/null; 
 exit $kluster_status"""
 
 
-def interpreter(shape: JobShape) -> str:
+def needs_login(shape: JobShape) -> bool:
     """`module` and variables like $SCRATCH come from the login profile, so some jobs need that."""
-    login = shape.setup or shape.local_directory or "$" in (shape.working_directory or "")
-    return "/bin/bash -l" if login else "/bin/bash"
+    return bool(shape.setup or shape.local_directory or "$" in (shape.working_directory or ""))
+
+
+def interpreter(shape: JobShape) -> str:
+    return "/bin/bash -l" if needs_login(shape) else "/bin/bash"
 
 
 @dataclass(frozen=True)

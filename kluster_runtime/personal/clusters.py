@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from ..backends import make_backend
 from ..backends.account import blocking, own_name, variables
 from ..backends.base import Backend, BackendError, OverQuota
+from ..backends.script import needs_login
 from ..client.api import ACTIVE
 from ..errors import ClusterFailed, ClusterNotFound, GatewayError, SpecError
 from ..protocol import is_loopback
@@ -95,6 +96,7 @@ class Personal:
             environ={} if backend.transport else own_account().env,
             peer=peer or socket.gethostname(),
             adopted=adopted,
+            standby=as_job or (_has_a_plain_scheduler_here(effective) and not adopted),
         ).write(folder)
 
         here = JobShape().changed(walltime=NEVER, env=variables.of_own_job(os.environ))
@@ -157,6 +159,12 @@ class Personal:
     def _is_active(self, cluster_id: str) -> bool:
         exists = bool(self._records.find(cluster_id))
         return exists and self._head(cluster_id).describe()["status"] in ACTIVE
+
+
+def _has_a_plain_scheduler_here(spec: ClusterSpec) -> bool:
+    """Whether workers run elsewhere, and the scheduler here with no need of a job's script."""
+    is_plain = spec.scheduler.walltime == NEVER and not needs_login(spec.scheduler)
+    return is_plain and spec.backend_of(SCHEDULER) == "local" and len(spec.backends()) > 1
 
 
 def _check_for_pods(spec: ClusterSpec, backend: str, adopted_host: str | None) -> None:

@@ -82,6 +82,8 @@ class Orders(HeadFile):
     """The creator's variables, for every job. The head's own include those of its allocation."""
     peer: str
     adopted: Adopted | None = None
+    standby: bool = False
+    """Whether the scheduler runs beside the head, and so can import Dask while the head starts."""
 
 
 class EarlyJobs(HeadFile):

@@ -95,7 +95,7 @@ async def _run(
             spec = spec.changed(scheduler=spec.scheduler.changed(interface=None))
         if in_job:
             await _check_can_submit(backend, site, folder)
-        if in_job or orders.adopted:
+        if in_job or standby or orders.adopted:
             beside = ColocatedScheduler(standby, in_job=in_job, in_pod=bool(backend.transport))
             backends.of_schedulers = BackendInstance(spec.backend_of(SCHEDULER), beside, site)
         failed = await _serve(backends, orders, spec, folder, pod, reserved)

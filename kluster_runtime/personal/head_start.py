@@ -20,17 +20,17 @@ _UNNEEDED = {"SSL_CERT_FILE": os.devnull, "PYDANTIC_DISABLE_PLUGINS": "1"}
 
 def start_head(folder: Path, brought: Path | None = None) -> None:
     """Run a head until its cluster has ended."""
-    standby = None if brought or not _shares_its_job(folder) else _start_standby(folder)
+    standby = None if brought or not _wants_a_standby(folder) else _start_standby(folder)
     with _loading_quickly():
         from .head import run_head
 
     run_head(folder, brought, standby)
 
 
-def _shares_its_job(folder: Path) -> bool:
-    """Whether the scheduler is to run in the head's job. `run_head` reports missing orders."""
+def _wants_a_standby(folder: Path) -> bool:
+    """Whether the scheduler is to run beside the head. `run_head` reports missing orders."""
     with suppress(OSError, ValueError, KeyError):
-        return bool(json.loads((folder / "head" / "orders.json").read_text())["place"] == "job")
+        return bool(json.loads((folder / "head" / "orders.json").read_text())["standby"])
     return False
 
 
