@@ -38,7 +38,6 @@ PriorityCalcPeriod=1
 PreemptType=preempt/qos
 PreemptMode=REQUEUE
 PartitionName=whole Nodes=node[1-2] OverSubscribe=EXCLUSIVE
-PartitionName=wide Nodes=node[1-2] MinNodes=2
 """
 QOS = {
     "wall": ["MaxWall=2:00:00"],
