@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,6 +70,26 @@ def words(item: str, prefix: str, wrong: SpecError) -> list[str]:
         return shlex.split(item.removeprefix(prefix))
     except ValueError:
         raise wrong from None
+
+
+def skipped_by_qsub(shape: JobShape, prefix: str, options: Sequence[str], name: str) -> set[str]:
+    """The options of a qsub that `skip_directives` names. A bare word there is a resource.
+
+    `options` are the others that may be skipped, and `name` is a pattern for a resource's name.
+    """
+    names = set()
+    for item in shape.skip_directives:
+        text = item.removeprefix(prefix).strip()
+        if resource := re.fullmatch(rf"(?:-l\s*)?({name})(?:=.*)?", text, re.ASCII):
+            names.add(f"-l {resource[1]}")
+        elif text in options:
+            names.add(text)
+        else:
+            raise SpecError(
+                f"skip_directives: {item!r} cannot be skipped; "
+                f"name {', '.join(options)} or a resource"
+            )
+    return names
 
 
 def check_allowed(

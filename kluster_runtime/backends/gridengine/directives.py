@@ -10,7 +10,7 @@ from typing import Any
 from ...errors import SpecError
 from ...spec.cluster import JobShape
 from ...spec.policy import Policy
-from ..directives import check_allowed, replaced_keys, words
+from ..directives import check_allowed, replaced_keys, skipped_by_qsub, words
 from .replies import duration, size
 
 Options = dict[str, str]
@@ -143,17 +143,5 @@ def _split(item: str) -> Iterator[tuple[str, str]]:
 
 
 def skipped(shape: JobShape) -> set[str]:
-    """The options that `skip_directives` names. A bare word there is a resource."""
-    names = set()
-    for item in shape.skip_directives:
-        text = item.removeprefix("#$").strip()
-        if resource := re.fullmatch(r"(?:-l\s*)?([A-Za-z][\w.-]*)(?:=.*)?", text, re.ASCII):
-            names.add(f"-l {resource[1]}")
-        elif text in ("-q", "-P", "-A", "-m", "-pe", "-w"):
-            names.add(text)
-        else:
-            raise SpecError(
-                f"skip_directives: {item!r} cannot be skipped; "
-                "name -q, -P, -A, -m, -pe, -w or a resource"
-            )
-    return names
+    options = "-q", "-P", "-A", "-m", "-pe", "-w"
+    return skipped_by_qsub(shape, "#$", options, r"[A-Za-z][\w.-]*")

@@ -21,6 +21,7 @@ from ..directives import (
     mebibytes,
     node_count,
     replaced_keys,
+    skipped_by_qsub,
     words,
 )
 from .replies import duration
@@ -226,19 +227,7 @@ def _split(item: str) -> list[tuple[str, str]]:
 
 
 def _skipped(shape: JobShape) -> set[str]:
-    """The options that `skip_directives` names. A bare word there is a resource."""
-    names = set()
-    for item in shape.skip_directives:
-        text = item.removeprefix("#PBS").strip()
-        if resource := re.fullmatch(r"(?:-l\s*)?([A-Za-z][\w-]*)(?:=.*)?", text, re.ASCII):
-            names.add(f"-l {resource[1]}")
-        elif text in ("-q", "-A", "-m"):
-            names.add(text)
-        else:
-            raise SpecError(
-                f"skip_directives: {item!r} cannot be skipped; name -q, -A, -m or a resource"
-            )
-    return names
+    return skipped_by_qsub(shape, "#PBS", ("-q", "-A", "-m"), r"[A-Za-z][\w-]*")
 
 
 def _clock(seconds: int) -> str:
