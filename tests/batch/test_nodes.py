@@ -155,8 +155,9 @@ def test_groups_share_the_nodes_of_a_flux_allocation(user_of):
             cluster.scale(1, group="cpu")
             client.wait_for_workers(3, 60)
             places = sorted(client.run(whereabouts).values())
-            assert places[:2] == [("node1", "0,1"), ("node1", "2,3")]
-            assert places[2][0] == "node3"
+            assert [node for node, _ in places] == ["node1", "node1", "node3"]
+            pairs = [mask.split(",") for _, mask in places[:2]]
+            assert sorted(pairs[0] + pairs[1]) == ["0", "1", "2", "3"]
         assert flux.calls("flux", "submit") == []
 
 

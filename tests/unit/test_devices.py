@@ -119,6 +119,13 @@ def test_jobs_whose_mask_lists_the_whole_node_take_different_devices(shares):
     assert [shares("nvidia", {CUDA: "0,1,2,3"}) for _ in range(2)] == [["0", "1"], ["2", "3"]]
 
 
+def test_an_allocations_devices_are_divided_among_its_own_workers_alone(shares):
+    granted = {CUDA: "0,1,2,3"}
+    assert shares("nvidia", granted, processes=3) == ["0", "1", "2"]
+    inside = granted | {"KLUSTER_ALLOCATION": "Flux's job f1"}
+    assert [shares("nvidia", inside) for _ in range(2)] == [["0", "1"], ["2", "3"]]
+
+
 def test_torques_file_names_the_devices_unless_a_cgroup_has_renumbered_them(
     shares, seeing, tmp_path
 ):

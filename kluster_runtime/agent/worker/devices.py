@@ -83,8 +83,10 @@ def shares(settings: Settings) -> list[dict[str, str]]:
     uncounted = gpus["ungranted"] or settings.get("joined")
     scope = gpus["claims"] if uncounted else f"kluster-{masks[0]}-"
     # An index means the same device only to jobs that see the same nodes.
-    view = zlib.crc32(str(sorted(Path(it).stat().st_rdev for it in nodes)).encode())
-    prefix = f"{scope}{view:x}-"
+    view = str(sorted(Path(it).stat().st_rdev for it in nodes))
+    # The devices that an allocation was granted are divided among its own workers alone.
+    view += os.environ.get("KLUSTER_ALLOCATION", "") if devices else ""
+    prefix = f"{scope}{zlib.crc32(view.encode()):x}-"
     if devices is None:
         devices = _claim_unnamed(slices or _indices(len(nodes)), needed, prefix, gpus)
     else:  # A mask may list more than the job needs, such as all of the node's.

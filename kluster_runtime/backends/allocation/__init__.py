@@ -115,5 +115,6 @@ class Allocation(Local):
             f"first=$(($1 * {batch.shape.job_nodes}))",
         ]
         launcher = NodeLauncher("""eval "${commands[first + node]}" '"$@"'""")
-        await write_self_contained(batch, opening, "$1", launcher=launcher)
+        named = env_file({"KLUSTER_ALLOCATION": self._job.name}).decode()
+        await write_self_contained(batch, opening, "$1", launcher=launcher, prologue=[named])
         return await self._start(batch)
