@@ -30,8 +30,13 @@ class Update(NamedTuple):
 
     @classmethod
     def load(cls, spec: SpecSource = None, /, **keys: Any) -> Self:
-        """Read a spec in which a group may be None, to remove it."""
-        data, source = read_spec(spec, **keys)
+        """Read a spec in which a group may be None, to remove it. Only for a client."""
+        return cls.parse(*read_spec(spec, **keys))
+
+    @classmethod
+    def parse(cls, keys: Mapping[str, Any], source: str = "") -> Self:
+        """Like `load`, for keys that someone else has sent: no file that they name is read."""
+        data = dict(keys)
         groups, removed = data.get("groups"), []
         if isinstance(groups, Mapping):
             removed = [str(name) for name, it in groups.items() if it is None]
