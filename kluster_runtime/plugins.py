@@ -20,6 +20,8 @@ PLUGINS = {
     "user settings": ("personal.habits:settings_for", "extras.jobqueue.config:settings_for"),
     # Each lays such settings beneath a personal cluster's spec.
     "user defaults": ("extras.jobqueue.config:with_jobqueue",),
+    # Is given a cluster that JupyterLab's Dask panel has made, and returns what the panel keeps.
+    "JupyterLab panel": ("extras.jupyterlab.panel:for_panel",),
     "personal mode": ("personal.clusters:Personal",),
     "offline validation": ("personal.spec:validate_offline",),
 }

@@ -276,6 +276,7 @@ class ClusterRecord(_Stored):
                 "walltime": None if it.walltime == NEVER else it.walltime,
                 "reserved": it.reserved,
                 "may_grow": self.groups[name].maximum > 0,
+                "most_threads": self.groups[name].maximum * it.threads,
             }
             for name, it in self.live_groups.items()
         }

@@ -162,12 +162,19 @@ def _image(shape: Keys) -> object:
 
 def for_plain_client(asked: Keys, in_effect: Keys) -> Keys:
     """Give the scheduler the workers' libraries, since a plain client seals no tasks."""
-    scheduler, groups = in_effect["scheduler"], in_effect["groups"].values()
+    scheduler, groups = in_effect["scheduler"], in_effect["groups"]
     # Another backend's environment, such as a pod's image, may not run where the scheduler does.
     usable = [
-        it for it in groups if it.get("backend") == scheduler.get("backend") or not _image(it)
+        name
+        for name, it in groups.items()
+        if it.get("backend") == scheduler.get("backend") or not _image(it)
     ]
-    group = min(usable, key=lambda it: it["gpus"], default=scheduler)
-    if group["environment"] in (None, scheduler["environment"]):
+    name = min(usable, key=lambda it: groups[it]["gpus"], default=None)
+    environment = name and groups[name]["environment"]
+    if environment in (None, scheduler["environment"]):
         return asked
-    return asked | {"scheduler": {"environment": group["environment"]} | asked["scheduler"]}
+    # What is in effect is shown without the passwords in its requirements' URLs.
+    given = asked["groups"].get(name, {}).get("environment") or asked.get("environment")
+    if isinstance(given, dict) and "requirements" in given:
+        environment = given
+    return asked | {"scheduler": {"environment": environment} | asked["scheduler"]}

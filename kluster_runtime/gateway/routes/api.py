@@ -114,7 +114,7 @@ async def show(request: web.Request) -> web.Response:
 @routes.patch(_CLUSTER)
 async def update(request: web.Request) -> web.Response:
     caller, cluster = await _cluster(request, Verb.CHANGE)
-    asked = Update.load(_Update.parse(await body_of(request)).spec)
+    asked = Update.parse(_Update.parse(await body_of(request)).spec)
     await request.app[SERVICE].update(caller, cluster, asked)
     return _described(cluster)
 
