@@ -15,6 +15,7 @@ from distributed import Client
 from distributed.core import Status, rpc
 from distributed.utils import NoOpAwaitable
 
+from .. import plugins
 from ..agent.client import RoutingClient
 from ..agent.startup import versions
 from ..agent.startup.node import dask_security
@@ -321,8 +322,12 @@ class Cluster:
                 self._monitor.abandon()
 
     def __await__(self) -> Generator[Any, None, Self]:
-        # Every Dask client awaits its cluster as it starts, and gives no other sign of itself.
-        caller = sys._getframe(1).f_locals.get("self")
+        # A Dask client or JupyterLab's panel awaits its cluster, and gives no other sign of itself.
+        frame = sys._getframe(1)
+        if frame.f_globals.get("__name__") == "dask_labextension.manager":
+            for adapt in plugins.load("JupyterLab panel"):
+                return adapt(self).__await__()  # type: ignore[no-any-return]
+        caller = frame.f_locals.get("self")
         return self._started(caller if isinstance(caller, Client) else None).__await__()
 
     def __enter__(self) -> Self:

@@ -4,18 +4,16 @@ A dashboard's pages come from the user's code, so they are sandboxed. A browser 
 from a sandbox: it gets a page of ours, which frames the dashboard under a path that holds a pass.
 """
 
-import asyncio
 import base64
 import hashlib
 import html
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
 import aiohttp
-from aiohttp import WSMsgType, web
+from aiohttp import web
 from yarl import URL
 
 from ... import protocol
@@ -24,6 +22,7 @@ from ...control.model.identity import Verb
 from ...control.model.records import Status
 from ...errors import AuthError, ClusterNotFound, GatewayError
 from ..auth.browsers import Browsers
+from ..relay import relay, relay_session
 from ..tls import context_for
 from ..web import SERVICE, caller_of
 
@@ -32,12 +31,8 @@ _SESSION = web.AppKey("dashboard_session", aiohttp.ClientSession)
 _COOKIE = "kluster-dashboard"
 _SIGNED_OUT = "kluster-signed-out"
 """A cookie that the console's page sets on signing out, which it can while the gateway is down."""
-_LARGEST_FRAME = 32 * 2**20
 _SANDBOX = "allow-scripts allow-downloads"
 _PRIVATE = {"Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
-# Only these cross the relay. Cookies and tokens cross it in neither direction.
-_TO_DASK = ("Accept", "Accept-Encoding", "If-Modified-Since", "If-None-Match")
-_FROM_DASK = ("Content-Type", "Content-Encoding", "Content-Disposition", "Etag", "Last-Modified")
 # A dashboard that is open in another tab needs no request to go on showing what it has.
 _CLOSE_ON_SIGN_OUT = """
 new BroadcastChannel("kluster sign-out").onmessage = () => {
@@ -70,13 +65,7 @@ def attach(app: web.Application) -> None:
 
 
 async def _session(app: web.Application) -> AsyncIterator[None]:
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, limit_per_host=50),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
-        skip_auto_headers=["Accept-Encoding"],
-        timeout=aiohttp.ClientTimeout(total=None, connect=10, sock_read=120),
-    ) as app[_SESSION]:
+    async with relay_session() as app[_SESSION]:
         yield
 
 
@@ -181,57 +170,17 @@ async def _relay(request: web.Request, cluster: Cluster, root: str) -> web.Strea
         path=f"/{request.match_info['page']}",
         query=request.query,
     )
+    headers = {"Content-Security-Policy": f"sandbox {_SANDBOX}", **_PRIVATE}
+    if "pass" in request.match_info:
+        # To the sandbox, its own pages are foreign.
+        headers["Access-Control-Allow-Origin"] = "*"
+
+    def locate(target: URL) -> str:
+        return root + target.raw_path_qs.lstrip("/")
+
     try:
-        if request.headers.get("Upgrade", "").lower() == "websocket":
-            return await _relay_socket(request, cluster, url)
-        return await _relay_page(request, cluster, url, root)
+        return await relay(
+            request, request.app[_SESSION], url, context_for(cluster), headers, locate
+        )
     except (aiohttp.ClientError, OSError) as error:
         raise GatewayError(f"the scheduler's dashboard does not answer: {error}") from None
-
-
-async def _relay_page(
-    request: web.Request, cluster: Cluster, url: URL, root: str
-) -> web.StreamResponse:
-    sent = {name: request.headers[name] for name in _TO_DASK if name in request.headers}
-    async with request.app[_SESSION].get(
-        url, headers=sent, ssl=context_for(cluster), allow_redirects=False
-    ) as upstream:
-        headers = {it: upstream.headers[it] for it in _FROM_DASK if it in upstream.headers}
-        headers |= {"Content-Security-Policy": f"sandbox {_SANDBOX}", **_PRIVATE}
-        headers["Cache-Control"] = "private, no-cache"
-        if "pass" in request.match_info:
-            # To the sandbox, its own pages are foreign.
-            headers["Access-Control-Allow-Origin"] = "*"
-        if "Location" in upstream.headers:
-            target = url.join(URL(upstream.headers["Location"]))
-            headers["Location"] = root + target.raw_path_qs.lstrip("/")
-        response = web.StreamResponse(status=upstream.status, headers=headers)
-        await response.prepare(request)
-        with suppress(ConnectionError, aiohttp.ClientError):
-            async for chunk in upstream.content.iter_any():
-                await response.write(chunk)
-        return response
-
-
-async def _relay_socket(request: web.Request, cluster: Cluster, url: URL) -> web.StreamResponse:
-    offered = request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
-    async with request.app[_SESSION].ws_connect(
-        url, protocols=offered, ssl=context_for(cluster), max_msg_size=_LARGEST_FRAME
-    ) as upstream:
-        browser = web.WebSocketResponse(protocols=[upstream.protocol] if upstream.protocol else [])
-        await browser.prepare(request)
-        await asyncio.gather(_pump(browser, upstream), _pump(upstream, browser))
-    return browser
-
-
-_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
-
-
-async def _pump(source: _Socket, sink: _Socket) -> None:
-    with suppress(ConnectionError):
-        async for frame in source:
-            if frame.type is WSMsgType.TEXT:
-                await sink.send_str(frame.data)
-            elif frame.type is WSMsgType.BINARY:
-                await sink.send_bytes(frame.data)
-    await sink.close()

@@ -1,0 +1,1 @@
+"""JupyterLab's Dask panel, dask-labextension."""
