@@ -11,3 +11,5 @@ kluster_client_config_dir: /etc/dask
 kluster_client_bin_dir: /usr/local/bin
 kluster_client_module_dir: ""
 kluster_client_kernel_dir: "{{ __kluster_client_share }}/jupyter/kernels"
+kluster_client_jupyterlab: true
+kluster_client_jupyterlab_spec: {}

@@ -5,6 +5,7 @@ argument_specs:
     description:
       - Writes Dask's config key C(kluster.gateway), so that C(Cluster()) needs no arguments.
       - Offers each of the site's environments as the module C(kluster/NAME) and as a Jupyter kernel.
+      - Points JupyterLab's Dask panel at Kluster.
     options:
       kluster_client_state:
         description: Whether to configure or to remove.
@@ -58,3 +59,13 @@ argument_specs:
         description: A folder of Jupyter kernels. The default is C(/usr/local/share/jupyter/kernels), or without root the account's own.
         type: str
         default: "{{ __kluster_client_share }}/jupyter/kernels"
+      kluster_client_jupyterlab:
+        description:
+          - Whether NEW in JupyterLab's Dask panel (dask-labextension) makes a Kluster cluster. Jupyter's server needs Kluster for that.
+          - A C(labextension) setting in any other file of Dask's config goes before the role's.
+        type: bool
+        default: true
+      kluster_client_jupyterlab_spec:
+        description: The spec of the panel's clusters, with the keys that C(Cluster()) takes. Every user can read it.
+        type: dict
+        default: {}

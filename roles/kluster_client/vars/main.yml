@@ -6,6 +6,11 @@ __kluster_client_config:
   ca-file: "{{ __kluster_client_ca_file if kluster_client_ca else none }}"
   proxy-address: "{{ kluster_client_proxy_address or none }}"
   retention: "{{ kluster_client_retention or none }}"
+__kluster_client_panel:
+  factory:
+    module: kluster_runtime
+    class: Cluster
+    kwargs: "{{ kluster_client_jupyterlab_spec }}"
 # The command reads the config just written, and no token but the saved one.
 __kluster_client_env:
   DASK_CONFIG: "{{ kluster_client_config_dir }}"
@@ -17,6 +22,12 @@ __kluster_client_files:
     content: |
       # {{ __kluster_client_mark }}
       {{ {'kluster': __kluster_client_config} | to_nice_yaml(indent=2) }}
+  # Dask reads a folder's files in the order of their names, and the last one wins.
+  - path: "{{ kluster_client_config_dir }}/00-kluster-jupyterlab.yaml"
+    state: "{{ 'file' if kluster_client_jupyterlab | bool else 'absent' }}"
+    content: |
+      # {{ __kluster_client_mark }}
+      {{ {'labextension': __kluster_client_panel} | to_nice_yaml(indent=2, sort_keys=false) }}
   - path: "{{ __kluster_client_ca_file }}"
     state: "{{ 'file' if kluster_client_ca else 'absent' }}"
     content: "{{ kluster_client_ca }}"
