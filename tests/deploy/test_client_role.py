@@ -47,7 +47,8 @@ def test_the_panels_config_yields_to_the_admins_own_and_can_be_removed(env, tmp_
     assert found["plain"] == {"factory": factory | {"kwargs": {}}}
     spec["groups"]["big"]["cores"] = 4
     assert found["spec"] == {"factory": factory | {"kwargs": spec}, "default": {"workers": 2}}
-    assert list(found["spec"]["factory"]["kwargs"]["groups"]) == ["small", "big"]
+    written = (tmp_path / "spec/00-kluster-jupyterlab.yaml").read_text()
+    assert written.index("small") < written.index("big")  # SCALE sets the first group.
     for name in ("off", "removed"):
         assert [it.name for it in (tmp_path / name).glob("*jupyterlab*")] == []
         assert (tmp_path / name / "dask.yaml").read_text() == own

@@ -27,7 +27,7 @@ from ..harness import CALM_DASK, Site, eventually, fetch, free_port
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 PATIENCE = 180
-BASE = "/user/alice/"
+BASE = "/user/me/"
 WORK = """
 import pathlib, time
 def measure(n):
@@ -139,10 +139,11 @@ def bounds():
 
 def use_the_panel(lab, screenshot):
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1500, "height": 1000})
+        page = browser.new_page(viewport={"width": 1400, "height": 800})
         page.set_default_timeout(PATIENCE * 1000)
         page.goto(f"{lab.url}lab/tree/project/work.ipynb?token={lab.token}")
-        page.get_by_text("Idle").wait_for()
+        page.get_by_text("| Idle").wait_for()
+        button(page, "No").click()  # To Jupyter's news.
         page.get_by_role("tab", name="Dask").click()
         button(page, "NEW").click()
         shows(page, "(SCALE sets cpu)", "Number of Workers: 0", "Maximum Workers: 3")
@@ -158,7 +159,9 @@ def use_the_panel(lab, screenshot):
         page.locator(".jp-Cell .cm-content").first.click()
         page.keyboard.press("Shift+Enter")
         button(page, "Launch dashboard in JupyterLab").click()
-        stream = page.locator("iframe[src$=individual-task-stream]").element_handle().content_frame()
+        stream = (
+            page.locator("iframe[src$=individual-task-stream]").element_handle().content_frame()
+        )
         stream.locator("canvas").first.wait_for(state="attached")
         assert "measure" not in stream.evaluate(DRAWN)
         page.locator(".jp-Cell .cm-content").last.click()
@@ -215,7 +218,8 @@ def test_jupyter_answers_while_a_scheduler_queues_and_its_exit_cancels_the_job(
     with stand_in("pbs") as pbs, ThreadPoolExecutor() as aside:
         for name, value in pbs.env.items():
             monkeypatch.setenv(name, value)
-        with jupyterlab(tmp_path, {"backend": "pbs", "queue": "closed", "lease": "10m"}) as lab:
+        spec = {"backend": "pbs", "head": "job", "scheduler": {"queue": "closed"}, "lease": "10m"}
+        with jupyterlab(tmp_path, spec) as lab:
             creating = aside.submit(lab.ask, "PUT", "dask/clusters")
             eventually(lambda: pbs.run("qselect").stdout, PATIENCE)
             for _ in range(25):

@@ -26,7 +26,7 @@ def address_of(cluster: Cluster, **options: str) -> str:
     return f"kluster://{cluster.name}?{urlencode(options, safe='/')}".removesuffix("?")
 
 
-class _Borrowed(Cluster):
+class BorrowedCluster(Cluster):
     """The cluster of one client."""
 
     client: Any = None
@@ -46,7 +46,7 @@ class _Borrowed(Cluster):
         return self.page or super().dashboard_link
 
 
-def _borrow(location: str) -> _Borrowed:
+def _borrow(location: str) -> BorrowedCluster:
     name, _, query = location.partition("?")
     options = dict(parse_qsl(query))
     gateway = options.get("gateway")
@@ -54,7 +54,7 @@ def _borrow(location: str) -> _Borrowed:
         raise KlusterError(
             f"cluster {name} has not started ({found['reason']}); Cluster.from_name() waits for it"
         )
-    cluster = _Borrowed.from_name(found["id"], gateway=gateway)
+    cluster = BorrowedCluster.from_name(found["id"], gateway=gateway)
     if cluster._mismatch:
         raise VersionMismatch(cluster._mismatch)
     cluster.page = options.get("dashboard")
@@ -66,7 +66,7 @@ class _Connector:
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._finding: asyncio.Future[_Borrowed] | None = None
+        self._finding: asyncio.Future[BorrowedCluster] | None = None
 
     async def connect(self, location: str, deserialize: bool = True, **unused: Any) -> Any:
         self._finding = self._finding or asyncio.ensure_future(self._find(location))
@@ -75,7 +75,7 @@ class _Connector:
         arguments = cluster.security.get_connection_args("client")
         return await get_backend(scheme).get_connector().connect(location, deserialize, **arguments)
 
-    async def _find(self, location: str) -> _Borrowed:
+    async def _find(self, location: str) -> BorrowedCluster:
         try:
             cluster = await asyncio.wrap_future(in_a_thread(lambda: _borrow(location)))
         except KlusterError as error:
@@ -86,7 +86,7 @@ class _Connector:
         return cluster
 
 
-async def _attach(client: Any, cluster: _Borrowed) -> None:
+async def _attach(client: Any, cluster: BorrowedCluster) -> None:
     client.cluster, client.security, cluster.client = cluster, cluster.security, client
     client.connection_args = cluster.security.get_connection_args("client")
     client.rpc.connection_args = client.connection_args

@@ -30,7 +30,9 @@ class DashboardRelay:
         self._cookie = ""
         self._good_until = 0.0
         self._signing_in = asyncio.Lock()
-        self._runner = web.ServerRunner(web.Server(self._answer, access_log=None), shutdown_timeout=1)
+        self._runner = web.ServerRunner(
+            web.Server(self._answer, access_log=None), shutdown_timeout=1
+        )
 
     async def start(self) -> None:
         await self._runner.setup()

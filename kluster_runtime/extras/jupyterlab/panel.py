@@ -4,6 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache, partial
 from types import SimpleNamespace
@@ -11,7 +12,6 @@ from typing import Any
 
 from ...client.api import ACTIVE, Description, in_a_thread
 from ...client.cluster import Cluster
-from ...client.progress.notices import log
 from ...errors import KlusterError
 from ...spec.cluster import DEFAULT_GROUP
 from .address import address_of
@@ -78,24 +78,23 @@ class Kluster:
 
     def adapt(self, **bounds: Any) -> SimpleNamespace:
         resizing = in_a_thread(partial(self._resize, self._cluster.adapt, **bounds))
-        try:
-            with suppress(TimeoutError):  # A later refusal is shown in the title.
-                resizing.result(_ADAPT_SECONDS)
-        except Exception:
+        if not wait([resizing], _ADAPT_SECONDS).done:
+            resizing.add_done_callback(self._note_refusal)
+        elif error := resizing.exception():
             self._close_unless_listed()
-            raise
+            raise error
         return SimpleNamespace(minimum=bounds.get("minimum"), maximum=bounds.get("maximum"))
 
     def _resize(self, method: Callable[..., Any], **arguments: Any) -> None:
         group = {"group": self._group} if len(self._latest["groups"]) > 1 else {}
-        try:
-            method(**group | arguments)
-        except Exception as error:
-            self._refusal = f"not scaled: {error}"
-            log.warning("Cluster %s was %s", self._cluster.name, self._refusal)
-            raise
+        method(**group | arguments)
         self._refusal = ""
         self._latest.update(self._cluster.describe())
+
+    def _note_refusal(self, resizing: Future[None]) -> None:
+        """Keep a refusal that came too late for a dialog, to show it in the title."""
+        if error := resizing.exception():
+            self._refusal = f"not scaled: {error}"
 
     def _close_unless_listed(self) -> None:
         """The panel forgets a new cluster whose first size is refused, and does not close it."""
