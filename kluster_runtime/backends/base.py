@@ -232,6 +232,13 @@ class Backend(BackendRules):
     async def check(self, account: Account, policy: Policy) -> str:
         """Show that the resource manager answers, and describe it in a line."""
 
+    async def write_batch(self, batch: JobBatch) -> list[str]:
+        """Write the files of a batch, and return the command that would submit it.
+
+        `kluster validate --script` shows both, so this must submit nothing.
+        """
+        raise BackendError("it cannot show a job's script without submitting the job")
+
     async def gpu_types(self, account: Account) -> set[str] | None:
         """The values of `gpu_type` that some node has. None where the system cannot tell."""
         return None

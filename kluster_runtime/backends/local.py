@@ -44,8 +44,12 @@ class Local(Backend):
     has_walltime = has_queues = assigns_gpus = False
 
     async def submit(self, batch: JobBatch) -> list[str]:
-        await batch.account.write(batch.folder, {batch.script.name: job_script(batch, [], "$1")})
+        await self.write_batch(batch)
         return await self._start(batch)
+
+    async def write_batch(self, batch: JobBatch) -> list[str]:
+        await batch.account.write(batch.folder, {batch.script.name: job_script(batch, [], "$1")})
+        return ["bash", str(batch.script), "0"]
 
     async def _start(self, batch: JobBatch) -> list[str]:
         """Run the batch's script once for each of its jobs."""

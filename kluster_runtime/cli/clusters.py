@@ -165,10 +165,16 @@ def delete(api: Api, name: str, wait: bool) -> Description:
 @click.argument("spec_file", metavar="SPEC")
 @set_option
 @click.option("--offline", is_flag=True, help="Do not ask the gateway for the site's rules.")
+@click.option("--script", is_flag=True, help="Show each group's job script instead.")
 @gateway_option
 @json_option
 def validate(
-    spec_file: str, keys: dict[str, Any], offline: bool, gateway: str | None, as_json: bool
+    spec_file: str,
+    keys: dict[str, Any],
+    offline: bool,
+    script: bool,
+    gateway: str | None,
+    as_json: bool,
 ) -> None:
     """Check a spec, and show what would be in effect. Submits nothing."""
     from ..spec.cluster import load_spec
@@ -177,9 +183,14 @@ def validate(
     gateway = settings.gateway_for(spec.backend, gateway)
     if offline or settings.configured_gateway(gateway) is None:
         shown = plugins.require("offline validation")(spec).shown()
-    else:
+        spec, gateway = spec.changed(backend=shown["backend"]), settings.PERSONAL
+    elif not script:
         shown = open_api(gateway).validate(spec.given())
-    (output.print_json if as_json else output.print_spec)(shown)
+    if script:
+        scripts = open_api(gateway).scripts(spec.given())
+        (output.print_json if as_json else output.print_scripts)(scripts)
+    else:
+        (output.print_json if as_json else output.print_spec)(shown)
 
 
 COMMANDS = (create, list_, show, scale, adapt, update, pause, resume, logs, delete, validate)

@@ -175,3 +175,8 @@ def _each_change(as_json: bool) -> Iterator[_Show]:
             print_cluster(cluster)
 
     yield show
+
+
+def print_scripts(scripts: dict[str, str]) -> None:
+    for group, script in scripts.items():
+        click.echo(f"# ==== group {group}\n{script}" if len(scripts) > 1 else script.rstrip("\n"))

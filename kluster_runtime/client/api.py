@@ -60,6 +60,10 @@ class Api:
     def validate(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         return dict(self.mode.validate(_with_versions(spec)))
 
+    def scripts(self, spec: Mapping[str, Any]) -> dict[str, str]:
+        """The script that a job of each group would run."""
+        return dict(self.mode.scripts(_with_versions(spec)))
+
     def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
         return self.create_with(lambda keys: self.mode.create(keys, leased), _with_versions(spec))
 
@@ -88,6 +92,9 @@ class Api:
 
     def connection(self, name: str) -> dict[str, Any]:
         return dict(self._call(name, "GET", "/connection"))
+
+    def jobs(self, name: str) -> list[dict[str, Any]]:
+        return list(self._call(name, "GET", "/jobs"))
 
     def logs(self, name: str) -> dict[str, str]:
         return dict(self._call(name, "GET", "/logs"))
@@ -266,6 +273,9 @@ class SiteMode:
 
     def validate(self, spec: Mapping[str, Any]) -> Any:
         return self.call("POST", "/validate", {"spec": spec})
+
+    def scripts(self, spec: Mapping[str, Any]) -> Any:
+        return self.call("POST", "/validate/scripts", {"spec": spec})
 
     def create(self, spec: Mapping[str, Any], leased: bool) -> Any:
         cluster = self.call("POST", "/clusters", {"spec": spec, "leased": leased})

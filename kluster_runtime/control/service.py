@@ -24,7 +24,7 @@ from .model import jobs
 from .model.cluster import Cluster
 from .model.identity import Caller, User, Verb
 from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status
-from .reconcile import job_files
+from .reconcile import job_files, preview
 from .reconcile.backends import unix_groups
 from .reconcile.controller import Controller
 from .reconcile.environments import pin_environment
@@ -78,6 +78,12 @@ class Service:
     async def validate(self, caller: Caller, asked: ClusterSpec) -> ClusterSpec:
         user_groups = await self.user_groups(caller)
         return effective_spec(asked, self.site, self.backends.kinds, user_groups)
+
+    async def job_scripts(self, caller: Caller, asked: ClusterSpec) -> dict[str, str]:
+        spec = await self.validate(caller, asked)
+        uid, jobs_dir = await self._in_thread(caller.user, self.backends.home_for, caller.user)
+        async with self._lookups.of(caller.user):  # It may ask the batch system.
+            return await preview.job_scripts(asked, spec, uid, jobs_dir, self.backends)
 
     async def create(
         self,

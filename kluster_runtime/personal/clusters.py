@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -24,6 +25,7 @@ from ..spec.model import quoted
 from ..spec.units import NEVER, format_time
 from ..spec.update import Update
 from .files import Lease, Orders, Record
+from .habits import UserDefaults
 from .head_client import Head
 from .own_jobs import own_account, submit_kluster, with_allowed_walltime
 from .pod_head import head_in
@@ -38,18 +40,29 @@ class Personal:
     def __init__(self) -> None:
         self._records = Records()
         self._heads: dict[str, Head] = {}
+        self.user_defaults: UserDefaults = None
+
+    def folder(self, cluster_id: str) -> Path:
+        return self._records.folder(cluster_id)
 
     def locate(self, cluster_id: str) -> tuple[str, str | None]:
         address = self._head(cluster_id).address()
         return address.url, address.ca
 
     def validate(self, spec: Mapping[str, Any]) -> Any:
-        return validate_personal(personal_spec(ClusterSpec.parse(spec), quiet=True)).shown()
+        asked = personal_spec(ClusterSpec.parse(spec), self.user_defaults, quiet=True)
+        return validate_personal(asked).shown()
+
+    def scripts(self, spec: Mapping[str, Any]) -> Any:
+        from .own_backends import job_scripts  # Other commands do without its imports.
+
+        asked = personal_spec(ClusterSpec.parse(spec), self.user_defaults, quiet=True)
+        return job_scripts(asked, validate_personal(asked))
 
     def create(self, spec: Mapping[str, Any], leased: bool, adopted: Adopted | None = None) -> Any:
         given = {key: value for key, value in spec.items() if value is not None}
         named = {"name": f"cluster-{secrets.token_hex(3)}"} | given
-        asked = personal_spec(ClusterSpec.parse(named))
+        asked = personal_spec(ClusterSpec.parse(named), self.user_defaults)
         effective = validate_personal(asked)
         runs_on = effective.backend_of(SCHEDULER)
         as_job = effective.head == "job" and runs_on != "local" and not adopted
@@ -136,7 +149,9 @@ class Personal:
                 return head.stop()
             case "PATCH", "":
                 update = Update.load(cast(Any, body)["spec"])
-                body = {"spec": personal_update(update, head.describe()).given()}
+                body = {
+                    "spec": personal_update(update, head.describe(), self.user_defaults).given()
+                }
             case "GET", "/logs":
                 return head.logs()
             case "GET", "/report":

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..backends.account import blocking
 from ..backends.base import Backend, BackendError, Refused, Seen
@@ -14,18 +13,16 @@ from ..control.accounting import delays
 from ..control.model import jobs
 from ..control.model.cluster import Cluster
 from ..control.model.description import describe
-from ..control.model.identity import User
-from ..control.model.records import ClusterRecord, GroupState
+from ..control.model.records import unsaved_record
 from ..control.reconcile import job_files
-from ..control.reconcile.backends import Backends
 from ..control.reconcile.snapshot import snapshot
 from ..scaling.model import Note, Submit
 from ..scaling.plan import plan
 from ..spec.cluster import SCHEDULER, ClusterSpec
-from ..spec.site import SiteConfig
 from .files import EarlyJobs, Orders
-from .own_jobs import own_account, with_allowed_walltime
-from .spec import policy_keys, validate_personal
+from .own_backends import own_backends
+from .own_jobs import with_allowed_walltime
+from .spec import validate_personal
 
 
 class EarlyWorkers:
@@ -33,29 +30,10 @@ class EarlyWorkers:
 
     def __init__(self, folder: Path, asked: ClusterSpec, kinds: Mapping[str, Backend]) -> None:
         self.folder, self.asked, spec = folder, asked, validate_personal(asked)
-        unused = {"listen": "127.0.0.1:1", "state_dir": folder, "run_as": "self"}
-        self.backends = Backends(SiteConfig.parse(policy_keys(spec) | unused), kinds)
+        self.backends = own_backends(spec, kinds)
         self.backend = self.backends.named[spec.backend_of(SCHEDULER)]
-        self.backend.own = own_account()  # type: ignore[assignment]
-        groups = {
-            name: GroupState(minimum=it.minimum, maximum=it.maximum)
-            for name, it in spec.groups.items()
-        }
         # The head makes the real record, with the keys.
-        blank: dict[str, Any] = dict.fromkeys(("app", "tls_cert", "tls_key", "token"), "")
-        record = ClusterRecord(
-            **blank,
-            id=folder.name,
-            name=spec.name or "",
-            leased=False,
-            published_timeout=None,
-            user=User(""),
-            spec=spec,
-            uid=self.backend.own.uid,
-            folder=folder,
-            start_time=time.time(),
-            groups={SCHEDULER: GroupState(minimum=1, maximum=1), **groups},
-        )
+        record = unsaved_record(spec, self.backend.own.uid, folder)
         self.cluster = Cluster(record, record.start_time)
         self.delays = delays.QueueDelays(folder.parents[1] / delays.FILE)
 

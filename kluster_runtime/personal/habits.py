@@ -1,6 +1,7 @@
 """What a user has set up for their batch system, as defaults beneath a personal cluster's spec."""
 
 import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import plugins
@@ -8,6 +9,9 @@ from ..errors import SpecError
 from ..spec.cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Group
 from ..spec.effective import SCHEDULER_WALLTIME, layered
 from ..spec.units import format_time
+
+UserDefaults = Sequence[Callable[[ClusterSpec], tuple[ClusterSpec, list[str]]]] | None
+"""Functions that take the place of the plugins for `user defaults`."""
 
 _KEYS = {
     "SBATCH_ACCOUNT": "account",
@@ -29,7 +33,9 @@ _PREFIXES = {
 }
 
 
-def with_habits(spec: ClusterSpec) -> tuple[ClusterSpec, list[str]]:
+def with_habits(
+    spec: ClusterSpec, user_defaults: UserDefaults = None
+) -> tuple[ClusterSpec, list[str]]:
     """Lay the spec over `jobqueue.yaml`, over the shell's variables, for each backend in turn.
 
     Also returns notices of the settings that cannot be followed.
@@ -39,7 +45,7 @@ def with_habits(spec: ClusterSpec) -> tuple[ClusterSpec, list[str]]:
     for backend in spec.backends():
         groups = {name: it for name, it in spec.groups.items() if spec.backend_of(name) == backend}
         part = spec.changed(backend=backend, groups=groups)
-        for with_defaults in (*plugins.load("user defaults"), _with_variables):
+        for with_defaults in (*(user_defaults or plugins.load("user defaults")), _with_variables):
             part, unfollowed = with_defaults(part)
             notices += unfollowed
         spec = spec.changed(groups=spec.groups | {name: part.groups[name] for name in groups})

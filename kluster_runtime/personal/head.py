@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from subprocess import Popen
-from typing import Any, ClassVar
+from typing import Any
 
 from ..agent.startup.node import Fatal, default_interface, own_address
 from ..backends import make_backend
@@ -38,13 +38,9 @@ from .files import Address, EarlyJobs, Ending, LastReport, Lease, Orders, Pulse,
 from .head_client import Head
 from .own_jobs import listener, reachable_address
 from .pod_head import PodHeadFiles
-from .spec import policy_keys
+from .spec import HeadConfig, policy_keys
 
 _PULSE = 30
-
-
-class HeadConfig(SiteConfig):
-    personal: ClassVar[bool] = True
 
 
 def run_head(

@@ -1,7 +1,7 @@
 """The spec in effect where there is no gateway to ask."""
 
 import logging
-from typing import Any
+from typing import Any, ClassVar
 
 from ..backends import backend_here, make_backend
 from ..errors import SpecError
@@ -9,8 +9,13 @@ from ..spec.cluster import ClusterSpec
 from ..spec.effective import effective_spec
 from ..spec.pods import POD_KEYS
 from ..spec.policy import EVERYTHING, Policy, SiteEnvironment
+from ..spec.site import SiteConfig
 from ..spec.update import Update
-from .habits import with_habits
+from .habits import UserDefaults, with_habits
+
+
+class HeadConfig(SiteConfig):
+    personal: ClassVar[bool] = True
 
 
 def validate_offline(spec: ClusterSpec) -> ClusterSpec:
@@ -29,10 +34,13 @@ def validate_offline(spec: ClusterSpec) -> ClusterSpec:
     return validate_personal(spec.changed(groups=plain), environments=offered)
 
 
-def personal_spec(spec: ClusterSpec, *, quiet: bool = False) -> ClusterSpec:
+def personal_spec(
+    spec: ClusterSpec, user_defaults: UserDefaults = None, *, quiet: bool = False
+) -> ClusterSpec:
     """The spec with its backend named, its head placed, and the user's own defaults beneath it."""
     spec = spec.changed(backend=spec.backend or "local")
-    spec, notices = with_habits(make_backend(str(spec.backend)).for_personal_use(spec))
+    spec = make_backend(str(spec.backend)).for_personal_use(spec)
+    spec, notices = with_habits(spec, user_defaults)
     # A job may be unable to reach another backend, and `local` is to mean this host.
     if len(spec.backends()) > 1 and spec.head == "job":
         if "head" in spec.model_fields_set:
@@ -43,7 +51,7 @@ def personal_spec(spec: ClusterSpec, *, quiet: bool = False) -> ClusterSpec:
     return spec
 
 
-def personal_update(update: Update, cluster: dict[str, Any]) -> Update:
+def personal_update(update: Update, cluster: dict[str, Any], user_defaults: UserDefaults) -> Update:
     """The update with the user's own defaults beneath it, as a new cluster would have them."""
     present = cluster["groups"]
     given = update.groups_for(list(present))
@@ -52,7 +60,7 @@ def personal_update(update: Update, cluster: dict[str, Any]) -> Update:
         backend = group.backend or present.get(name, cluster).get("backend")
         alone = ClusterSpec().changed(backend=backend or cluster["backend"], groups={name: group})
         alone = make_backend(str(alone.backend)).for_personal_use(alone)
-        keys = with_habits(alone)[0].groups[name].set_keys()
+        keys = with_habits(alone, user_defaults)[0].groups[name].set_keys()
         if name in present:  # It has its defaults, except in the lists and mappings given anew.
             anew = group.model_fields_set
             keys = {k: it for k, it in keys.items() if k in anew and isinstance(it, list | dict)}

@@ -29,6 +29,7 @@ CORE = {
     **{leaf: set() for leaf in LEAVES - {"reasons"}},
 }
 OPTIONAL = {"personal": set(CORE), "extras": set(CORE), "arkitekt": {"extras"}}
+OPTIONAL["jobqueue"] = {"extras"}
 
 
 def imports(path):

@@ -1,6 +1,7 @@
 """The scheduler job."""
 
 import asyncio
+import os
 import ssl
 import warnings
 from contextlib import suppress
@@ -99,7 +100,7 @@ async def run(settings: Settings, job: str) -> None:
     scheduler = JobScheduler(
         settings,
         host=host,
-        port=0,
+        port=int(os.environ.get("KLUSTER_SCHEDULER_PORT") or 0),
         protocol="tls",
         security=dask_security(settings),
         dashboard_address=f"{host}:0",

@@ -30,15 +30,17 @@ class Flux(Backend):
     def __init__(self) -> None:
         self._endless = False
 
-    async def submit(self, batch: JobBatch) -> list[str]:
+    async def write_batch(self, batch: JobBatch) -> list[str]:
         if re.search("[{}]", str(batch.folder)):
             raise Refused(f"Flux takes the braces in {batch.folder} for a template; use another")
         launcher = _EACH_TASK if batch.shape.job_nodes > 1 else None
         shell = await write_self_contained(batch, [], "$1", launcher=launcher)
         walltime = min(batch.shape.walltime, await self._time_left(batch.account))
         options = directives.options(batch, walltime)
-        command = ["flux", "submit", *options, *shell, str(batch.script), "{cc}"]
-        reply = await batch.account.run(command, batch.folder)
+        return ["flux", "submit", *options, *shell, str(batch.script), "{cc}"]
+
+    async def submit(self, batch: JobBatch) -> list[str]:
+        reply = await batch.account.run(await self.write_batch(batch), batch.folder)
         check_submitted(reply, NO_ANSWER, QUOTA)
         printed = replies.ids(reply)  # They come in any order.
         if batch.count == len(printed) == 1:

@@ -60,25 +60,32 @@ class GridEngine(Backend):
         """By tag and id of a job that has run: until when a poll waits for its record."""
 
     async def submit(self, batch: JobBatch) -> list[str]:
-        account, shape = batch.account, batch.shape
         try:
-            cell = await self._cell(account, request.resources_used(shape))
-            asked = request.options(shape, cell, await _environment(account, shape, cell))
-            if not batch.restartable:
-                asked["-r"] = "n"
-            shell = await write_self_contained(
-                batch,
-                [],
-                "$((SGE_TASK_ID - 1))",
-                launcher=_QRSH if shape.job_nodes > 1 else None,
-                warnings=_WARNINGS,
-                prologue=request.prologue(shape, asked),
-            )
-            send = partial(_send, asked, [*shell, str(batch.script)])
+            send = partial(_send, *await self._write(batch))
             return await submit_within_quota(batch, send, _filling_the_quota)
         except Refused:
-            self._cells.pop(account.uid, None)  # The admin may be about to mend it.
+            self._cells.pop(batch.account.uid, None)  # The admin may be about to mend it.
             raise
+
+    async def write_batch(self, batch: JobBatch) -> list[str]:
+        return _qsub(*await self._write(batch), batch)
+
+    async def _write(self, batch: JobBatch) -> tuple[Options, list[str]]:
+        """Write the script. Returns what to ask qsub for, and the command that the jobs run."""
+        account, shape = batch.account, batch.shape
+        cell = await self._cell(account, request.resources_used(shape))
+        asked = request.options(shape, cell, await _environment(account, shape, cell))
+        if not batch.restartable:
+            asked["-r"] = "n"
+        shell = await write_self_contained(
+            batch,
+            [],
+            "$((SGE_TASK_ID - 1))",
+            launcher=_QRSH if shape.job_nodes > 1 else None,
+            warnings=_WARNINGS,
+            prologue=request.prologue(shape, asked),
+        )
+        return asked, [*shell, str(batch.script)]
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         # Grid Engine knows owners by name. A deleted account's jobs are unknown.
@@ -207,10 +214,14 @@ async def _environment(account: Account, shape: JobShape, cell: Cell) -> Paralle
     return fitting[0] if fitting else None
 
 
+def _qsub(asked: Options, command: list[str], batch: JobBatch) -> list[str]:
+    array = ["-N", batch.tag, "-t", f"1-{batch.count}", "-hard"]
+    return [*_QSUB, *array, *request.arguments(asked), *command]
+
+
 async def _send(asked: Options, command: list[str], batch: JobBatch) -> list[str]:
     async def qsub(options: Options) -> Reply:
-        array = ["-N", batch.tag, "-t", f"1-{batch.count}", "-hard"]
-        return await batch.account.run([*_QSUB, *array, *request.arguments(options), *command])
+        return await batch.account.run(_qsub(options, command, batch))
 
     reply = await qsub(asked)
     if reply.code == 1 and "no suitable queues" in reply.err:

@@ -54,13 +54,15 @@ class HTCondor(Backend):
             )
         return await submit_within_quota(batch, self._submit, _filling_the_quota)
 
-    async def _submit(self, batch: JobBatch) -> list[str]:
+    async def write_batch(self, batch: JobBatch) -> list[str]:
         files, inputs = sandbox.files(batch)
         text = description.describe(batch, inputs, self._copies.disk(batch.folder))
         await batch.account.write(batch.folder, files | {f"{batch.name}.sub": text.encode()})
         # Run in the folder, so that its name need not be written where HTCondor expands macros.
-        command = ["condor_submit", "-terse", f"{batch.name}.sub"]
-        reply = await batch.account.run(command, batch.folder)
+        return ["condor_submit", "-terse", f"{batch.name}.sub"]
+
+    async def _submit(self, batch: JobBatch) -> list[str]:
+        reply = await batch.account.run(await self.write_batch(batch), batch.folder)
         check_submitted(reply, replies.NO_ANSWER, replies.QUOTA)
         ids = replies.submitted(reply, batch.count)
         given = {key for key, _ in directives.parse(batch.shape.directives)}

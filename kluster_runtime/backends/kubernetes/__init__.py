@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
+import yaml
+
 from ...errors import SpecError
 from ...spec.policy import Policy
 from ..account import Account
@@ -69,6 +71,20 @@ class Kubernetes(Backend):
             )
         except SpecError as error:
             raise Refused(str(error)) from None
+
+    async def write_batch(self, batch: JobBatch) -> list[str]:
+        """Only to be shown. A submit sends these to the API, with the ids filled in."""
+        secret = {
+            "kind": "Secret",
+            "metadata": {"name": names.secret_name(batch.folder), "uid": "UID"},
+        }
+        pods = manifest.pods(batch, secret, batch.shape.service_account, None)
+        files = {
+            f"{batch.name}.yaml": yaml.safe_dump_all(pods).encode(),
+            manifest.script_name(batch): manifest.script(batch),
+        }
+        await batch.account.write(batch.folder, files)
+        return []
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         own = [job for job in jobs if job.account is viewer]

@@ -41,10 +41,13 @@ class Lsf(Backend):
     directed_memory = staticmethod(directives.memory)
     directed_keys = staticmethod(directives.directed_keys)
 
-    async def submit(self, batch: JobBatch) -> list[str]:
+    async def write_batch(self, batch: JobBatch) -> list[str]:
         launcher = _BLAUNCH if batch.shape.job_nodes > 1 else None
         shell = await write_self_contained(batch, [], _INDEX, launcher=launcher, warnings=_WARNINGS)
-        bsub = ["bsub", *directives.options(batch), *_command([*shell, str(batch.script)])]
+        return ["bsub", *directives.options(batch), *_command([*shell, str(batch.script)])]
+
+    async def submit(self, batch: JobBatch) -> list[str]:
+        bsub = await self.write_batch(batch)
 
         async def send(batch: JobBatch) -> str:
             return replies.submitted(await _run(batch.account, bsub))

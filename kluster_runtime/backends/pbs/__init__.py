@@ -42,18 +42,22 @@ class Pbs(Backend):
         self._torque: bool | None = None
 
     async def submit(self, batch: JobBatch) -> list[str]:
-        header = directives.header(batch, torque=await self._is_torque(batch.account))
-        index, nodes = "${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-0}}", batch.shape.job_nodes
-        launcher = NodeLauncher(_PBSDSH.format(nodes=nodes)) if nodes > 1 else None
-        await write_self_contained(batch, header, index, launcher=launcher)
-        job_id = await submit_within_quota(batch, self._send, self._filling_the_quota)
+        qsub = await self.write_batch(batch)
+
+        async def send(batch: JobBatch) -> str:
+            return replies.submitted(await batch.account.run(qsub, batch.folder))
+
+        job_id = await submit_within_quota(batch, send, self._filling_the_quota)
         if ("[]" in job_id) != (batch.count > 1):
             raise BackendError(f"qsub answered {job_id} for {batch.count} jobs")
         return [_subjob_id(job_id, index) for index in range(batch.count)]
 
-    async def _send(self, batch: JobBatch) -> str:
-        qsub = await self._qsub(batch.account)
-        return replies.submitted(await batch.account.run([*qsub, str(batch.script)], batch.folder))
+    async def write_batch(self, batch: JobBatch) -> list[str]:
+        header = directives.header(batch, torque=await self._is_torque(batch.account))
+        index, nodes = "${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-0}}", batch.shape.job_nodes
+        launcher = NodeLauncher(_PBSDSH.format(nodes=nodes)) if nodes > 1 else None
+        await write_self_contained(batch, header, index, launcher=launcher)
+        return [*await self._qsub(batch.account), str(batch.script)]
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         if not user_name(viewer.uid):

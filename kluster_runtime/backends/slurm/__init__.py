@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...spec.cluster import JobShape
@@ -42,10 +43,14 @@ class Slurm(Backend):
         self._partition_qos: dict[str, str] = {}
 
     async def submit(self, batch: JobBatch) -> list[str]:
-        await batch.account.write(batch.folder, _scripts(batch))
-        number, cluster = await submit_within_quota(batch, _sbatch, self._filling_the_quota)
+        sbatch = partial(_sbatch, await self.write_batch(batch))
+        number, cluster = await submit_within_quota(batch, sbatch, self._filling_the_quota)
         indices = range(batch.count) if batch.count > 1 else [None]
         return [job_id(number, index, cluster) for index in indices]
+
+    async def write_batch(self, batch: JobBatch) -> list[str]:
+        await batch.account.write(batch.folder, _scripts(batch))
+        return ["sbatch", str(batch.script)]
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
         seen = await self._squeue(viewer, jobs, "")
@@ -211,8 +216,8 @@ def _scripts(batch: JobBatch) -> dict[str, bytes]:
     }
 
 
-async def _sbatch(batch: JobBatch) -> tuple[str, str]:
-    return replies.submitted(await batch.account.run(["sbatch", str(batch.script)], batch.folder))
+async def _sbatch(command: list[str], batch: JobBatch) -> tuple[str, str]:
+    return replies.submitted(await batch.account.run(command, batch.folder))
 
 
 async def _rows(viewer: Account, uids: Iterable[int], cluster: str) -> Iterator[Row]:

@@ -86,6 +86,16 @@ def workers(cluster: Cluster, name: str) -> dict[str, int]:
     return {"running": running, "pending": pending}
 
 
+def worker_jobs(cluster: Cluster) -> list[dict[str, Any]]:
+    """The groups' jobs that wait or run. One has no `id` until its submit has been answered."""
+    return [
+        job.model_dump(mode="json", include={"name", "group", "id", "state"})
+        | {"leaving": job.intent is not Intent.KEEP or job.departing}
+        for job in cluster.record.jobs.values()
+        if job.group != SCHEDULER
+    ]
+
+
 def resources(cluster: Cluster) -> dict[str, int]:
     """The cores, bytes of memory and GPUs of the cluster's running jobs, with its scheduler's."""
     running = (it for it in cluster.record.jobs.values() if it.state is State.RUNNING)

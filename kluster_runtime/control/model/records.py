@@ -1,5 +1,6 @@
 """What the store keeps of a cluster. A change that old records do not fit needs a migration."""
 
+import time
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ...backends.base import State
 from ...reasons import Reason
-from ...spec.cluster import Adopted, ClusterSpec, Group, Versions
+from ...spec.cluster import SCHEDULER, Adopted, ClusterSpec, Group, Versions
 from ...spec.units import NEVER
 from ...spec.values import Walltime
 from .identity import User
@@ -293,3 +294,24 @@ class ClusterRecord(_Stored):
             return self.adopted.address
         assert self.scheduler, "workers start once the scheduler runs"
         return f"tls://{self.scheduler.host}:{self.scheduler.port}"
+
+
+def unsaved_record(spec: ClusterSpec, uid: int, folder: Path) -> ClusterRecord:
+    """A record with no owner and no keys, which is enough to write its workers' scripts."""
+    blank: dict[str, Any] = dict.fromkeys(("app", "tls_cert", "tls_key", "token"), "")
+    groups = {
+        name: GroupState(minimum=it.minimum, maximum=it.maximum) for name, it in spec.groups.items()
+    }
+    return ClusterRecord(
+        **blank,
+        id=folder.name,
+        name=spec.name or "",
+        leased=False,
+        published_timeout=None,
+        user=User(""),
+        spec=spec,
+        uid=uid,
+        folder=folder,
+        start_time=time.time(),
+        groups={SCHEDULER: GroupState(minimum=1, maximum=1), **groups},
+    )

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ...backends import script
+from ...backends.account import Account
 from ...backends.base import BackendError, JobBatch
 from ...protocol import API, SECRET_FILES
 from ...spec.cluster import SCHEDULER, Group
@@ -38,14 +39,16 @@ if __name__ == "__main__":
 """
 
 
-async def prepare(record: ClusterRecord, batch: list[Job], backends: Backends) -> JobBatch:
+async def prepare(
+    record: ClusterRecord, batch: list[Job], backends: Backends, account: Account | None = None
+) -> JobBatch:
     """Write the files that these jobs will read, and describe the jobs for their backend."""
     group, adopted = batch[0].group, record.adopted
     backend, shape = backends.of(record, group), record.spec.shapes()[group]
-    account, folder = backend.account(record), backend.folder(record)
+    account, folder = account or backend.account(record), backend.folder(record)
     environment = environment_of(record, group, backend.site)
-    # A directive may ask for GPUs in the batch system's own words.
-    hidden = {} if shape.gpus or shape.directives else NO_DEVICES
+    # A request in the batch system's own words may bring GPUs.
+    hidden = {} if shape.gpus or shape.directives or shape.skip_directives else NO_DEVICES
     env = hidden | environment.env | shape.env
     shape = shape.changed(setup=environment.setup + shape.setup, env=env)
     told, keys = settings(record, group, backend), {}

@@ -1,1 +1,1 @@
-"""For those who come from dask-jobqueue."""
+"""dask-jobqueue's classes on top of Kluster, and its `jobqueue.yaml` as a cluster's defaults."""

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ...control.accounting.report import report
 from ...control.model.cluster import Cluster
-from ...control.model.description import describe, resources
+from ...control.model.description import describe, resources, worker_jobs
 from ...control.model.identity import Caller, Verb
 from ...control.model.records import Status
 from ...control.reconcile.queue import pace
@@ -81,6 +81,13 @@ async def validate(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     asked = ClusterSpec.parse(_NewCluster.parse(await body_of(request)).spec)
     return web.json_response((await request.app[SERVICE].validate(caller, asked)).shown())
+
+
+@routes.post(API + "/validate/scripts")
+async def scripts(request: web.Request) -> web.Response:
+    caller = await caller_of(request)
+    asked = ClusterSpec.parse(_NewCluster.parse(await body_of(request)).spec)
+    return web.json_response(await request.app[SERVICE].job_scripts(caller, asked))
 
 
 @routes.get(API + "/clusters")
@@ -203,6 +210,12 @@ async def show_report(request: web.Request) -> web.Response:
     controller = request.app[SERVICE].controller
     await cluster.catch_up(pace(len(controller.clusters)))
     return web.json_response(report(cluster, controller.backends, time.time()))
+
+
+@routes.get(_CLUSTER + "/jobs")
+async def list_jobs(request: web.Request) -> web.Response:
+    _, cluster = await _cluster(request, Verb.SEE)
+    return web.json_response(worker_jobs(cluster))
 
 
 @routes.get(_CLUSTER + "/logs")

@@ -1,0 +1,48 @@
+"""Has dask-jobqueue's own classes resolve arguments and config. They start and submit nothing."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import dask.config
+import dask_jobqueue
+from distributed.core import Status
+from distributed.deploy.spec import SpecCluster
+
+from .dialects import Dialect
+
+
+class _NoStart(SpecCluster):
+    """Comes between dask-jobqueue's class and Dask's, which would start a scheduler."""
+
+    def __init__(self, scheduler: dict[str, Any], **others: Any) -> None:
+        self.scheduler_spec, self.status = scheduler, Status.closed
+
+
+@dataclass(frozen=True)
+class Resolved:
+    dialect: Dialect
+    job: Any
+    """The `dask_jobqueue.core.Job` that would be submitted."""
+    unskipped: Any
+    """The same job, were no line of its header skipped."""
+    scheduler_options: dict[str, Any]
+    given: dict[str, Any]
+    """The arguments that the user has chosen, in the call or in the config."""
+
+
+def resolve(dialect: Dialect, arguments: dict[str, Any], given: dict[str, Any]) -> Resolved:
+    """Raises and warns as dask-jobqueue does."""
+    theirs = getattr(dask_jobqueue, dialect.cluster_class)
+    if dialect.section != (usual := theirs.job_cls.config_name):
+        shipped = dask.config.merge(*dask.config.defaults)["jobqueue"]
+        if "walltime" not in shipped.get(dialect.section, ()):
+            dask.config.update_defaults({"jobqueue": {dialect.section: shipped[usual]}})
+        arguments = arguments | {"config_name": dialect.section}
+    resolver = type(theirs.__name__, (theirs, _NoStart), {})
+    cluster = resolver(**arguments)
+    with warnings.catch_warnings():  # Each has just been given.
+        warnings.simplefilter("ignore")
+        job = cluster._dummy_job
+        cluster._job_kwargs |= {"job_directives_skip": [], "header_skip": []}
+        return Resolved(dialect, job, cluster._dummy_job, cluster.scheduler_spec["options"], given)
