@@ -47,7 +47,7 @@ def test_a_malformed_variable_is_named(monkeypatch, name, value):
 
 def test_jobqueues_ports_are_followed_and_the_rest_is_named():
     settings = {
-        "worker-extra-args": ["--worker-port", "9000:9100", "--nanny-port=9200", "--preload x.py"],
+        "worker-extra-args": ["--worker-port", "9000:9100", "--nanny-port=9200", "--pid-file x"],
         "python": f"srun {sys.executable}",
         "log-directory": "logs",
         "job-extra-directives": ["-o out.txt"],
@@ -56,7 +56,7 @@ def test_jobqueues_ports_are_followed_and_the_rest_is_named():
     group, _, notices = followed(settings)
     assert (group.worker_port, group.nanny_port) == ("9000:9100", "9200")
     assert group.environment.python == sys.executable
-    for left in ("--preload x.py", "srun", "log-directory", "-o out.txt", "dashboard_address"):
+    for left in ("--pid-file x", "srun", "log-directory", "-o out.txt", "dashboard_address"):
         assert left in notices
     assert followed({"name": "dask-worker", "shebang": "#!/usr/bin/env bash", "cores": 2})[2] == ""
 
@@ -159,9 +159,13 @@ def test_the_line_of_setup_that_fails_is_named(tmp_path, lines, said):
         (
             "gridengine",
             "sge",
-            {"project": "lab", "resource-spec": "h_vmem=3G", "job-extra": ["-V", "-pe smp 2"]},
+            {
+                "project": "lab",
+                "resource-spec": "h_vmem=3G",
+                "job-extra": ["-V", "-N a", "-pe smp 2"],
+            },
             {"account": "lab", "directives": ["-l h_vmem=3G", "-pe smp 2"], "job_cpu": 2},
-            "the directive -V",
+            "the directive -N a",
         ),
         (
             "lsf",

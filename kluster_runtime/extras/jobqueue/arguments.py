@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import dask.config
 import dask_jobqueue
 import psutil
 from distributed import Scheduler
@@ -38,9 +39,12 @@ class Arguments:
         dialect, arguments = DIALECTS[self.backend], arguments | {"job_cls": job_cls}
         self.left: list[str] = []
         chosen = {key: it for key, it in arguments.items() if it is not None}
-        self.given = given = own_settings(chosen.get("config_name", job_cls.config_name)) | chosen
+        section = chosen.get("config_name", job_cls.config_name)
+        if "config_name" in chosen and not dask.config.get(f"jobqueue.{section}", None):
+            raise SpecError(f"config_name: Dask's config has no section jobqueue.{section}")
+        self.given = given = own_settings(section) | chosen
         # With `security`, dask-jobqueue would write keys to files.
-        self.resolved = resolved = resolve(dialect, arguments | {"security": None}, given)
+        self.resolved = resolved = resolve(dialect, section, arguments | {"security": None}, given)
         self.job = resolved.job
         self._defaults = Defaults(dialect, self._keys([], whole=False))
         self._first_group = self._as_dask_jobqueue_asks(self._keys(self.left, whole=True))

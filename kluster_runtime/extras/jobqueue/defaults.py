@@ -87,7 +87,9 @@ def from_config(dialect: Dialect, settings: dict[str, Any]) -> tuple[Defaults, l
     try:
         with warnings.catch_warnings():  # Kluster takes the older names too.
             warnings.simplefilter("ignore", FutureWarning)
-            resolved = resolve(dialect, arguments | {"log_directory": "."}, settings)
+            resolved = resolve(
+                dialect, dialect.section, arguments | {"log_directory": "."}, settings
+            )
         python, typed = group_keys(resolved, left, whole=False)
         keys = Group.parse(typed | _plain_python(python, left)).set_keys()
         if doubt := doubt_about_walltime(settings.get("walltime"), keys):

@@ -1,5 +1,6 @@
 """Has dask-jobqueue's own classes resolve arguments and config. They start and submit nothing."""
 
+import threading
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from distributed.core import Status
 from distributed.deploy.spec import SpecCluster
 
 from .dialects import Dialect
+
+_resolving = threading.Lock()
 
 
 class _NoStart(SpecCluster):
@@ -31,18 +34,20 @@ class Resolved:
     """The arguments that the user has chosen, in the call or in the config."""
 
 
-def resolve(dialect: Dialect, arguments: dict[str, Any], given: dict[str, Any]) -> Resolved:
+def resolve(
+    dialect: Dialect, section: str, arguments: dict[str, Any], given: dict[str, Any]
+) -> Resolved:
     """Raises and warns as dask-jobqueue does."""
     theirs = getattr(dask_jobqueue, dialect.cluster_class)
-    if dialect.section != (usual := theirs.job_cls.config_name):
-        shipped = dask.config.merge(*dask.config.defaults)["jobqueue"]
-        if "walltime" not in shipped.get(dialect.section, ()):
-            dask.config.update_defaults({"jobqueue": {dialect.section: shipped[usual]}})
-        arguments = arguments | {"config_name": dialect.section}
     resolver = type(theirs.__name__, (theirs, _NoStart), {})
-    cluster = resolver(**arguments)
-    with warnings.catch_warnings():  # Each has just been given.
-        warnings.simplefilter("ignore")
-        job = cluster._dummy_job
-        cluster._job_kwargs |= {"job_directives_skip": [], "header_skip": []}
-        return Resolved(dialect, job, cluster._dummy_job, cluster.scheduler_spec["options"], given)
+    # The classes need every key of a section, and one that replaces theirs may lack some.
+    shipped = dask.config.merge(*dask.config.defaults)["jobqueue"][theirs.job_cls.config_name]
+    whole = dask.config.merge(shipped, dask.config.get(f"jobqueue.{section}", None) or {})
+    with _resolving, dask.config.set({"jobqueue.kluster": whole}):
+        cluster = resolver(**arguments | {"config_name": "kluster"})
+        with warnings.catch_warnings():  # Each has just been given.
+            warnings.simplefilter("ignore")
+            job = cluster._dummy_job
+            cluster._job_kwargs |= {"job_directives_skip": [], "header_skip": []}
+            unskipped = cluster._dummy_job
+    return Resolved(dialect, job, unskipped, cluster.scheduler_spec["options"], given)
