@@ -23,6 +23,7 @@ from dask.utils import parse_bytes
 from distributed import Client, Nanny, Scheduler, Worker
 
 from . import tls
+from .patches import override
 from .startup import versions, workdir
 
 tls.forget_errors_of_closed_streams()  # Here, since every client, scheduler and worker comes by.
@@ -120,7 +121,13 @@ _FAILING = (
     _SCHEDULER + "valid_workers(ts)",
 )
 
-ROUTING = Feature("on()", *_GRAPHS, _TASKS + "Task.has_subgraph()", _TASKS + "NestedContainer")
+ROUTING = Feature(
+    "on()",
+    *_GRAPHS,
+    _CLIENT + "_scheduler_identity",
+    _TASKS + "Task.has_subgraph()",
+    _TASKS + "NestedContainer",
+)
 SEALING = Feature(
     "sealing",
     *_GRAPHS,
@@ -135,7 +142,7 @@ SEALING = Feature(
     "distributed:Worker.execute(key, ...)",
     "distributed.core:error_message(e)",
 )
-NESTED = Feature("on() and sealing inside tasks", *_GRAPHS, "distributed:Worker._get_client(...)")
+NESTED = Feature("sealing inside tasks", *_GRAPHS, "distributed:Worker._get_client(...)")
 PLACEMENT = Feature(
     "queuing of tasks with resources",
     _SCHEDULER + "valid_workers(ts)",
@@ -358,6 +365,9 @@ def _allowing_for(tasks: int) -> Iterator[None]:
 
 # Clients
 
+KLUSTER_IDENTITY = "kluster"
+"""The key that Kluster adds to what a scheduler says of itself."""
+
 _CLIENT_METHODS = {
     "connect": "_ensure_connected",
     "reconnect": "_reconnect",
@@ -367,7 +377,7 @@ _CLIENT_METHODS = {
 
 
 class HookedClient(Client):
-    """Calls a subclass's `after_start`, `before_send`, `is_rewriting` and `rewrite`."""
+    """Calls a subclass's `after_start` and `before_send`."""
 
     @IMPORTS.overrides(Client)
     async def _start(self, *args: Any, **kwargs: Any) -> Any:
@@ -380,19 +390,45 @@ class HookedClient(Client):
         self.before_send(msg)
         super()._send_to_scheduler(msg)
 
-    @(ROUTING if ROUTING.is_on else SEALING).overrides(Client)
-    def _graph_to_futures(self, expr: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if not self.is_rewriting():
-            return super()._graph_to_futures(expr, keys, *args, **kwargs)
+
+def rewrite_graphs(
+    rewrite: Callable[[Any, Graph, Any], Graph], where: Callable[[Any], bool]
+) -> None:
+    """Send `rewrite(client, graph, resources)` from clients of any class, `where` that holds."""
+
+    def send(client: Any, original: Any, expr: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
         keys = list(keys)
         before = graph_of(expr, keys)
-        graph = self.rewrite(before, kwargs.get("resources"))
+        graph = rewrite(client, before, kwargs.get("resources"))
         if graph is before:
-            return super()._graph_to_futures(expr, keys, *args, **kwargs)
+            return original(expr, keys, *args, **kwargs)
         if len(kwargs.get("internal_priority") or ()) != len(graph.nodes):
             kwargs["internal_priority"] = None  # The caller's order lacks some tasks.
         with _allowing_for(len(graph.nodes)):
-            return super()._graph_to_futures(_expression(graph, keys), keys, *args, **kwargs)
+            return original(_expression(graph, keys), keys, *args, **kwargs)
+
+    if ROUTING.is_on or SEALING.is_on:
+        override(Client, "_graph_to_futures", send, where=where)
+
+
+def has_klusters_scheduler(client: Any) -> bool:
+    """Whether the client's scheduler has said that Kluster's agent runs in it."""
+    return KLUSTER_IDENTITY in getattr(client, "_scheduler_identity", ())
+
+
+def supply_security(find: Callable[[str], Any]) -> None:
+    """Give `find(address)` to each client that is made from an address and has no security."""
+    if has("distributed.client:_maybe_call_security_loader(address)"):
+        module = _find("distributed.client")
+        configured = module._maybe_call_security_loader
+        module._maybe_call_security_loader = lambda address: configured(address) or find(address)
+
+
+def klusters_clients() -> Iterator[tuple[Any, set[str]]]:
+    """This process's running clients of Kluster's schedulers, each with that one's addresses."""
+    for client in list(getattr(Client, "_instances", ())):
+        if client.status == "running" and has_klusters_scheduler(client):
+            yield client, {client.scheduler.address, client._scheduler_identity["address"]}
 
 
 def replace_method(client: Any, role: str, replacement: Callable[..., Any]) -> Any:

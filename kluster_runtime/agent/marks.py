@@ -4,14 +4,16 @@ import functools
 import inspect
 import math
 import numbers
-import sys
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from importlib import import_module
 from types import FunctionType
 from typing import Any, ClassVar, TypeVar, cast
+
+from . import prefect_tasks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,7 +30,9 @@ class Mark:
 
     def __init__(self, needs: tuple[tuple[str, float], ...]) -> None:
         self.needs = needs
-        Mark.in_use = True
+        if not Mark.in_use:
+            _hook_clients()
+            Mark.in_use = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Mark, (self.needs,)
@@ -38,8 +42,6 @@ class Mark:
 
     def check(self, name: str) -> None:
         """Raise on the wrong worker. Outside one, as when Dask infers a type, any call passes."""
-        if "distributed" not in sys.modules:
-            return
         from distributed import get_worker
 
         try:
@@ -49,9 +51,14 @@ class Mark:
         offers = worker.state.total_resources
         if any(offers.get(resource, 0) < amount for resource, amount in self.needs):
             raise RuntimeError(
-                f"{name} is marked {self}, and ran on the wrong worker, {worker.name}. Use the "
-                "client from cluster.get_client(), or mark the function that calls this one."
+                f"{name} is marked {self}, and ran on the wrong worker, {worker.name}. Mark "
+                "the function that calls this one, and submit it to a cluster of Kluster's."
             )
+
+
+def _hook_clients() -> None:
+    """A script may use `on()` and no `Cluster`. Not at the top, since the CLI needs no Dask."""
+    import_module(".client", __package__)
 
 
 @dataclass(eq=False)
@@ -75,6 +82,7 @@ class On:
         return _marked(function, self.needs)
 
     def __enter__(self) -> None:
+        _hook_clients()
         _BLOCKS.set((*_BLOCKS.get(), _Block(self.needs)))
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
@@ -85,7 +93,7 @@ class On:
             warnings.warn(
                 f"no task was submitted inside `with {_spelled(self.needs)}`, so it had no effect. "
                 "Lazy work is placed when it is computed: call persist() or compute() inside the "
-                "block, with the client from cluster.get_client()",
+                "block, with a client of a cluster of Kluster's",
                 stacklevel=2,
             )
 
@@ -134,6 +142,8 @@ def on(group: str | None = None, *, resources: Mapping[str, float] | None = None
 
 
 def _marked(function: Function, needs: dict[str, float]) -> Function:
+    if prefect_tasks.is_task(function):  # It must stay a task, to be submitted.
+        return cast(Function, prefect_tasks.with_function(function, On(needs)))
     earlier = _mark_of(function)
     # Another decorator copies the mark to its own wrapper, which must not be dropped.
     if earlier and not _mark_of(cast(Any, function).__wrapped__):
@@ -177,7 +187,7 @@ def marks_in(value: object) -> dict[tuple[tuple[str, float], ...], Mark]:
             if mark or is_class:
                 return 0
             submits = isinstance(obj, FunctionType) and _SUBMITTERS & {*obj.__code__.co_names}
-            return 0 if submits else None
+            return 0 if submits or prefect_tasks.submits_others(obj) else None
 
     with suppress(Exception):  # Dask says why, when it comes to send what cannot be pickled.
         Finder(Nowhere(), protocol=5, buffer_callback=lambda buffer: None).dump(value)

@@ -9,6 +9,7 @@ from dask.utils import key_split
 
 from .compat import Alias, DataNode, Graph, GraphNode, NestedContainer, Task, TaskRef, task_like
 from .marks import GROUP_RESOURCE, Mark, laid_over, marks_in, submit_in_blocks
+from .prefect_tasks import without_context
 
 Marks = dict[tuple[tuple[str, float], ...], Mark]
 
@@ -60,7 +61,7 @@ class _Router:
         else:
             self.graph[key] = node = self._hoisted(key, node, [0])
             if marks := self._marks(node):
-                self.needs[key] = _merged(key, marks)
+                self.needs[key] = merged_needs(key, marks)
 
     def _unfuse(self, key: Any, task: Any) -> None:
         inner, last, inputs, *arguments = task.args
@@ -121,7 +122,8 @@ class _Router:
         if type(value) in _PLAIN or isinstance(value, TaskRef | Alias):
             return {}
         if isinstance(value, Task):
-            members: Iterable[Any] = (value.func, *value.args, *value.kwargs.values())
+            keywords = without_context(value.kwargs)
+            members: Iterable[Any] = (value.func, *value.args, *keywords.values())
         elif isinstance(value, DataNode):
             members = (value.value,)
         else:
@@ -150,7 +152,8 @@ def _keyed(key: Any, node: Any) -> Any:
     return Alias(key, node.target if isinstance(node, Alias) else node.key)
 
 
-def _merged(key: Any, marks: Marks) -> dict[str, float]:
+def merged_needs(key: Any, marks: Marks) -> dict[str, float]:
+    """The needs of a task that holds all these marks."""
     needs: dict[str, float] = {}
     for name, amount in (need for mark in marks for need in mark):
         needs[name] = max(amount, needs.get(name, 0))

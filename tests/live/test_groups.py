@@ -67,7 +67,7 @@ def test_marks_route_every_collection_even_after_a_shuffle(site):
 
         assert client.submit(on("cpu")(parent)).result() == ("cpu", "gpu", "cpu")
         with distributed.Client(cluster, set_as_default=False) as plain:
-            wrong = plain.submit(gpu, 7, resources={"group:cpu": 1})
+            wrong = plain.submit(on("cpu")(lambda: gpu(7)))
             with pytest.raises(RuntimeError, match=r"marked on\('gpu'\), and ran on the wrong"):
                 wrong.result()
 

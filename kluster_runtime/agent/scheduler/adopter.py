@@ -12,7 +12,7 @@ from distributed import Client
 from ..compat import remove_without_blame
 from ..imports import alias_as_kluster_runtime
 from ..startup.node import Fatal, Settings, dask_security, first_of, job_start, terminated
-from .demand import ADOPTER
+from .demand import ADOPTER, REPLACED_HANDLERS
 from .guard import Outbox, logger
 from .link import GatewayLink
 from .placement import Placement, group_of
@@ -69,7 +69,7 @@ def attach(scheduler: Any, settings: Settings) -> None:
     scheduler.outbox = Outbox()
     scheduler.placement = Placement(scheduler, settings["groups"], holds=False)
     scheduler.use = GroupUse(scheduler)
-    handlers = {name: scheduler.handlers[name] for name in ("scatter", "restart")}
+    handlers = {name: scheduler.handlers[name] for name in REPLACED_HANDLERS}
     link = GatewayLink(settings, scheduler, {"started": settings["started"], "endpoint": None})
 
     async def serve() -> None:

@@ -18,6 +18,7 @@ _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
 _MOST_REQUIREMENTS = 400
 _SAMPLE = 1000
 ADOPTER = "kluster-adopter"
+REPLACED_HANDLERS = ("scatter", "restart", "identity", "who_has")
 _INSIDE = ("Client-worker-", f"Client-{ADOPTER}-")
 
 
@@ -45,7 +46,8 @@ class DemandTracker(GuardedPlugin):
         self._finished: set[Needs] = set()
         for key, task in scheduler.tasks.items():  # Only an adopted scheduler has any yet.
             self.transition(key, "released", task.state)
-        scheduler.handlers.update(scatter=self._scatter, restart=self._restart)
+        scheduler.handlers.update({it: getattr(self, f"_{it}") for it in REPLACED_HANDLERS})
+        scheduler.handlers["kluster_most_threads"] = self._most_threads
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
         if start == "no-worker":
@@ -157,6 +159,34 @@ class DemandTracker(GuardedPlugin):
             "published": bool(scheduler.extensions["publish"].datasets),
             "clients": len(outside_clients(scheduler)),
         }
+
+    def _identity(self, **arguments: Any) -> dict[str, Any]:
+        """Every client asks this as it connects, and so learns that marks hold here."""
+        return {**self.scheduler.identity(**arguments), compat.KLUSTER_IDENTITY: True}
+
+    def _most_threads(self) -> int:
+        """The threads of all groups at their maximum. An earlier gateway gives no such count."""
+        groups = self.scheduler.placement.groups.values()
+        return sum(it.get("most_threads", it.get("may_grow", 1)) for it in groups)
+
+    def _who_has(self, keys: Any = None) -> Any:
+        """XGBoost asks where the parts of a matrix are, and much later sends tasks just there.
+
+        So each part names its worker, which then stays for as long as the part is held.
+        """
+        found = self.scheduler.get_who_has(keys)
+        with self.guard:
+            parts = [
+                self.scheduler.tasks[key] for key, holders in found.items() if keys and holders
+            ]
+            if all(it.prefix.name == "dict" and it.dependencies for it in parts):
+                running = {it.address for it in self.scheduler.running}
+                for part in parts:
+                    found[part.key].sort(key=lambda it: it not in running)  # It takes the first.
+                    _count_down(self._named, self._named_by.get(part.key, ()))
+                    self._named_by[part.key] = named = (found[part.key][0],)
+                    self._named.update(named)
+        return found
 
     async def _restart(self, **arguments: Any) -> Any:
         """Count each worker as needed during a restart: Dask waits for as many as it had."""

@@ -77,6 +77,8 @@ class Placement(GuardedPlugin):
         """By task that a walltime has cut off: the seconds that its next worker must have."""
         self.suspended: set[object] = set()
         """Tasks that wait to hear why their worker has died."""
+        self._preferred: dict[object, set[str]] = {}
+        """By task for a group: the workers that it named with `allow_other_workers`."""
         self._granted: dict[str, float | None] = {}
         self._waiting: dict[Needs, Any] = defaultdict(by_priority)
         self.back_pressure = BackPressure(scheduler, self._waiting, is_on=holds)
@@ -135,6 +137,8 @@ class Placement(GuardedPlugin):
         valid = self.reservations.open_to(task, valid)
         if self.is_held(task):
             valid = {worker for worker in valid or () if self._has_room(worker, task)}
+            if preferred := self._preferred.get(task.key):  # XGBoost fails on any other.
+                valid = {it for it in valid if it.address in preferred} or valid
             # It may kill its worker, and then the fewest results are to be lost.
             return {min(valid, key=_at_stake)} if valid and memory_needed(task) else valid
         if (needed := self.life_needed.get(task.key)) is not None:
@@ -156,7 +160,10 @@ class Placement(GuardedPlugin):
                 unmet = f"resources that are names with numbers, unlike {needs!r:.200}"
                 scheduler.tasks[key].resource_restrictions = {unmet: 1}
             elif any(name.startswith(GROUP_RESOURCE) for name in needs):
-                make_strict(task := scheduler.tasks[key])
+                task = scheduler.tasks[key]
+                if task.loose_restrictions and task.worker_restrictions:
+                    self._preferred[key] = task.worker_restrictions
+                make_strict(task)
                 if not pins.isdisjoint(needs):
                     task.resource_restrictions = {"GPU": 1, **needs}
         self.back_pressure.note_graph(kwargs.get("client", ""), kwargs.get("tasks", ()))
@@ -167,6 +174,7 @@ class Placement(GuardedPlugin):
         task = self.scheduler.tasks.get(key)
         if finish in ("memory", "erred", "forgotten"):
             self.life_needed.pop(key, None)
+            self._preferred.pop(key, None)
         if task is None:
             return
         self.back_pressure.note_transition(task, finish)

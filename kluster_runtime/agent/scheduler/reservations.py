@@ -88,6 +88,8 @@ class Reservations:
         self.reopen(before - self.taken())
 
     def reopen(self, workers: Iterable[Any]) -> None:
+        if not self.is_on:  # None was closed, and Dask may lack what follows.
+            return
         scheduler = self.scheduler
         for worker in scheduler.running.intersection(workers):
             scheduler.check_idle_saturated(worker)

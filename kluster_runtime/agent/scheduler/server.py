@@ -172,7 +172,7 @@ class KlusterScheduler(compat.HookedScheduler):
             fix = (
                 "give annotations plain numbers and text"
                 if sealed
-                else "use the client from cluster.get_client(), on a cluster with `seal: true`"
+                else "seal tasks, with cluster.get_client() on a cluster with `seal: true`"
             )
             told = compat.error_message(_load_error(error, f"{fix}, or {_ADD_IT}"))
             failure = {"exception": told["exception"], "traceback": told["traceback"]}

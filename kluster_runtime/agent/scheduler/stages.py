@@ -21,6 +21,7 @@ _MOST_STAGES = 100
 _MOST_INPUTS = 16
 _AVERAGED = 20
 _NEW_FOR = 5
+_JOBLIBS = ("batch_of_", "mixed_batch_of_")
 
 
 @dataclass(eq=False)
@@ -137,14 +138,18 @@ class StageTracker(GuardedPlugin):
         new_for = time.monotonic() - stage.began if stage.is_new and stage.began else _NEW_FOR
         held, back_pressure = stage.tasks["held"], self.scheduler.placement.back_pressure
         held = held if held and back_pressure.is_holding(stage.held_for) else 0
+        ready, seconds = stage.tasks["ready"] + stage.tasks["held"] - held, stage.seconds
+        if seconds and ready and stage.key[1].startswith(_JOBLIBS):
+            # joblib sends a batch only as another ends. Expect as much again as it has had done.
+            seconds *= 1 + stage.finished / ready
         return {
             "needs": dict(stage.key[2]),
-            "ready": stage.tasks["ready"] + stage.tasks["held"] - held,
+            "ready": ready,
             "waiting": stage.tasks["waiting"],
             "inputs": {
                 places[it]: n / stage.added for it, n in stage.reads.items() if it in places
             },
-            "seconds": stage.seconds,
+            "seconds": seconds,
             "running": len(running),
             "spent": _rounded(sum(running)),
             "new_for": new_for if new_for < _NEW_FOR else None,
