@@ -16,7 +16,7 @@ from distributed.core import Status, rpc
 from distributed.utils import NoOpAwaitable
 
 from .. import plugins
-from ..agent.client import RoutingClient
+from ..agent.client import SECURITY_AT, RoutingClient
 from ..agent.startup import versions
 from ..agent.startup.node import dask_security
 from ..errors import (
@@ -135,6 +135,8 @@ class Cluster:
         else:
             self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
         self.scheduler_address = self._api.scheduler_address(self.id, keys)
+        if self.security:
+            SECURITY_AT[self.scheduler_address] = self.security
 
     def _check_not_closed(self, cluster: Description | None = None) -> None:
         if self._closed.is_set():
@@ -180,7 +182,7 @@ class Cluster:
             self.detach()
 
     def get_client(self, set_as_default: bool = True) -> Any:
-        """A `distributed.Client` that honours `on()` and seals tasks, until this object closes."""
+        """A `distributed.Client` that seals tasks, until this object closes."""
         self._started_id()
         if self.status is Status.closed:
             reason = self._monitor.latest["reason"] if self._monitor else ""

@@ -48,7 +48,8 @@ class ColocatedScheduler(Local):
         return await super().submit(batch)
 
     async def poll(self, viewer: Account, jobs: Sequence[JobRef]) -> dict[JobRef, Seen]:
-        if not self._standby:
+        # A poll may come before the submit, which decides whether the standby gets the job.
+        if not (self._standby and self._standby.stdin and self._standby.stdin.closed):
             return await super().poll(viewer, jobs)
         if (status := self._standby.poll()) is None:
             return dict.fromkeys(jobs, Seen(State.RUNNING, id=str(self._standby.pid)))

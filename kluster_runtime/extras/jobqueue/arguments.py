@@ -11,7 +11,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import dask.config
-import dask_jobqueue
 import psutil
 from distributed import Scheduler
 
@@ -23,7 +22,7 @@ from ...spec.effective import layered
 from .config import own_settings, with_jobqueue
 from .defaults import Defaults, doubt_about_walltime, group_keys, is_plain_path
 from .dialects import DIALECTS
-from .resolving import resolve
+from .resolving import THEIRS, resolve
 
 _BASH = re.compile(r"#! *\S*(/| )(bash|sh|condor_submit)( +(-l|--login))? *")
 _IN_DASKS_CONFIG = ("allowed_failures", "preload", "preload_argv", "worker_ttl")
@@ -167,7 +166,7 @@ class Arguments:
 
 def _backend_of(job_cls: Any) -> str:
     for backend, dialect in DIALECTS.items():
-        if job_cls and issubclass(job_cls, getattr(dask_jobqueue, dialect.cluster_class).job_cls):
+        if job_cls and issubclass(job_cls, THEIRS[dialect.cluster_class].job_cls):
             return backend
     raise SpecError("job_cls: give dask-jobqueue's class for Slurm, PBS, HTCondor, SGE or LSF")
 

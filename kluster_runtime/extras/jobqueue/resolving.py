@@ -10,8 +10,10 @@ import dask_jobqueue
 from distributed.core import Status
 from distributed.deploy.spec import SpecCluster
 
-from .dialects import Dialect
+from .dialects import DIALECTS, Dialect
 
+THEIRS = {it.cluster_class: getattr(dask_jobqueue, it.cluster_class) for it in DIALECTS.values()}
+"""Taken now, since a program may put Kluster's classes in their place, for a library's sake."""
 _resolving = threading.Lock()
 
 
@@ -38,7 +40,7 @@ def resolve(
     dialect: Dialect, section: str, arguments: dict[str, Any], given: dict[str, Any]
 ) -> Resolved:
     """Raises and warns as dask-jobqueue does."""
-    theirs = getattr(dask_jobqueue, dialect.cluster_class)
+    theirs = THEIRS[dialect.cluster_class]
     resolver = type(theirs.__name__, (theirs, _NoStart), {})
     # The classes need every key of a section, and one that replaces theirs may lack some.
     shipped = dask.config.merge(*dask.config.defaults)["jobqueue"][theirs.job_cls.config_name]

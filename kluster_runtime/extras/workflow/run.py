@@ -27,6 +27,12 @@ from .forwarder import forwarding
 from .guard import Guard
 
 Keys = dict[str, Any]
+# A stock script imports nothing of Kluster's, and its joblib would then compute on this host.
+_ADAPT_CLIENT = """\
+import contextlib
+with contextlib.suppress(ImportError):
+    import kluster_runtime.agent.client
+"""
 
 
 def run_with_cluster(
@@ -115,7 +121,12 @@ def _started(api: Api, cluster_id: str, asked: Keys) -> Description:
 
 
 def _dask_settings(address: str, cert: Path, key: Path) -> dict[str, str]:
+    import dask.config
+
+    preload = dask.config.get("distributed.client.preload", None) or []
+    preload = [preload] if isinstance(preload, str) else preload
     return {
+        "DASK_DISTRIBUTED__CLIENT__PRELOAD": repr([*preload, _ADAPT_CLIENT]),
         "DASK_SCHEDULER_URI": address,
         "DASK_SCHEDULER_ADDRESS": address,  # For a `Client()` with no argument.
         "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True",
