@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .loading import load
 from .node import Fatal, Settings, ignore_leave_signals, private_folder
+from .overlay import add_overlay, needs_overlay
 from .prespawn import forks, has_nannies
 from .workdir import enter_workdir
 
@@ -28,6 +29,7 @@ _ADDED_SETTINGS = {
     "ports": None,
     "worker_port": None,
     "nanny_port": None,
+    "sites_python": False,
 }
 
 
@@ -37,12 +39,13 @@ def main() -> None:
     try:
         settings: Settings = _ADDED_SETTINGS | json.loads(settings_file.read_text())
         settings["folder"] = str(settings_file.parent)
-        if settings["build"]:
-            _enter_build(settings)
+        first_python = _enter_build(settings) if settings["build"] else sys.executable
         if settings.get("joined"):
             ignore_leave_signals()
         scratch = private_folder(settings["local_directory"])
         os.environ["DASK_TEMPORARY_DIRECTORY"] = scratch
+        if needs_overlay(settings):
+            add_overlay(scratch, str(Path(first_python).parent))
         enter_workdir(settings)
         run = load(_ROLES[settings["role"]]).run
         import dask.config
@@ -79,14 +82,15 @@ def _first_cause(error: BaseException) -> BaseException:
     return _first_cause(error.__cause__) if error.__cause__ else error
 
 
-def _enter_build(settings: Settings) -> None:
-    """Build the job's environment, and start again in its Python. Returns only there."""
-    if os.environ.pop("KLUSTER_BUILT", None):
-        return
+def _enter_build(settings: Settings) -> str:
+    """Build the job's environment, and start again in its Python. There, return the first one."""
+    if first_python := os.environ.pop("KLUSTER_BUILT", None):
+        return first_python
     from .builder import build
 
     # A job that is cancelled takes its draft away.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     python = build(settings["build"])
     path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    os.execve(python, [str(python), *sys.argv], os.environ | {"KLUSTER_BUILT": "1", "PATH": path})
+    variables = {"KLUSTER_BUILT": sys.executable, "PATH": path}
+    os.execve(python, [str(python), *sys.argv], os.environ | variables)
