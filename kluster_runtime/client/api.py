@@ -24,6 +24,7 @@ from ..errors import (
     WaitTimeout,
 )
 from ..protocol import API
+from ..spec.local_files import with_files_read
 from ..spec.units import format_time, parse_time
 from . import settings
 from .http import Http, site_ca
@@ -58,14 +59,14 @@ class Api:
         return {kinds.get(name, name) for name in names}
 
     def validate(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(self.mode.validate(_with_versions(spec)))
+        return dict(self.mode.validate(_completed(spec)))
 
     def scripts(self, spec: Mapping[str, Any]) -> dict[str, str]:
         """The script that a job of each group would run."""
-        return dict(self.mode.scripts(_with_versions(spec)))
+        return dict(self.mode.scripts(_completed(spec)))
 
     def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
-        return self.create_with(lambda keys: self.mode.create(keys, leased), _with_versions(spec))
+        return self.create_with(lambda keys: self.mode.create(keys, leased), _completed(spec))
 
     def create_with(self, create: Callable[[Any], Any], spec: Mapping[str, Any]) -> Description:
         """Call `create` with the spec and this process's surroundings. Ctrl-C stops the cluster."""
@@ -107,7 +108,7 @@ class Api:
 
     def update(self, name: str, spec: Mapping[str, Any]) -> Description:
         """`spec` has the groups to add or change, and None for those to remove."""
-        return _unversioned(self._call(name, "PATCH", "", {"spec": spec}))
+        return _unversioned(self._call(name, "PATCH", "", {"spec": with_files_read(spec)}))
 
     def report(self, name: str) -> dict[str, Any]:
         return dict(self._call(name, "GET", "/report"))
@@ -236,9 +237,9 @@ def list_clusters(
     return asyncio.to_thread(ask) if asynchronous else ask()
 
 
-def _with_versions(spec: Mapping[str, Any]) -> dict[str, Any]:
+def _completed(spec: Mapping[str, Any]) -> dict[str, Any]:
     """Add this process's versions to the spec, for the site to choose an environment by."""
-    return {"client": dict(versions.here()), **spec}
+    return with_files_read({"client": dict(versions.here()), **spec})
 
 
 def _unversioned(answer: dict[str, Any]) -> Description:

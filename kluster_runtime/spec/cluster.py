@@ -5,16 +5,25 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, model_serializer, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SerializationInfo,
+    model_serializer,
+    model_validator,
+)
 
 from .. import plugins
 from ..errors import SpecError
 from .files import read_yaml
 from .gpus import DaskCudaChoice, GpuVendor
+from .local_files import with_files_read
 from .model import Model, quoted, refuse
 from .pods import Labels, ObjectName, OneOrMore, Overlay, Toleration, Volume
 from .units import AUTO, Auto
 from .values import (
+    Conda,
     Count,
     DaskVersion,
     Directives,
@@ -33,10 +42,12 @@ from .values import (
     Positive,
     PythonVersion,
     Queue,
+    Text,
     TimeOrAuto,
     Variables,
     Walltime,
     Word,
+    without_secrets,
 )
 
 SCHEDULER = "scheduler"
@@ -69,6 +80,16 @@ def _release(version: str) -> tuple[int, ...]:
     return (*map(int, re.findall(r"\d+", version)), 0)[:3]
 
 
+class Requirements(Model):
+    """What the client has read from a requirements file, and from those that it includes."""
+
+    lines: list[Text] = []
+    constraints: list[Text] = []
+
+    def without_secrets(self) -> Self:
+        return self.changed(**{key: list(map(without_secrets, lines)) for key, lines in self})
+
+
 class Environment(Model):
     """Where a job's Python comes from. A plain string stands for `name`."""
 
@@ -76,25 +97,49 @@ class Environment(Model):
     python: Line | None = None
     dask: DaskVersion | None = None
     packages: Annotated[list[Package], Listed] = []
+    requirements: Requirements | None = None
+    conda: Conda | None = None
     image: Image | None = None
+
+    @classmethod
+    def expand(cls, data: dict[Any, Any]) -> dict[Any, Any]:
+        if not isinstance(data.get("requirements"), Mapping | Requirements | None):
+            raise refuse(
+                "requirements",
+                "takes a file's path, and only in a spec that Kluster's own client reads; "
+                "elsewhere, give dask and packages",
+            )
+        return data
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.packages and not self.dask:
-            raise refuse("packages", "go with the Dask to build for; add dask: VERSION")
-        if not (self.name or self.python or self.dask or self.image):
+        given = [key for key, value in self if value]
+        if self.conda and self.image:
+            raise refuse("conda", "is not looked for in an image; give its Python as python: PATH")
+        for key in ("name", "conda"):
+            if key in given and len(given) > 1:
+                raise refuse(key, "is a whole environment; remove it, or the keys beside it")
+        for key in ("packages", "requirements"):
+            if key in given and not self.dask:
+                raise refuse(key, "go with the Dask to build for; add dask: VERSION")
+        if not given:
             raise ValueError("names no environment; give one of the site's, or {python: PATH}")
-        if self.name and (self.python or self.dask or self.image):
-            raise refuse("name", "is a whole environment; remove it, or the keys beside it")
         if self.dask and _release(self.dask) < OLDEST_DASK:
             raise refuse("dask", f"{self.dask} is too old; the oldest that runs is 2023.1.0")
         if self.python and not self.dask and re.fullmatch(r"3\.[\d.]+", self.python):
             raise refuse("python", "is a version; add dask: VERSION to build one, or give a path")
         return self
 
+    def without_secrets(self) -> Self:
+        read = self.requirements
+        return self.changed(requirements=read.without_secrets()) if read else self
+
     @model_serializer
-    def _as_typed(self) -> str | dict[str, Any]:
-        return self.name or {key: value for key, value in self if value}
+    def _as_typed(self, info: SerializationInfo) -> str | dict[str, Any]:
+        is_shown = (info.context or {}).get("numbers")
+        return self.name or {
+            k: it for k, it in (self.without_secrets() if is_shown else self) if it
+        }
 
 
 EnvironmentChoice = Annotated[
@@ -269,13 +314,18 @@ class ClusterSpec(Model):
         return list(dict.fromkeys(map(self.backend_of, self.shapes())))
 
     def without_env(self) -> Self:
-        """A copy with the values of `env` blanked, since they may be secrets."""
+        """A copy without what may be secret: the values of `env`, and passwords in requirements."""
+
+        def hidden(environment: Environment | None) -> Environment | None:
+            return environment and environment.without_secrets()
 
         def cleared(shape: JobShape) -> JobShape:
-            return shape.changed(env=dict.fromkeys(shape.env, ""))
+            blank = dict.fromkeys(shape.env, "")
+            return shape.changed(env=blank, environment=hidden(shape.environment))
 
         groups = {name: cleared(group) for name, group in self.groups.items()}
-        return self.changed(scheduler=cleared(self.scheduler), groups=groups)
+        shapes = {"scheduler": cleared(self.scheduler), "groups": groups}
+        return self.changed(**shapes, environment=hidden(self.environment))
 
     @model_validator(mode="after")
     def _check_groups(self) -> Self:
@@ -301,7 +351,10 @@ def load_spec(spec: SpecSource = None, /, **keys: Any) -> ClusterSpec:
 
 
 def read_spec(spec: SpecSource = None, /, **keys: Any) -> tuple[dict[str, Any], str]:
-    """The keys of a spec, not yet checked, and the name of its file for messages."""
+    """The keys of a spec, not yet checked, and the name of its file for messages.
+
+    It reads the files that the spec names. A gateway uses `ClusterSpec.parse`, which does not.
+    """
     source, data = "", spec
     if isinstance(spec, str | os.PathLike):
         source, data = os.fspath(spec), read_yaml(spec)
@@ -311,4 +364,7 @@ def read_spec(spec: SpecSource = None, /, **keys: Any) -> tuple[dict[str, Any], 
         )
     for to_spec in plugins.load("spec formats") if data else ():
         data = to_spec(data, source or "spec")
-    return {**(data or {}), **keys}, source
+    data = data or {}
+    client = {key: it for key, it in {**data, **keys}.items() if key == "client"}
+    in_file = {key: it for key, it in data.items() if key not in keys}
+    return with_files_read(in_file | client, source) | with_files_read(keys | client), source

@@ -9,7 +9,13 @@ from typing import Any, TypeVar
 
 from ..errors import SpecError
 from .cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Environment, Group, JobShape
-from .environments import check_agreement, check_offered, versions_of, with_environment
+from .environments import (
+    check_agreement,
+    check_offered,
+    versions_of,
+    way_to_environment,
+    with_environment,
+)
 from .model import nearest
 from .pods import POD_KEYS
 from .policy import SYSTEM_KEYS, Allow, Policy
@@ -90,6 +96,11 @@ def effective_spec(
         shape = layered(shape, sites, defaults, *layers)
         _check_open(shape, site.ports)
         shape = with_environment(shape, site, wanted, named=chosen, needs_image=rules.has_pods)
+        if rules.has_pods and shape.environment and shape.environment.conda:
+            raise SpecError(
+                "environment.conda: a pod has only what its image has; "
+                "give {image: REF, python: PREFIX/bin/python}"
+            )
         return _fill_job(shape.changed(backend=site.backend), site, rules)
 
     groups = {}
@@ -108,7 +119,8 @@ def effective_spec(
         defaults = layered(site.defaults.scheduler, placement).set_keys()
         alike = [it for name, it in asked.items() if groups[name].backend == site.backend]
         env = {k: v for it in groups.values() for k, v in it.env.items() if k.startswith("DASK_")}
-        scheduler = filled(spec.scheduler, site, defaults, _agreed(alike), {"env": env})
+        layers = _agreed(alike), way_to_environment(spec, alike), {"env": env}
+        scheduler = filled(spec.scheduler, site, defaults, *layers)
     if spec.match_versions:
         check_agreement(scheduler, groups, policy)
 

@@ -1,10 +1,11 @@
 """Which of the site's environments a job gets, and whether a cluster's go together."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from ..errors import SpecError
-from .cluster import SCHEDULER, Environment, JobShape, Versions
+from .cluster import SCHEDULER, ClusterSpec, Environment, Group, JobShape, Versions
 from .model import nearest
 from .policy import Policy, SiteEnvironment
 
@@ -52,6 +53,23 @@ def check_agreement(scheduler: JobShape, groups: Mapping[str, JobShape], policy:
                 f"groups.{name}.environment: has {theirs}, and that of the {SCHEDULER} has "
                 f"{ours}; give both the same versions"
             )
+
+
+def way_to_environment(spec: ClusterSpec, groups: Sequence[Group]) -> dict[str, Any]:
+    """The keys of a group by which the scheduler finds or builds the environment that they share.
+
+    `setup` and `env` at the top of a spec are the group's, while `environment` there is for both.
+    """
+    ours = spec.scheduler.environment or spec.environment
+    sharing = [it for it in groups if (it.environment or spec.environment) == ours]
+    if not (ours and sharing):
+        return {}
+    group = min(sharing, key=lambda it: it.gpus)
+    if ours.conda and ours.conda[0] not in "/~":
+        return {"env": group.env, "setup": [] if spec.scheduler.setup else group.setup}
+    used = {"KLUSTER_BUILDS", *re.findall(r"\$\{(\w+)\}", str(ours.requirements))}
+    env = {key: it for key, it in group.env.items() if key.startswith("UV_") or key in used}
+    return {"env": env} if ours.dask else {}
 
 
 def _offered(environment: Environment | None, policy: Policy) -> SiteEnvironment | None:

@@ -34,6 +34,12 @@ def _text(value: object) -> str:
     return value
 
 
+def without_secrets(text: str) -> str:
+    """The text with the user, password and query of each URL hidden. The agent has a copy."""
+    text = re.sub(r"://[^\s/]*@", "://***@", text)
+    return re.sub(r"(://[^\s?]*)(\?\S+)?", lambda it: it[1] + "?***" * bool(it[2]), text)
+
+
 def matching(pattern: str, fix: str) -> BeforeValidator:
     """A validator for text that matches `pattern`, once the blanks around it are gone."""
 
@@ -179,6 +185,13 @@ PythonVersion = Annotated[
 Package = Annotated[
     str,
     matching(r"[\w/][ -~]{0,999}(?<!\\)", "is not a package; write it as in numpy or numpy==2.3"),
+]
+Conda = Annotated[
+    str,
+    matching(
+        r"(?!.*\.ya?ml$)(\w[\w.+@-]{0,254}|(/|~/|\$\{?[A-Za-z_])[^\x00-\x1f\x7f]{0,4095})",
+        "is not a conda environment; create it, and give its name or the full path of its folder",
+    ),
 ]
 Image = Annotated[
     str,

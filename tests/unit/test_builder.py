@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
@@ -10,6 +9,7 @@ from kluster_runtime.agent.startup import builder
 from kluster_runtime.agent.startup.node import Fatal
 
 from ..harness import run
+from ..packages import only_from, wheel
 
 REQUEST = {"dask": "2026.1.0", "packages": ["extra"]}
 BUILD = f"from kluster_runtime.agent.startup.builder import build; print(build({REQUEST}))"
@@ -18,15 +18,8 @@ BUILD = f"from kluster_runtime.agent.startup.builder import build; print(build({
 @pytest.fixture
 def builds(tmp_path, monkeypatch):
     for name in ("dask", "distributed", "extra"):
-        with zipfile.ZipFile(tmp_path / f"{name}-2026.1.0-py3-none-any.whl", "w") as wheel:
-            info = f"{name}-2026.1.0.dist-info"
-            wheel.writestr(f"{name}.py", "")
-            about = f"Metadata-Version: 2.1\nName: {name}\nVersion: 2026.1.0\n"
-            wheel.writestr(f"{info}/METADATA", about)
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-            wheel.writestr(f"{info}/RECORD", "")
-    (tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = ['{tmp_path}']\n")
-    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+        wheel(tmp_path, name, "2026.1.0")
+    monkeypatch.setenv("UV_CONFIG_FILE", only_from(tmp_path))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("KLUSTER_BUILDS", str(tmp_path / "my builds"))
     return tmp_path / "my builds"
@@ -43,6 +36,14 @@ def test_simultaneous_requests_share_one_build_and_later_ones_reuse_it(builds, c
     assert list(builds.iterdir()) == [python.parents[1]]
     run(python, "-c", "import extra, distributed")
     assert builder.build({"dask": "2026.1.0"}) != python
+
+
+def test_a_build_keeps_the_name_that_the_first_release_gave_it(builds, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.36"))
+    (python := builds / "dask-2026.1.0-c1b86efae25301f8/bin/python").parent.mkdir(parents=True)
+    python.touch()
+    assert builder.build(REQUEST | {"python": "3.11", "requirements": None}) == python
 
 
 def test_a_failed_build_says_why_and_leaves_nothing(builds):

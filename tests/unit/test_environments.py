@@ -69,6 +69,20 @@ def test_what_cannot_work_is_refused(keys, message):
         in_effect(SITE, **keys)
 
 
+def test_the_scheduler_gets_what_leads_a_group_to_their_environment():
+    def scheduler(environment, **keys):
+        env = {"UV_INDEX": "a", "TOKEN": "b", "OTHER": "c"}
+        spec = in_effect(SITE, environment=environment, setup="module load x", env=env, **keys)
+        return spec["scheduler"]["setup"], sorted(spec["scheduler"]["env"])
+
+    built = NEW | {"requirements": {"lines": ["-f https://${TOKEN}@a.invalid"]}}
+    assert scheduler(built) == ([], ["TOKEN", "UV_INDEX"])
+    assert scheduler({"conda": "sci"}) == (["module load x"], ["OTHER", "TOKEN", "UV_INDEX"])
+    assert scheduler({"conda": "sci"}, scheduler={"setup": "own"})[0] == ["own"]
+    assert scheduler({"conda": "sci"}, scheduler={"environment": "cpu"}) == ([], [])
+    assert scheduler({"conda": "/envs/sci"}) == scheduler("cpu") == ([], [])
+
+
 def test_a_refusal_names_what_would_match():
     assert client_refusal(OLD | {"dask": "2025.5"}, OLD, {}) == ""
     assert "`environment: old`" in client_refusal(OLD, NEW, {"cpu": NEW, "old": OLD})

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from kluster_runtime.control.model import jobs
 from kluster_runtime.control.storage.record_text import read_record, record_text
+from kluster_runtime.spec.cluster import Environment
 from kluster_runtime.spec.units import Auto
 
 from .records import running_cluster
@@ -28,6 +29,19 @@ def test_a_record_comes_back_whole(record):
 def test_directives_that_the_first_release_refuses_are_kept_out_of_its_sight(record):
     record.spec = record.spec.with_shape("default", directives=["requirements = Memory > 9"])
     assert ">" not in json.dumps(json.loads(record_text(record))["spec"])
+    assert read_record(record_text(record)).spec == record.spec
+
+
+@pytest.mark.parametrize(
+    "keys", [{"conda": "science"}, {"dask": "2026.7.1", "requirements": {"lines": ["--pre", "a"]}}]
+)
+def test_an_environment_that_the_first_release_lacks_is_one_that_it_cannot_start(record, keys):
+    chosen = Environment.parse(keys)
+    record.spec = record.spec.changed(environment=chosen).with_shape("default", environment=chosen)
+    seen = json.loads(record_text(record))["spec"]
+    for part in (seen, seen["groups"]["default"]):
+        assert list(part["environment"]) == ["python"]
+        assert "later-release" in part["environment"]["python"]
     assert read_record(record_text(record)).spec == record.spec
 
 

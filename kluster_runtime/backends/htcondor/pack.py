@@ -28,6 +28,8 @@ kluster_python=$kluster_copy/bin/python
 export PATH=$kluster_copy/bin:$kluster_copy/root{home}:$PATH
 [ ! -d "$kluster_copy/shared" ] ||
   export LD_LIBRARY_PATH=$kluster_copy/shared${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}
+# A build links to this copy, which goes with the job.
+export KLUSTER_BUILDS=$kluster_copy/builds
 # Conda's OpenSSL looks for its certificates where it was installed.
 kluster_trusted=$kluster_copy/root{home}/../ssl/cacert.pem
 [ ! -r "$kluster_trusted" -o -r "${{SSL_CERT_FILE-}}" ] || export SSL_CERT_FILE=$kluster_trusted
@@ -90,6 +92,8 @@ def pack(archive: Path) -> int:
     library = Path(*(sysconfig.get_config_var(it) or "" for it in ("LIBDIR", "INSTSONAME")))
     if ".so" in library.suffixes and library.exists() and b"libpython" in _mapped():
         files[f"shared/{library.name}"] = library.resolve()
+    if (uv := Path(sys.executable).with_name("uv")).exists():  # For built environments.
+        files["bin/uv"] = uv.resolve()
     size = sum(it.lstat().st_size + _BLOCK for it in files.values())
     if size > LARGEST:
         sys.exit(f"it has {size / 2**30:.1f} GiB, and each job may be sent {LARGEST // 2**30}")

@@ -40,9 +40,11 @@ def _look_up(
     if choice and choice.dask:  # A job that builds its own starts in the default.
         default = site.for_backend(record.spec.backend_of(group)).defaults.environment
         base = Environment(image=choice.image) if choice.image else default
-        choice = None if base and base.dask else base
+        choice = None if base and (base.dask or base.conda) else base
     if choice is None:
         return JobEnvironment(python=sys.executable if site.personal else _GATEWAYS_PYTHON)
+    if choice.conda:  # The job finds its Python. Any `setup` gets it the login profile's variables.
+        return JobEnvironment(python="python", setup=[] if choice.conda[0] in "/~" else ["true"])
     if choice.name is None:
         return JobEnvironment(python=choice.python or "python", image=choice.image)
     if not (offered := site.environments.get(choice.name)):

@@ -28,6 +28,8 @@ _AGENT = Path(__file__).parents[2] / "agent"
 _RELEASE_PAUSES = (1, 4, 15, 40)
 _COMMON = ("agent.zip", "cluster.crt", "cluster.key")
 _COPIES = {"ca_file": "adopted-ca.crt", "cert_file": "adopted.crt", "key_file": "adopted.key"}
+_ACTIVATE = "activate-conda"
+_ACTIVATE_TEXT = (_AGENT / "startup" / f"{_ACTIVATE}.sh").read_bytes()
 _MAIN = b"""\
 if __name__ == "__main__":
     from kluster_agent.startup.prespawn import start_with_guess
@@ -61,6 +63,10 @@ async def prepare(
     if group != SCHEDULER:
         with suppress(BackendError):  # SIGTERM still warns the workers, though later.
             told["warning_command"] = await backend.kind.warning_command(account)
+    python = [environment.python]
+    # Not a line of `setup`, which a scheduler beside its personal head does not run.
+    if conda := shape.environment and shape.environment.conda:
+        python, keys[_ACTIVATE] = ["bash", str(folder / _ACTIVATE), conda], _ACTIVATE_TEXT
     contents = keys | {
         f"{group}.json": json.dumps(told).encode(),
         f"{group}.env": script.env_file(shape.env),
@@ -82,7 +88,7 @@ async def prepare(
         batch[0].tag,
         len(batch),
         shape,
-        command=[environment.python, str(folder / "agent.zip"), str(folder / f"{group}.json")],
+        command=[*python, str(folder / "agent.zip"), str(folder / f"{group}.json")],
         env_file=f"{group}.env",
         setup_file=f"{group}.setup",
         restartable=group != SCHEDULER,
@@ -150,6 +156,7 @@ def _build(record: ClusterRecord, group: str, site: SiteConfig) -> dict[str, Any
     return {
         "dask": choice.dask,
         "packages": choice.packages,
+        "requirements": choice.requirements and choice.requirements.model_dump(),
         "python": choice.python or record.spec.client.python,
         "image": environment_of(record, group, site).image,
     }
@@ -187,6 +194,7 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
         "local_directory": shape.local_directory,
         "working_directory": shape.working_directory,
         "build": _build(record, group, site),
+        "sites_python": bool(shape.environment.name) if shape.environment else not site.personal,
         "seal": record.seals,
         "adopted": record.adopted and record.adopted.model_dump(),
     }

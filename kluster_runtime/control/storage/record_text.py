@@ -39,6 +39,10 @@ _FIRST_JOB_KEYS = frozenset({
 # Values that those keys have gained, and what stands in for each in `spec`.
 _STAND_INS = [("idle_timeout", "auto", format_time(AUTO))]
 
+_FIRST_ENVIRONMENT_KEYS = frozenset({"name", "python", "dask", "packages", "image"})
+# With it, an earlier release's new jobs fail and say why. They must not run with other packages.
+_LATER_ENVIRONMENT = {"python": "/this-environment-needs-a-later-release-of-Kluster"}
+
 _LARGEST_SIZE = r"\d{19,}B", "1024PiB"
 _SHORTEST_TIME = "0s", "1ms"
 # What the first release wrote, and the nearest valid value. Anything else is damage, or newer.
@@ -63,6 +67,8 @@ def record_text(record: ClusterRecord) -> str:
         for key, value, stand_in in _STAND_INS:
             if part.get(key) == value:
                 additions[name][key], part[key] = value, stand_in
+        if isinstance(it := part.get("environment"), dict) and it.keys() - _FIRST_ENVIRONMENT_KEYS:
+            additions[name]["environment"], part["environment"] = it, _LATER_ENVIRONMENT
         if re.search("[<>]", "".join(part.get("directives", ()))):  # Kluster 0.1 refuses these.
             additions[name]["directives"] = part.pop("directives")
     data["timeline"] = record.timeline.model_dump(mode="json")
