@@ -12,7 +12,7 @@ from ..harness import ROOT, run
 
 def test_the_panels_config_yields_to_the_admins_own_and_can_be_removed(env, tmp_path):
     spec = {"groups": {"small": {"env": {"A": "it's: $HOME"}}, "big": {"cores": 8}}}
-    own = "labextension: {default: {workers: 2}, factory: {kwargs: {groups: {big: {cores: 4}}}}}"
+    own = "labextension: {default: {workers: 2}, factory: {class: Other}}"
     cases = {
         "plain": ("configure", {}),
         "spec": ("configure", {"kluster_client_jupyterlab_spec": spec}),
@@ -44,11 +44,11 @@ def test_the_panels_config_yields_to_the_admins_own_and_can_be_removed(env, tmp_
 
     found = {it: dask.config.collect([str(tmp_path / it)], {})["labextension"] for it in cases}
     factory = {"module": "kluster_runtime", "class": "Cluster"}
-    assert found["plain"] == {"factory": factory | {"kwargs": {}}}
-    spec["groups"]["big"]["cores"] = 4
-    assert found["spec"] == {"factory": factory | {"kwargs": spec}, "default": {"workers": 2}}
-    written = (tmp_path / "spec/00-kluster-jupyterlab.yaml").read_text()
-    assert written.index("small") < written.index("big")  # SCALE sets the first group.
+    assert found["plain"] == {"factory": factory | {"args": []}}
+    factory |= {"class": "Other", "args": [spec]}
+    assert found["spec"] == {"factory": factory, "default": {"workers": 2}}
+    # SCALE sets the first group.
+    assert list(found["spec"]["factory"]["args"][0]["groups"]) == ["small", "big"]
     for name in ("off", "removed"):
         assert [it.name for it in (tmp_path / name).glob("*jupyterlab*")] == []
         assert (tmp_path / name / "dask.yaml").read_text() == own

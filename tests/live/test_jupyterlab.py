@@ -14,6 +14,7 @@ from importlib.util import find_spec
 import dask.config
 import pytest
 import yaml
+from distributed import Client
 from playwright.sync_api import expect
 
 from kluster_runtime import list_clusters
@@ -41,7 +42,7 @@ DRAWN = """() => [...(window.Bokeh?.documents[0]?.all_models ?? [])]
 
 
 class Lab:
-    def __init__(self, folder, spec):
+    def __init__(self, folder, spec, settings):
         self.url, self.token = f"http://127.0.0.1:{free_port()}{BASE}", secrets.token_hex(16)
         self.log, self.notebook = folder / "jupyter.log", folder / "home/project/work.ipynb"
         self.notebook.parent.mkdir(parents=True)
@@ -53,14 +54,15 @@ class Lab:
         self.notebook.write_text(json.dumps(content | {"cells": cells}))
 
         factory = {"module": "kluster_runtime", "class": "Cluster", "kwargs": spec}
-        config = {"labextension": {"factory": factory}, "distributed": CALM_DASK}
+        panel = dask.config.merge({"factory": factory}, settings)
+        config = {"labextension": panel, "distributed": CALM_DASK}
         (folder / "dask").mkdir()
         (folder / "dask/lab.yaml").write_text(yaml.dump(config, sort_keys=False))
         self.env = os.environ | {"HOME": str(folder / "home"), "DASK_CONFIG": str(folder / "dask")}
 
-    def ask(self, method, path):
+    def ask(self, method, path, body=None):
         headers = {"Authorization": f"token {self.token}"}
-        return fetch(self.url + path, method, b"" if method == "PUT" else None, headers)[:2]
+        return fetch(self.url + path, method, body, headers)[:2]
 
     def answers(self):
         with suppress(OSError):
@@ -68,9 +70,9 @@ class Lab:
 
 
 @contextmanager
-def jupyterlab(folder, spec):
+def jupyterlab(folder, spec, **settings):
     need(find_spec("jupyterlab") and find_spec("dask_labextension"), "JupyterLab and its panel")
-    lab = Lab(folder, spec)
+    lab = Lab(folder, spec, settings)
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--ServerApp.base_url={BASE}"),
         f"--port={re.search(r':([0-9]+)', lab.url)[1]}",
@@ -211,21 +213,43 @@ def test_the_panel_creates_scales_shows_and_stops_clusters(tmp_path):
         assert [it for it in secret if it and it in text] == []
 
 
-def test_jupyter_answers_while_a_scheduler_queues_and_its_exit_cancels_the_job(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "records"))
-    with stand_in("pbs") as pbs, ThreadPoolExecutor() as aside:
-        for name, value in pbs.env.items():
+@pytest.fixture
+def pbs(tmp_path, monkeypatch):
+    with stand_in("pbs") as system:
+        for name, value in (system.env | {"XDG_STATE_HOME": str(tmp_path / "records")}).items():
             monkeypatch.setenv(name, value)
-        spec = {"backend": "pbs", "head": "job", "scheduler": {"queue": "closed"}, "lease": "10m"}
-        with jupyterlab(tmp_path, spec) as lab:
-            creating = aside.submit(lab.ask, "PUT", "dask/clusters")
-            eventually(lambda: pbs.run("qselect").stdout, PATIENCE)
-            for _ in range(25):
-                started = time.monotonic()
-                assert lab.ask("GET", "dask/clusters") == (200, "[]")
-                assert time.monotonic() < started + 2
-                time.sleep(0.2)
-            assert (creating.done(), list_clusters()[0]["status"]) == (False, "PENDING")
+        yield system
+
+
+def test_jupyter_answers_while_a_scheduler_queues_and_its_exit_cancels_the_job(pbs, tmp_path):
+    spec = {"backend": "pbs", "scheduler": {"queue": "closed"}, "lease": "10m"}
+    with ThreadPoolExecutor() as aside, jupyterlab(tmp_path, spec) as lab:
+        creating = aside.submit(lab.ask, "PUT", "dask/clusters", b"")
+        eventually(lambda: pbs.run("qselect").stdout, PATIENCE)
+        for _ in range(25):
+            started = time.monotonic()
+            assert lab.ask("GET", "dask/clusters") == (200, "[]")
+            assert time.monotonic() < started + 2
+            time.sleep(0.2)
+        assert (creating.done(), list_clusters()[0]["status"]) == (False, "PENDING")
+    eventually(lambda: not pbs.run("qselect").stdout)
+
+
+def test_settings_for_dask_jobqueue_need_only_another_module(pbs, tmp_path):
+    factory = {"module": "kluster_runtime.jobqueue", "class": "PBSCluster"}
+    sizes, initial = {"cores": 2, "processes": 1, "memory": "1GiB"}, {"name": "Mine", "workers": 1}
+    with jupyterlab(tmp_path, sizes, factory=factory, initial=[initial]) as lab:
+
+        def working():
+            return [it for it in json.loads(lab.ask("GET", "dask/clusters")[1]) if it["workers"]]
+
+        (model,) = eventually(working, PATIENCE)
+        assert (model["name"], model["cores"], model["memory"]) == ("Mine", 2, "1.00 GiB")
+        assert lab.ask("GET", model["dashboard_link"].removeprefix(BASE))[0] == 200
+        with Client(model["scheduler_address"]) as client:
+            assert client.submit(abs, -1).result() == 1
+        path, adapt = f"dask/clusters/{model['id']}", {"minimum": 0, "maximum": 3}
+        assert json.loads(lab.ask("PATCH", path, {"adapt": adapt})[1])["adapt"] == adapt
+        assert bounds() == {"default": (0, 3)}
+        assert lab.ask("DELETE", path)[0] == 204
         eventually(lambda: not pbs.run("qselect").stdout)

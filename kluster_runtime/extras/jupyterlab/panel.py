@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache, partial
+from textwrap import shorten
 from types import SimpleNamespace
 from typing import Any
 
@@ -120,7 +121,7 @@ class Kluster:
         if cluster["status"] not in ACTIVE:
             notes = [f"ended: {cluster['reason']}"]
         if text := "; ".join(filter(None, [*notes, self._refusal])):
-            model["name"] += f" ({text.splitlines()[0]})"
+            model["name"] += f" ({shorten(text, 300)})"
         # Without bounds, the panel skips a request for as many workers as there are. That would
         # leave a cluster adaptive, or its jobs in the queue.
         model.pop("adapt", None)

@@ -62,10 +62,10 @@ argument_specs:
       kluster_client_jupyterlab:
         description:
           - Whether NEW in JupyterLab's Dask panel (dask-labextension) makes a Kluster cluster. Jupyter's server needs Kluster for that.
-          - A C(labextension) setting in any other file of Dask's config goes before the role's.
+          - A C(labextension) setting in any other file of Dask's config overrides the role's.
         type: bool
         default: true
       kluster_client_jupyterlab_spec:
-        description: The spec of the panel's clusters, with the keys that C(Cluster()) takes. Every user can read it.
+        description: The spec of the panel's clusters. Every user can read it.
         type: dict
         default: {}

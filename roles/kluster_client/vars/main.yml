@@ -10,7 +10,8 @@ __kluster_client_panel:
   factory:
     module: kluster_runtime
     class: Cluster
-    kwargs: "{{ kluster_client_jupyterlab_spec }}"
+    # Not as kwargs: Dask merges mappings, so a user could never take one of these keys away.
+    args: "{{ [kluster_client_jupyterlab_spec] | select | list }}"
 # The command reads the config just written, and no token but the saved one.
 __kluster_client_env:
   DASK_CONFIG: "{{ kluster_client_config_dir }}"
