@@ -237,7 +237,9 @@ def test_jupyter_answers_while_a_scheduler_queues_and_its_exit_cancels_the_job(p
 
 def test_settings_for_dask_jobqueue_need_only_another_module(pbs, tmp_path):
     factory = {"module": "kluster_runtime.jobqueue", "class": "PBSCluster"}
-    sizes, initial = {"cores": 2, "processes": 1, "memory": "1GiB"}, {"name": "Mine", "workers": 1}
+    sizes = {"cores": 2, "processes": 1, "memory": "1GiB"}
+    sizes["resource_spec"] = "select=1:ncpus=2:mem=1gb"
+    initial = {"name": "Mine", "workers": 1}
     with jupyterlab(tmp_path, sizes, factory=factory, initial=[initial]) as lab:
 
         def working():

@@ -36,10 +36,12 @@ def make_cluster_model(key, name, cluster, adaptive):
 """
 IN_A_NOTEBOOK = """
 import pathlib, sys
-from distributed import Client
+from distributed import Client, get_worker
 with Client(sys.argv[1]) as client:
     print(client.submit(lambda: pathlib.Path("beside.txt").read_text()).result())
     print(client._repr_html_())
+    from kluster_runtime import on
+    print(client.submit(on("big")(lambda: get_worker().name)).result())
 """
 
 
@@ -63,7 +65,8 @@ def until(probe):
 
 
 def test_a_cluster_is_listed_scaled_shown_and_connected_to(site, manager, tmp_path):
-    groups = {"cpu": {"cores": 2, "memory": "1GiB", "maximum": 3, "nanny": False}, "big": {}}
+    big = {"nanny": False}
+    groups = {"cpu": {"cores": 2, "memory": "1GiB", "maximum": 3, "nanny": False}, "big": big}
 
     async def use():
         cluster = await manager.new(Cluster, name="shown", groups=groups)
@@ -88,6 +91,7 @@ def test_a_cluster_is_listed_scaled_shown_and_connected_to(site, manager, tmp_pa
         code = sys.executable, "-c", IN_A_NOTEBOOK, f"{model['scheduler_address']}?dashboard=/pane"
         shown = (await asyncio.to_thread(run, *code, env=site.user_env(), cwd=tmp_path)).stdout
         assert shown.startswith("in the notebook's folder")
+        assert shown.splitlines()[-1].startswith("big.")
         assert ('href="/pane"' in shown, "ticket" in shown) == (True, False)
         async with Client(model["scheduler_address"], asynchronous=True) as client:
             await client.wait_for_workers(1)
