@@ -20,6 +20,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         os.dup2(log, stream.fileno())
     os.environ.update(job["env"])
+    load("dask.config").refresh()  # Dask has read the head's variables, and not yet the job's.
     sys.argv = job["argv"]
     runpy.run_path(sys.argv[0], run_name="__main__")
 

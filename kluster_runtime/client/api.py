@@ -101,9 +101,17 @@ class Api:
         return dict(self._call(name, "GET", "/logs"))
 
     def resize(
-        self, name: str, group: str | None, minimum: int | None, maximum: int | None
+        self,
+        name: str,
+        group: str | None,
+        minimum: int | None,
+        maximum: int | None,
+        *,
+        cancel: bool = False,
     ) -> Description:
+        """Set a group's bounds. `cancel` also ends its present jobs, whatever they hold."""
         bounds = {"group": group, "minimum": _as_count(minimum), "maximum": _as_count(maximum)}
+        bounds |= {"cancel": True} if cancel else {}  # An earlier gateway refuses the key.
         return _unversioned(self._call(name, "PUT", "/bounds", bounds))
 
     def update(self, name: str, spec: Mapping[str, Any]) -> Description:

@@ -110,9 +110,9 @@ class Cluster:
         self._clients: weakref.WeakSet[Any] = weakref.WeakSet()
         self._starting: asyncio.Future[None] | None = None
         if not asynchronous:
-            self._start()
+            self._wait_for_start()
 
-    def _start(self) -> None:
+    def _wait_for_start(self) -> None:
         with self._finding:
             self._check_not_closed()
             cluster = require_active(self._find())
@@ -307,7 +307,7 @@ class Cluster:
 
     async def _started(self, client: Any) -> Self:
         if not self.scheduler_address:
-            self._starting = self._starting or _in_thread(self._start)
+            self._starting = self._starting or _in_thread(self._wait_for_start)
             try:
                 await self._starting
             except asyncio.CancelledError:

@@ -44,6 +44,8 @@ class Bounds(Model):
     group: Name | None = None
     minimum: Count | None = None
     maximum: Count | None = None
+    cancel: bool = False
+    """Whether to end the group's present jobs with no drain."""
 
 
 class Pause(Model):
@@ -204,6 +206,10 @@ class Service:
         self.backends.of(record, name).kind.capacity(shape.changed(minimum=minimum))
         self._audit(caller, "resize", record, group=name, minimum=minimum, maximum=maximum)
         self._change(cluster, groups=record.groups_with(name, minimum=minimum, maximum=maximum))
+        if bounds.cancel:
+            for job in cluster.jobs_of(name):
+                jobs.ask_to_leave(job) if job.external else jobs.stop(cluster.record, job)
+            self.controller.settle(cluster)
 
     async def update(self, caller: Caller, cluster: Cluster, update: Update) -> None:
         """Add, change and remove groups: all of it, or nothing."""

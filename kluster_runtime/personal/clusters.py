@@ -41,6 +41,8 @@ class Personal:
         self._records = Records()
         self._heads: dict[str, Head] = {}
         self.user_defaults: UserDefaults = None
+        self.checks_backends = True
+        """Whether a cluster is created only if its workers' batch systems answer."""
 
     def folder(self, cluster_id: str) -> Path:
         return self._records.folder(cluster_id)
@@ -76,7 +78,8 @@ class Personal:
                 if kind.transport:
                     _check_for_pods(effective, name, adopted_host)
                     peer = blocking(kind.transport.neighbour(own_account()))
-                places[name] = _place(kind)
+                if self.checks_backends or name == runs_on:
+                    places[name] = _place(kind)
             name = effective.backend_of(SCHEDULER)  # Its queue is asked about next.
             if not adopted:
                 asked = with_allowed_walltime(asked, SCHEDULER, kinds[name])

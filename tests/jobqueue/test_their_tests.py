@@ -31,6 +31,9 @@ CANNOT_PASS = {
         "test_basic": "AttributeError: 'coroutine'",
         "test_extra_args_broken_cancel": "AttributeError: 'coroutine'",
     },
+    "lsf": dict.fromkeys(
+        ("test_basic", "test_adaptive", "test_adaptive_grouped"), ".*pending_jobs"
+    ),
 }
 
 

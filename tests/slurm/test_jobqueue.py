@@ -67,6 +67,9 @@ def test_a_script_gets_the_jobs_that_it_got_before(folder):
         ran, shown = log.with_name("default.1.sh").read_text(), cluster.job_script()
         unnamed = re.compile(r"[0-9a-f]{32}|\bID\b|-[0-9a-f]{12}\b")
         assert {*unnamed.sub("", ran).splitlines()} <= {*unnamed.sub("", shown).splitlines()}
+        cluster.scale(0)  # The only copy of a result keeps no job.
+        eventually(lambda: queue() == [])
+        assert cluster.workers == {}
     assert "module" in log.read_text()
     assert not log.parent.is_symlink()
 

@@ -241,3 +241,11 @@ def test_a_system_that_dask_jobqueue_lacks_has_a_section_too():
         shown = validate_offline(load_spec(backend="flux")).groups["default"]
     assert (shown.queue, shown.job_cpu, shown.walltime) == ("a", 2, 5400)
     assert shown.directives == ["--urgency=3"]
+
+
+def test_a_script_can_be_shown_on_a_host_without_the_system(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path}")
+    for name in ("bash", "date", "chmod", "sleep"):
+        (tmp_path / name).symlink_to(f"/bin/{name}")
+    with PBSCluster(**SIZE) as cluster:
+        assert "#PBS -l select=1:ncpus=8:mem=16GB" in cluster.job_script()

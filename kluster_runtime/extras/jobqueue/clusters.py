@@ -62,6 +62,7 @@ class JobQueueCluster(Cluster):
         api = Api(PERSONAL)
         self._personal: Any = api.mode
         self._personal.user_defaults = [given.beneath]
+        self._personal.checks_backends = False  # `job_script()` works on any host.
         first = api.validate(self._asked)["groups"][DEFAULT_GROUP]
         self._per_job: int = first["processes"] * first["nodes"]
         self._bounds = (self._jobs_for(n_workers or 0) * self._per_job,) * 2
@@ -81,8 +82,8 @@ class JobQueueCluster(Cluster):
         unique = f"{asked.get('name', 'cluster')}-{secrets.token_hex(3)}"
         return self._api.create(asked | {"name": unique}, leased=True)
 
-    def _start(self) -> None:
-        super()._start()
+    def _wait_for_start(self) -> None:
+        super()._wait_for_start()
         if self.asynchronous:  # It may have been scaled while it started.
             self._resize(*self._bounds)
         if self._dummy_job.log_directory:
@@ -192,7 +193,8 @@ class JobQueueCluster(Cluster):
     def _resize(self, minimum: int, maximum: int) -> None:
         """This takes a moment on this host, so it is not awaited, and calls keep their order."""
         if self.scheduler_address and self.status is not Status.closed:
-            self._api.resize(self.id, DEFAULT_GROUP, minimum, maximum)
+            # With no worker left to take its results, a drain would never end.
+            self._api.resize(self.id, DEFAULT_GROUP, minimum, maximum, cancel=not maximum)
         self._bounds = minimum, maximum
 
     def _change(self, **keys: Any) -> None:

@@ -403,7 +403,7 @@ def _slots(job):
 
 
 def _bytes(size):
-    amount, unit = re.fullmatch(r"(\d+)([kmgt])b", size or "0kb").groups()
+    amount, unit = re.fullmatch(r"(\d+)([kmgt])b", (size or "0kb").lower()).groups()
     return int(amount) * 1024 ** (1 + "kmgt".index(unit))
 
 
