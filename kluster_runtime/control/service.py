@@ -208,7 +208,8 @@ class Service:
         self._change(cluster, groups=record.groups_with(name, minimum=minimum, maximum=maximum))
         if bounds.cancel:
             for job in cluster.jobs_of(name):
-                jobs.ask_to_leave(job) if job.external else jobs.stop(cluster.record, job)
+                if not job.external:
+                    jobs.stop(cluster.record, job)
             self.controller.settle(cluster)
 
     async def update(self, caller: Caller, cluster: Cluster, update: Update) -> None:

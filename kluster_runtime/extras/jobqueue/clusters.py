@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import dask.config
 import dask_jobqueue
@@ -60,7 +60,7 @@ class JobQueueCluster(Cluster):
         self._asked = load_spec(given.spec(name, {DEFAULT_GROUP: fixed, **others})).given()
         _warn_of(given.left)
         api = Api(PERSONAL)
-        self._personal: Any = api.mode
+        self._personal = cast(Any, api.mode)
         self._personal.user_defaults = [given.beneath]
         self._personal.checks_backends = False  # `job_script()` works on any host.
         first = api.validate(self._asked)["groups"][DEFAULT_GROUP]
