@@ -24,8 +24,10 @@ def submits_others(value: Any) -> bool:
     return bool(code and "submit" in code.co_names)
 
 
-def without_context(keywords: dict[str, Any]) -> dict[str, Any]:
-    """A Dask task's keywords, less the flow that Prefect sends along: that holds every mark."""
-    if "context" in keywords and is_task(keywords.get("task")):
-        return {name: it for name, it in keywords.items() if name != "context"}
-    return keywords
+def users_part(keywords: dict[str, Any]) -> tuple[Any, ...]:
+    """The task and its parameters, if these are the keywords of Prefect's own Dask task.
+
+    Prefect sends the whole flow along with them, which holds the marks of all its tasks.
+    """
+    is_prefects = "context" in keywords and is_task(keywords.get("task"))
+    return (keywords["task"], keywords.get("parameters")) if is_prefects else ()

@@ -9,7 +9,7 @@ from dask.utils import key_split
 
 from .compat import Alias, DataNode, Graph, GraphNode, NestedContainer, Task, TaskRef, task_like
 from .marks import GROUP_RESOURCE, Mark, laid_over, marks_in, submit_in_blocks
-from .prefect_tasks import without_context
+from .prefect_tasks import users_part
 
 Marks = dict[tuple[tuple[str, float], ...], Mark]
 
@@ -122,8 +122,8 @@ class _Router:
         if type(value) in _PLAIN or isinstance(value, TaskRef | Alias):
             return {}
         if isinstance(value, Task):
-            keywords = without_context(value.kwargs)
-            members: Iterable[Any] = (value.func, *value.args, *keywords.values())
+            whole = (value.func, *value.args, *value.kwargs.values())
+            members: Iterable[Any] = users_part(value.kwargs) or whole
         elif isinstance(value, DataNode):
             members = (value.value,)
         else:
