@@ -73,14 +73,14 @@ class Attachment:
 
     async def _connect(self, *args: Any, **kwargs: Any) -> None:
         await self._dasks_connect(*args, **kwargs)
-        await self._tell_place()
+        await self.tell_place()
 
     async def _run_on_workers(self, *args: Any, **kwargs: Any) -> Any:
         if self._has_moved():
-            await self._tell_place()
+            await self.tell_place()
         return await self._dasks_run(*args, **kwargs)
 
-    async def _tell_place(self) -> None:
+    async def tell_place(self) -> None:
         # An adopted scheduler knows no such request, nor does that of an earlier release.
         with suppress(Exception):
             if not self._client.cluster.adopted:

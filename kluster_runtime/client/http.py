@@ -35,7 +35,7 @@ class Http:
         self.url = url
         parts = urlsplit(url)
         direct = direct or is_loopback(parts.hostname or "")
-        context = _tls_context(ca or site_ca()) if parts.scheme == "https" else None
+        context = tls_context(ca or site_ca()) if parts.scheme == "https" else None
         proxies = ProxyHandler({} if direct else None)
         self._opener = build_opener(proxies, HTTPSHandler(context=context), _NoRedirects)
 
@@ -55,7 +55,7 @@ class Http:
                 time.sleep(pause)
         except OSError as cause:
             if isinstance(cause, ssl.SSLCertVerificationError):
-                _tls_context.cache_clear()  # The user may add it to the system's, and try again.
+                tls_context.cache_clear()  # The user may add it to the system's, and try again.
                 fix = "give its authority's certificate as Dask's config key kluster.ca-file"
             else:
                 fix = "check the URL, and that the gateway runs"
@@ -104,7 +104,7 @@ def site_ca() -> str | None:
 
 
 @lru_cache(maxsize=32)
-def _tls_context(ca: str | None) -> ssl.SSLContext:
+def tls_context(ca: str | None) -> ssl.SSLContext:
     """A context that also trusts `ca`. Loading the system's authorities is slow, so it is kept."""
     context = ssl.create_default_context()
     if ca:

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import dask.config
 
+from kluster_runtime.extras.jupyterlab.site import sites_cluster
+
 from ..harness import ROOT, run
 
 
 def test_the_panels_config_yields_to_the_admins_own_and_can_be_removed(env, tmp_path):
     spec = {"groups": {"small": {"env": {"A": "it's: $HOME"}}, "big": {"cores": 8}}}
-    own = "labextension: {default: {workers: 2}, factory: {class: Other}}"
+    own = "labextension: {default: {workers: 2}, factory: {module: other, class: Other}}"
     cases = {
         "plain": ("configure", {}),
         "spec": ("configure", {"kluster_client_jupyterlab_spec": spec}),
@@ -43,12 +45,13 @@ def test_the_panels_config_yields_to_the_admins_own_and_can_be_removed(env, tmp_
     run(*ansible, "-e", json.dumps(everywhere), play, cwd=ROOT, env=env, stdin=subprocess.DEVNULL)
 
     found = {it: dask.config.collect([str(tmp_path / it)], {})["labextension"] for it in cases}
-    factory = {"module": "kluster_runtime", "class": "Cluster"}
-    assert found["plain"] == {"factory": factory | {"args": []}}
-    factory |= {"class": "Other", "args": [spec]}
+    factory = {"module": sites_cluster.__module__, "class": sites_cluster.__name__}
+    assert found["plain"] == {"factory": factory | {"spec": {}}}
+    # The panel hands a class only args and kwargs.
+    factory = {"module": "other", "class": "Other", "spec": spec}
     assert found["spec"] == {"factory": factory, "default": {"workers": 2}}
     # SCALE sets the first group.
-    assert list(found["spec"]["factory"]["args"][0]["groups"]) == ["small", "big"]
+    assert list(found["spec"]["factory"]["spec"]["groups"]) == ["small", "big"]
     for name in ("off", "removed"):
         assert [it.name for it in (tmp_path / name).glob("*jupyterlab*")] == []
         assert (tmp_path / name / "dask.yaml").read_text() == own

@@ -14,6 +14,7 @@ from tornado.websocket import websocket_connect
 from kluster_runtime import Cluster, GatewayError, SpecError
 from kluster_runtime.client.api import Api
 from kluster_runtime.extras.jupyterlab import panel
+from kluster_runtime.extras.jupyterlab.site import sites_cluster
 
 from ..harness import eventually, fetch, run
 
@@ -69,7 +70,8 @@ def test_a_cluster_is_listed_scaled_shown_and_connected_to(site, manager, tmp_pa
     groups = {"cpu": {"cores": 2, "memory": "1GiB", "maximum": 3, "nanny": False}, "big": big}
 
     async def use():
-        cluster = await manager.new(Cluster, name="shown", groups=groups)
+        with dask.config.set({"labextension.factory.spec": {"name": "sites", "groups": groups}}):
+            cluster = await manager.new(sites_cluster, name="shown")
         model = manager.model(cluster)
         assert (model["name"], model["workers"]) == ("shown (SCALE sets cpu)", 0)
         assert model["adapt"] == {"minimum": 0, "maximum": 3}
@@ -114,6 +116,8 @@ async def check_dashboard(root):
     status, page, headers = await get("/individual-task-stream")
     assert (status, headers["Set-Cookie"]) == (200, None)
     assert (await get("/"))[2]["Location"] == "./status"
+    # The path stays below the dashboard's, and does not reach the gateway's own pages.
+    assert (await get("/..%2F..%2Findividual-plots.json"))[0] == 200
     token = page.partition('"token":"')[2].partition('"')[0]
     socket = f"{root.replace('http', 'ws')}/individual-task-stream/ws"
     connection = await websocket_connect(socket, subprotocols=["bokeh", token])

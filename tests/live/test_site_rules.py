@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from kluster_runtime import AuthError, Cluster, Forbidden, GatewayError, LimitError, SpecError
-from kluster_runtime.client.http import _tls_context
+from kluster_runtime.client.http import tls_context
 from kluster_runtime.gateway.tls import ensure_certificate
 
 from ..harness import Site, eventually, fetch
@@ -135,7 +135,7 @@ def test_an_authority_that_is_added_after_a_refusal_is_trusted_at_once(tmp_path,
             site.api().clusters()
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "crt"))
         assert site.api().clusters() == []
-    _tls_context.cache_clear()
+    tls_context.cache_clear()
 
 
 def test_tls_a_path_prefix_and_a_new_certificate(tmp_path):

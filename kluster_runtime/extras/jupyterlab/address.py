@@ -15,6 +15,7 @@ from distributed.comm.registry import get_backend
 
 from ...agent import compat
 from ...client.api import Api, in_a_thread
+from ...client.attachment import Attachment
 from ...client.cluster import Cluster
 from ...client.settings import PERSONAL, configured_gateway
 from ...errors import KlusterError, VersionMismatch
@@ -91,12 +92,12 @@ async def _attach(client: Any, cluster: BorrowedCluster) -> None:
     client.connection_args = cluster.security.get_connection_args("client")
     client.rpc.connection_args = client.connection_args
     client.scheduler = client.rpc(cluster.scheduler_address)
-    await cluster._started(client)
+    assert cluster._monitor
+    attachment = Attachment(client, cluster._monitor)
     start_preloads = client.preloads.start
 
     async def finish_start() -> None:
-        # The attachment has wrapped the method that was connecting already, so call it once more.
-        await getattr(client, compat._CLIENT_METHODS["connect"])()
+        await attachment.tell_place()  # It came too late to see this connection being made.
         await start_preloads()
 
     if compat.FOLLOWING.is_on:

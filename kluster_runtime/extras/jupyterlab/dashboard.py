@@ -15,7 +15,7 @@ from aiohttp import web
 from yarl import URL
 
 from ...client.cluster import Cluster
-from ...client.http import _tls_context
+from ...client.http import tls_context
 from ...errors import KlusterError
 from ...gateway.relay import relay, relay_session
 from ...protocol import is_loopback
@@ -57,7 +57,7 @@ class DashboardRelay:
             async with self._signing_in:
                 if time.time() > self._good_until:
                     await self._sign_in()
-            page = URL(f"http://page{request.rel_url.raw_path}").path  # It cannot climb out now.
+            page = URL("http://page").with_path(request.path).path  # It cannot climb out now.
             url = self._root.with_path(self._root.path + page[1:]).with_query(request.query)
             async with self._session() as session:
                 response = await relay(request, session, url, self._tls, {}, locate)
@@ -84,7 +84,7 @@ class DashboardRelay:
         """Learn the way to the gateway, as `client/http.py` takes it. Return a new link."""
         api, cluster_id = self._cluster._api, self._cluster.id
         url, ca = api.mode.locate(cluster_id)
-        self._root, self._tls = URL(f"{url}/clusters/{cluster_id}/"), _tls_context(ca)
+        self._root, self._tls = URL(f"{url}/clusters/{cluster_id}/"), tls_context(ca)
         host = self._root.host or ""
         is_direct = not api.site_url or is_loopback(host) or proxy_bypass(host)
         self._proxy = None if is_direct else getproxies().get(self._root.scheme)

@@ -8,10 +8,10 @@ __kluster_client_config:
   retention: "{{ kluster_client_retention or none }}"
 __kluster_client_panel:
   factory:
-    module: kluster_runtime
-    class: Cluster
-    # Not as kwargs: Dask merges mappings, so a user could never take one of these keys away.
-    args: "{{ [kluster_client_jupyterlab_spec] | select | list }}"
+    module: kluster_runtime.extras.jupyterlab.site
+    class: sites_cluster
+    # Not as args or kwargs, which Dask would also hand to a class that a user has chosen.
+    spec: "{{ kluster_client_jupyterlab_spec }}"
 # The command reads the config just written, and no token but the saved one.
 __kluster_client_env:
   DASK_CONFIG: "{{ kluster_client_config_dir }}"
