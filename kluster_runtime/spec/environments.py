@@ -14,9 +14,12 @@ Shape = TypeVar("Shape", bound=JobShape)
 
 def check_offered(environment: Environment | None, policy: Policy) -> None:
     if environment and environment.name and environment.name not in policy.environments:
+        name = environment.name
+        own = "requirements" if name.endswith((".txt", ".in")) else "conda"
+        own += ": NAME" if name.endswith((".yml", ".yaml")) else f": {name}"
+        choices = nearest(name, policy.environments)
         raise SpecError(
-            f"environment: this site offers no {environment.name!r}; "
-            f"{nearest(environment.name, policy.environments)}"
+            f"environment: this site offers no {name!r}; {choices} (for your own, write {{{own}}})"
         )
 
 

@@ -35,6 +35,8 @@ _OPTIONS = (
 _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tar.bz2", ".tgz")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _LOCAL = re.compile(r"(?P<name>[\w.-]+ *(\[.*?\])? *@ *)?(?P<path>.+?)(?P<extras>\[[\w, .-]*\])?")
+# `pip freeze` names a version that an index may have from a stranger, or a wheel that is long gone.
+_KLUSTER = re.compile(r"kluster[-_.]runtime(?![\w./\\-])", re.IGNORECASE)
 _REMOTE = re.compile(r"([\w.-]+ *(\[.*?\])? *@ *)?(?!file:)[a-z][\w+]*://")
 
 
@@ -130,17 +132,20 @@ class RequirementsReader:
         if other := re.search(r"(?<!\S)(?!--hash\b)-[\w-]+", hashes):
             raise SpecError(f"{other[0]} cannot follow a package here; only --hash can")
         place, marker = _split(wanted, r" *; *(?=[('\"]|[a-z_]+ *(?:[<>]|[=!~]=|in |not ))")
-        if "${" in wanted or _REMOTE.match(wanted):
+        if _KLUSTER.match(wanted):
+            _tell(f"{file}: kluster-runtime is left out, since jobs bring what they need of it")
+        elif "${" in wanted or _REMOTE.match(wanted):
             # uv has no editable checkouts, and nobody could edit one in a build.
             into.append(f"-e {line}" if editable and not _REMOTE.match(wanted) else line)
         elif editable or re.search(r"^[.~]|[/\\]|^file:|@ *\.", place) or place.endswith(_ARCHIVES):
             local, stamp = self._local(place, file)
             parts = "-e" * editable, local, marker and f"; {marker}", hashes, stamp
             into.append(" ".join(filter(None, parts)))
-        elif self._is_for_jobs(wanted, file):
+        else:
+            self._check(wanted)
             into.append(line)
 
-    def _is_for_jobs(self, wanted: str, file: Path) -> bool:
+    def _check(self, wanted: str) -> None:
         try:
             package = Requirement(wanted)
         except InvalidRequirement:
@@ -151,10 +156,6 @@ class RequirementsReader:
         name, marker = canonicalize_name(package.name), package.marker
         if name in _DASK and (not marker or marker.evaluate(self._in_jobs)):
             self._dask.append(package)
-        # `pip freeze` names it so, however it was installed, and an index may have a stranger's.
-        if name == "kluster-runtime":
-            _tell(f"{file}: {wanted} is left out, since jobs bring what they need of Kluster")
-        return name != "kluster-runtime"
 
     def _local(self, place: str, file: Path) -> tuple[str, str]:
         """A project or an archive as a URL, and a comment that changes when it must be rebuilt."""

@@ -36,7 +36,8 @@ def _text(value: object) -> str:
 
 def without_secrets(text: str) -> str:
     """The text with the user, password and query of each URL hidden. The agent has a copy."""
-    text = re.sub(r"://[^\s/]*@", "://***@", text)
+    # A password may hold a slash that nobody has escaped. A port is not one.
+    text = re.sub(r"://([^\s/]*|[^\s/:]*:(?!\d+/)\S*)@", "://***@", text)
     return re.sub(r"(://[^\s?]*)(\?\S+)?", lambda it: it[1] + "?***" * bool(it[2]), text)
 
 

@@ -62,3 +62,11 @@ overlay.add_overlay({str(tmp_path / "job")!r}, {str(Path(sys.executable).parent)
 subprocess.run([sys.executable, "-m", "pip", "list"])"""
     own = {"UV_CONFIG_FILE": only_from(tmp_path), "UV_CACHE_DIR": str(tmp_path / "cache")}
     assert in_a_job(code, PATH="/usr/bin:/bin", **own)[-2:] == [f"{tmp_path}/job/packages", "list"]
+
+
+def test_another_python_with_the_same_prefix_is_left_alone(in_a_job, tmp_path):
+    code = f"""
+sys.version = "3.6.8, which is in /usr too"
+overlay.add_overlay({str(tmp_path / "job")!r}, "")
+subprocess.run([sys.executable, "-c", "import sys; print('job/packages' in str(sys.path))"])"""
+    assert in_a_job(code) == ["False"]

@@ -155,8 +155,9 @@ def test_what_cannot_work_is_refused_at_once(read, text, keys, message):
 
 
 def test_a_freeze_of_the_client_does_not_fetch_kluster_from_an_index(read, caplog):
-    assert read("kluster_runtime==0.1\na").requirements.lines == ["a"]
-    assert "kluster_runtime==0.1 is left out" in caplog.text
+    for frozen in ("kluster_runtime==0.1", "kluster-runtime @ file:///gone/kluster-0.1.whl"):
+        assert read(f"{frozen}\nkluster-runtime-x").requirements.lines == ["kluster-runtime-x"]
+    assert caplog.text.count("kluster-runtime is left out") == 2
 
 
 def test_the_user_is_told_of_an_empty_file(read, caplog):
@@ -177,6 +178,15 @@ def test_secrets_are_neither_shown_nor_kept(read, built, monkeypatch):
     monkeypatch.setenv("UV_OFFLINE", "1")
     with pytest.raises(Fatal, match=r"the build failed.*a\.invalid") as failed:
         built("b @ https://me:hunter2@a.invalid/b-1-py3-none-any.whl?key=hunter2")
+    assert "hunter2" not in str(failed.value)
+
+
+def test_a_password_with_a_slash_is_hidden_and_a_port_is_not(read, built):
+    text = "b @ https://me:hunter2/x@a.invalid/b-1-py3-none-any.whl"
+    lines = read(f"{text}\ngit+https://a.invalid:81/c@v1").without_secrets().requirements.lines
+    assert lines == [text.replace("me:hunter2/x", "***"), "git+https://a.invalid:81/c@v1"]
+    with pytest.raises(Fatal, match=r"the build failed.*a\.invalid") as failed:
+        built(text)
     assert "hunter2" not in str(failed.value)
 
 

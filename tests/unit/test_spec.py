@@ -90,6 +90,8 @@ def test_a_bad_file_names_the_cause(tmp_path, content, message):
         ({"env": {"A B": "1"}}, "variable's name"),
         ({"setup": [{"echo a": "b"}]}, "quote that line"),
         ({"environment": "cuda"}, "groups.a.environment: this site offers no 'cuda'"),
+        ({"environment": "science"}, "write {conda: science}"),
+        ({"environment": "requirements.txt"}, "write {requirements: requirements.txt}"),
         ({"log_directory": "logs"}, "kluster logs"),
     ],
 )

@@ -183,5 +183,6 @@ def _uv(draft: Path, variables: Mapping[str, str], *arguments: str) -> None:
         process.wait()
     if process.returncode:
         said = " ".join((draft / "log").read_text(errors="replace").split())
-        said = re.sub(r"://[^\s/]*@", "://***@", re.sub(r"(://[^\s?]*\?)\S+", r"\1***", said))
+        said = re.sub(r"://([^\s/]*|[^\s/:]*:(?!\d+/)\S*)@", "://***@", said)
+        said = re.sub(r"(://[^\s?]*\?)\S+", r"\1***", said)
         raise Fatal(f"environment: the build failed: {said[-1500:]}")

@@ -20,7 +20,7 @@ _SITECUSTOMIZE = """\
 import os, site, sys
 
 sys.path[:] = [it for it in sys.path if it != {hook!a}]
-if sys.prefix == {prefix!a}:
+if (sys.prefix, sys.version) == {python!a}:
     if sys.orig_argv[1:3] == ["-m", "pip"]:
         os.execv("/bin/sh", ["sh", {pip!a}] + sys.orig_argv[3:])
     sys.path.insert(min(sys.path.index(it) for it in {sites!a} if it in sys.path), {packages!a})
@@ -69,7 +69,8 @@ def add_overlay(scratch: str, tools: str) -> None:
     script = _PIP.format(**quoted, python=shlex.quote(sys.executable))
     (hook / "pip.sh").write_bytes(os.fsencode(script))
     paths = {"hook": str(hook), "pip": str(hook / "pip.sh"), "packages": str(packages)}
-    text = _SITECUSTOMIZE.format(**paths, prefix=sys.prefix, sites=sites)
+    # The prefix is not enough: all of a system's Pythons have /usr.
+    text = _SITECUSTOMIZE.format(**paths, python=(sys.prefix, sys.version), sites=sites)
     (hook / "sitecustomize.py").write_text(text)
 
     sys.path.insert(sys.path.index(sites[0]), str(packages))
