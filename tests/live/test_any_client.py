@@ -37,8 +37,9 @@ def cluster(site):
         Client,
         LibrarysClient,
         lambda cluster: Client(cluster.scheduler_address, security=cluster.security),
+        lambda cluster: Client(cluster.scheduler_address),
     ],
-    ids=["cluster", "subclass", "address"],
+    ids=["cluster", "subclass", "address", "bare address"],
 )
 def test_marks_and_blocks_hold(cluster, connect):
     with connect(cluster) as client:

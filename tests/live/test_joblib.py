@@ -154,6 +154,17 @@ def test_a_cluster_that_was_just_scaled_to_zero_is_an_error(site):
             parallel([delayed(os.getpid)()], {"wait_for_workers_timeout": 1}, timeout=20)
 
 
+@pytest.mark.slow
+def test_a_script_that_never_imports_kluster_runs_on_workers_under_kluster_run(site, tmp_path):
+    script = (
+        "import distributed, joblib, os\n"
+        "with distributed.Client(), joblib.parallel_config(backend='dask'):\n"
+        "    print(os.getpid() in joblib.Parallel(n_jobs=-1)([joblib.delayed(os.getpid)()]))\n"
+    )
+    done = site.cli("run", "--", sys.executable, "-c", script, cwd=tmp_path)
+    assert done.stdout.split() == ["False"]
+
+
 def test_a_local_cluster_keeps_joblibs_own_count():
     options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(processes=False, **options) as local, Client(local), parallel_config("dask"):
