@@ -24,7 +24,7 @@ EVERYWHERE = {
 }
 CANNOT_PASS = {
     "slurm": {
-        "test_different_interfaces_on_scheduler_and_workers": ".*eth0",
+        "test_different_interfaces_on_scheduler_and_workers": "(?s).*eth0",
         "test_worker_name_uses_cluster_name": "AssertionError",
     },
     "htcondor": {

@@ -1,17 +1,21 @@
 """Scripts for dask-jobqueue, with one import changed, on real Slurm."""
 
 import asyncio
+import gc
 import os
 import re
 import sys
 import time
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import dask_jobqueue
 import pytest
 from distributed import Client, get_worker
 
 from kluster_runtime import on
+from kluster_runtime.extras.jobqueue import clusters, resting
 from kluster_runtime.jobqueue import SLURMCluster
 
 from ..harness import eventually, free_port, run
@@ -58,6 +62,7 @@ def test_a_script_gets_the_jobs_that_it_got_before(folder):
         client.wait_for_workers(4)
         sizes = {(it.nthreads, it.memory_limit) for it in cluster.scheduler.workers.values()}
         assert sizes == {(1, 750_000_000)}
+        assert cluster.observed == cluster.requested
         logs = cluster.get_logs()
         assert logs.keys() == {"Cluster", "Scheduler", *cluster.scheduler.workers}
         assert "Register worker" in logs["Scheduler"]
@@ -116,6 +121,28 @@ def test_an_asynchronous_cluster_may_be_scaled_before_it_has_started(folder, mon
             assert "Scheduler" in await cluster.get_logs(workers=False)
 
     asyncio.run(script())
+
+
+@pytest.mark.slow
+def test_a_forgotten_cluster_gives_its_jobs_back_until_the_next_task(monkeypatch, caplog):
+    monkeypatch.setattr(clusters, "rest_while_unused", partial(_rest, wait=3))
+
+    def start():  # Only the address is kept.
+        return SLURMCluster(2, **SMALL).scheduler_address
+
+    address = start()
+    gc.collect()
+    with Client(address) as client:
+        eventually(lambda: "its idle jobs end" in caplog.text and queue() == [], 90)
+        assert client.submit(time.sleep, 0.1).result(60) is None
+        eventually(lambda: len(queue()) == 2)
+    (cluster,) = clusters._running
+    cluster.close()
+
+
+def _rest(monitor, walltime, fixed, wait):
+    with mock.patch.object(resting, "SHORTEST_WAIT", wait):
+        resting.rest_while_unused(monitor, 0, fixed, pause=0.2)
 
 
 def test_two_runs_of_a_script_may_have_one_name():

@@ -112,6 +112,84 @@ def test_grid_engines_slots_and_gpus_come_by_directive():
     assert (shown["job_cpu"], shown["memory"], shown["gpus"]) == (8, 8 * 2**30, 1)
 
 
+@pytest.mark.parametrize(
+    ("cls", "directives"),
+    [
+        (HTCondorCluster, {"request_gpus": 2}),
+        (LSFCluster, ['-gpu "num=2"']),
+        (SGECluster, ["-l gpu=2"]),
+    ],
+)
+def test_a_jobs_gpus_decide_its_processes_unless_the_user_has(cls, directives):
+    with pytest.warns(match="a job has 2, each with its own GPUs"):
+        shown = group(cls, job_extra_directives=directives)
+    assert (shown["processes"], shown["threads"], shown["gpus"]) == (2, 4, 1)
+    with pytest.raises(SpecError, match="processes"):
+        group(cls, job_extra_directives=directives, processes=4)
+
+
+@pytest.mark.parametrize("text", ["\"A=1 B='x y'\"", "A=1; B=x y"])
+def test_htcondors_variables_stay_out_of_the_jobs_ad(text):
+    cluster = unstarted(HTCondorCluster, job_extra_directives={"environment": text})
+    spec, _ = cluster._arguments.beneath(load_spec(cluster._asked))
+    assert spec.groups["default"].env == {"A": "1", "B": "x y"}
+    assert "x y" not in cluster.job_script()
+
+
+def test_a_relative_python_starts_in_the_current_folder(tmp_path):
+    assert group(python="bin/py")["environment"] == {"python": f"{tmp_path}/bin/py"}
+
+
+def test_another_groups_keys_go_before_the_arguments_directives():
+    directives = ["--partition=cpu  # ours", "--mem-per-cpu=1G", "-N 2", "-t 90", "-C avx"]
+    script = unstarted(
+        job_extra_directives=directives,
+        job_directives_skip=["--mem"],
+        groups={"gpu": {"gpus": 1, "queue": "gpu"}},
+    ).job_script("gpu")
+    asked = {it.removeprefix("#SBATCH --") for it in script.splitlines()}
+    assert asked >= {"partition=gpu", "gres=gpu:1", "mem=4096M", "cpus-per-task=2", "nodes=1"}
+    assert asked >= {"time=90", "constraint=avx"}
+
+
+@pytest.mark.parametrize(
+    ("backend", "settings", "expected"),
+    [
+        (
+            "slurm",
+            {"job-extra-directives": None, "scheduler-options": None, "queue": "a, b"},
+            {"queue": "a,b"},
+        ),
+        (
+            "slurm",
+            {"worker-extra-args": "--nthreads 3", "interface": "ib0", "cores": "4"},
+            {"threads": 3},
+        ),
+        (
+            "slurm",
+            {"local-directory": "/a b's", "setup": ["x"]},
+            {"local_directory": "/a b's", "setup": ["x"]},
+        ),
+        (
+            "slurm",
+            {"job-directives-skip": ["--nodes", "mem="]},
+            {"skip_directives": ["--mem", "--nodes"]},
+        ),
+        ("lsf", {"account": "lab", "mem": "8GiB"}, {"account": "lab", "job_mem": 8 * 2**30}),
+        ("pbs", {"job-cpu": 3}, {"job_cpu": 3}),
+        (
+            "htcondor",
+            {"walltime": "2h", "job-extra-directives": ["a = b"]},
+            {"walltime": 7200, "directives": ["a = b"]},
+        ),
+    ],
+)
+def test_jobqueue_yaml_is_read_as_people_type_it(backend, settings, expected, caplog):
+    with dask.config.set({f"jobqueue.{backend}": settings}):
+        shown = validate_offline(load_spec(backend=backend)).groups["default"]
+    assert ({key: getattr(shown, key) for key in expected}, caplog.messages) == (expected, [])
+
+
 def test_an_argument_replaces_its_setting_and_config_name_the_whole_section():
     mine = {"queue": "a", "job-script-prologue": ["echo a"], "job-extra-directives": ["-C a"]}
     with dask.config.set({"jobqueue.slurm": mine, "jobqueue.other": {"account": "lab"}}):
@@ -125,7 +203,7 @@ def test_another_group_shares_the_place_and_has_a_size_of_its_own():
     groups = {"gpu": {"gpus": 1, "memory": "3GiB"}}
     cluster = unstarted(PBSCluster, account="lab", job_script_prologue=["echo a"], groups=groups)
     script = cluster.job_script("gpu")
-    assert "select=1:ncpus=1:mem=3072mb:ngpus=1" in script
+    assert "select=1:ncpus=2:mem=3072mb:ngpus=1" in script
     assert "#PBS -A lab" in script
     assert script.count("echo a") == 1
 
@@ -137,7 +215,7 @@ def test_another_group_shares_the_place_and_has_a_size_of_its_own():
         ({"worker_extra_args": ["--memory-limit 0"]}, "--memory-limit 0"),
         ({"worker_command": "dask_cuda.cli"}, "dask_cuda.cli"),
         ({"job_extra_directives": ["-o out.txt"]}, "-o out.txt"),
-        ({"scheduler_options": {"dashboard_address": ":1234"}}, "dashboard_link"),
+        ({"scheduler_options": {"dashboard_address": ":8787"}}, "dashboard_link"),
         ({"scheduler_options": {"contact_address": "tcp://a:1"}}, "contact_address"),
         ({"protocol": "ucx://"}, "protocol"),
         ({"security": Security()}, "TLS keys of its own"),

@@ -1,6 +1,7 @@
 """The spec that stands for a call of one of dask-jobqueue's cluster classes."""
 
 import json
+import math
 import os
 import re
 import shlex
@@ -20,10 +21,12 @@ from ...errors import SpecError
 from ...spec.cluster import DEFAULT_GROUP, ClusterSpec, Group
 from ...spec.effective import layered
 from .config import own_settings, with_jobqueue
-from .defaults import Defaults, doubt_about_walltime, group_keys, is_plain_path
+from .defaults import doubt_about_walltime, group_keys, is_plain_path
 from .dialects import DIALECTS
+from .header import request_keys
 from .resolving import THEIRS, resolve
 
+_OF_THE_FIRST_GROUP = ("processes", "threads", "job_cpu", "resources", "worker_port", "nanny_port")
 _BASH = re.compile(r"#! *\S*(/| )(bash|sh|condor_submit)( +(-l|--login))? *")
 _IN_DASKS_CONFIG = ("allowed_failures", "preload", "preload_argv", "worker_ttl")
 _SANDBOXED = re.compile(r"(?i)transfer_?input_?files|should_transfer_files = yes")
@@ -42,14 +45,23 @@ class Arguments:
         if "config_name" in chosen and not dask.config.get(f"jobqueue.{section}", None):
             raise SpecError(f"config_name: Dask's config has no section jobqueue.{section}")
         self.given = given = own_settings(section) | chosen
-        # With `security`, dask-jobqueue would write keys to files.
-        self.resolved = resolved = resolve(dialect, section, arguments | {"security": None}, given)
-        self.job = resolved.job
-        self._defaults = Defaults(dialect, self._keys([], whole=False))
+        arguments["security"] = None  # With one, dask-jobqueue would write keys to files.
+        self.resolved = resolve(dialect, section, arguments, given)
+        if (gpus := self._gpus()) % self.job.worker_processes and "processes" not in given:
+            processes = math.gcd(gpus, self.job.worker_processes)
+            self.left.append(f"the usual processes (a job has {processes}, each with its own GPUs)")
+            self.resolved = resolve(dialect, section, arguments | {"processes": processes}, given)
+        self._shared = self._keys([], whole=False)
         self._first_group = self._as_dask_jobqueue_asks(self._keys(self.left, whole=True))
-        if doubt := doubt_about_walltime(given.get("walltime"), self._first_group):
-            self.left += [doubt] if given["walltime"] >= 3600 and "walltime" not in chosen else []
+        # A clock time of an hour or more would be a number this large.
+        doubt = doubt_about_walltime(given.get("walltime"), self._first_group)
+        if doubt and "walltime" not in chosen and given["walltime"] >= 3600:
+            self.left.append(doubt)
         self._note_unfollowed()
+
+    @property
+    def job(self) -> Any:
+        return self.resolved.job
 
     def spec(self, name: str | None, groups: dict[str, Any]) -> dict[str, Any]:
         """The spec's own keys. The arguments lie beneath them: see `beneath`."""
@@ -71,15 +83,44 @@ class Arguments:
         """Lay the arguments beneath the groups, where `Cluster` would lay jobqueue.yaml."""
         if spec.backend != self.backend:
             return with_jobqueue(spec)
-        groups = self._defaults.beneath(spec).groups
-        if DEFAULT_GROUP in groups:
-            groups[DEFAULT_GROUP] = layered(spec.groups[DEFAULT_GROUP], self._first_group)
+        groups = {
+            name: layered(it, self._first_group if name == DEFAULT_GROUP else self._shared_by(it))
+            for name, it in spec.groups.items()
+        }
         return spec.changed(groups=groups), []
+
+    def _shared_by(self, group: Group) -> dict[str, Any]:
+        """Another group's job holds one of the same workers, unless its own keys say otherwise."""
+
+        def suits(directive: str) -> bool:
+            directed = self._directed([directive])
+            is_size = re.match(self.resolved.dialect.workers_only, directive)
+            is_wanted = "walltime" in directed or not is_size
+            return is_wanted and not directed.keys() & group.model_fields_set
+
+        keys = {key: it for key, it in self._shared.items() if key not in _OF_THE_FIRST_GROUP}
+        return keys | {"directives": list(filter(suits, keys["directives"]))}
+
+    def _directed(self, directives: list[str]) -> dict[str, Any]:
+        """The keys that these set, in a job of one worker. What is malformed is refused later."""
+        try:
+            return make_backend(self.backend).directed_keys(Group().changed(directives=directives))
+        except SpecError:
+            return {}
+
+    def _gpus(self) -> int:
+        """The GPUs that the header asks for, on a system where Kluster divides them."""
+        directives = request_keys(self.resolved, [], whole=True)["directives"]
+        if self.backend == "gridengine":
+            return sum(map(int, _GRID_ENGINES_GPUS.findall(" ".join(directives))[-1:]))
+        return int(self._directed(directives).get("gpus", 0))
 
     def _keys(self, left: list[str], *, whole: bool) -> dict[str, Any]:
         python, keys = group_keys(self.resolved, left, whole=whole)
         if python != sys.executable and is_plain_path(python):
-            keys["python"] = shlex.split(python)[0]
+            path = shlex.split(python)[0]
+            is_relative = "/" in path and not path.startswith("~")
+            keys["python"] = str(Path(path).absolute()) if is_relative else path
         elif python != sys.executable:
             keys["python"] = str(Path(__file__).with_name("python"))
             keys["env"] = keys.get("env", {}) | {"KLUSTER_PYTHON": python}
@@ -110,8 +151,9 @@ class Arguments:
         if self.backend == "gridengine":
             keys["job_cpu"] = 1  # Slots come only by a directive.
             keys["directives"].append("-cwd")  # Without any directive, GPUs would be hidden.
-            if asked := _GRID_ENGINES_GPUS.search(" ".join(keys["directives"])):
-                keys["gpus"] = int(asked[1]) // keys["processes"]
+            keys["gpus"], unshared = divmod(self._gpus(), keys["processes"])
+            if unshared:
+                raise SpecError("processes: each needs GPUs of its own; make it divide the job's")
         directed = make_backend(self.backend).directed_keys(Group().changed(**keys))
         if "walltime" not in keys | directed:
             time = (it.skip for it in self.resolved.dialect.lines if it.argument == "walltime")
@@ -135,8 +177,8 @@ class Arguments:
             env[f"DASK_DISTRIBUTED__SCHEDULER__{key.upper()}"] = repr(value)
         if options.pop("protocol", None) not in (None, "tcp", "tcp://", "tls", "tls://"):
             self.left.append("the scheduler's protocol (it is TLS)")
-        # The first of these is dask-jobqueue's default.
-        if options.pop("dashboard_address", None) not in (":8787", None, ":0", 0):
+        options.pop("dashboard_address", None)  # dask-jobqueue has filled in its default.
+        if self.given.get("scheduler_options", {}).get("dashboard_address") not in (None, ":0", 0):
             self.left.append("dashboard_address (open cluster.dashboard_link)")
         options.pop("dashboard", None)
         self.left += [f"scheduler_options: {key}" for key, it in options.items() if it is not None]
@@ -157,6 +199,9 @@ class Arguments:
             f"shebang: {job.shebang} (jobs run in bash)": not _BASH.fullmatch(str(job.shebang)),
             "silence_logs (the scheduler's log is in cluster.get_logs())": (
                 str(given.get("silence_logs")).lower() in ("false", "debug", "info", "10", "20")
+            ),
+            "distributed.dashboard.link (open cluster.dashboard_link as it is)": (
+                not dask.config.get("distributed.dashboard.link").startswith("{scheme}://{host}")
             ),
             "submit_command_extra": given.get("submit_command_extra"),
             "cancel_command_extra": given.get("cancel_command_extra"),

@@ -3,7 +3,9 @@
 import asyncio
 import math
 import secrets
+import threading
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,17 +15,22 @@ import dask.config
 import dask_jobqueue
 from dask.utils import parse_bytes, parse_timedelta
 from distributed.core import Status, rpc
-from distributed.utils import Log, Logs, NoOpAwaitable
+from distributed.utils import Log, Logs
 
 from ...client.api import Api, Description, in_a_thread
 from ...client.cluster import Cluster
 from ...client.settings import PERSONAL
 from ...errors import KlusterError, SpecError
 from ...spec.cluster import DEFAULT_GROUP, load_spec
+from ...spec.units import NEVER
 from ...spec.values import MAX_WORKERS
 from . import log_directory
 from .arguments import Arguments
-from .views import Adaptivity, SchedulerView, as_dask_jobqueues
+from .resting import rest_while_unused
+from .views import Adaptivity, Done, SchedulerView, as_dask_jobqueues
+
+# A script may keep only the scheduler's address. At its exit, the clusters stop all the same.
+_running: set[Cluster] = set()
 
 
 class JobQueueCluster(Cluster):
@@ -65,7 +72,9 @@ class JobQueueCluster(Cluster):
         self._personal.checks_backends = False  # `job_script()` works on any host.
         first = api.validate(self._asked)["groups"][DEFAULT_GROUP]
         self._per_job: int = first["processes"] * first["nodes"]
-        self._bounds = (self._jobs_for(n_workers or 0) * self._per_job,) * 2
+        self._walltime = NEVER if first["walltime"] == "never" else first["walltime"]
+        self._fixed = self._jobs_for(n_workers or 0) * self._per_job
+        self._bounds = self._fixed, self._fixed
         self._begin(api, partial(self._create, name), True, asynchronous)
 
     def _create(self, name: str | None) -> Description:
@@ -84,13 +93,15 @@ class JobQueueCluster(Cluster):
 
     def _wait_for_start(self) -> None:
         super()._wait_for_start()
+        _running.add(self)
+        resting = self._monitor, self._walltime, lambda: self._fixed
+        threading.Thread(target=rest_while_unused, args=resting, daemon=True).start()
         if self.asynchronous:  # It may have been scaled while it started.
             self._resize(*self._bounds)
-        if self._dummy_job.log_directory:
-            self._logs = Path(
-                self._dummy_job.log_directory, f"{self.name}-{self.id[:6]}"
-            ).absolute()
-            log_directory.link(self._personal.folder(self.id), self._logs)
+        if logs := self._dummy_job.log_directory:
+            shown_at = Path(logs, f"{self.name}-{self.id[:6]}").absolute()
+            log_directory.link(self._personal.folder(self.id), shown_at)
+            self._keep_logs = weakref.finalize(self, log_directory.keep, shown_at)
 
     async def _started(self, client: Any) -> Self:
         await super()._started(client)
@@ -107,8 +118,9 @@ class JobQueueCluster(Cluster):
 
     def _stop(self) -> None:
         super()._stop()
-        if hasattr(self, "_logs"):
-            log_directory.keep(self._logs)
+        _running.discard(self)
+        if hasattr(self, "_keep_logs"):
+            self._keep_logs()
 
     @classmethod
     def from_name(cls, name_or_id: str, **keys: Any) -> Cluster:  # type: ignore[override]
@@ -134,7 +146,8 @@ class JobQueueCluster(Cluster):
         wanted = [jobs if n is None else self._jobs_for(n), *self._jobs_worth(cores, memory)]
         workers = math.ceil(max(wanted)) * self._per_job
         self._resize(workers, workers)
-        return NoOpAwaitable()
+        self._fixed = workers
+        return Done() if self.asynchronous else None
 
     scale_up = scale
 
@@ -178,6 +191,7 @@ class JobQueueCluster(Cluster):
             )
             self._change(idle_timeout=f"{max(1, seconds):g}s")
         self._resize(fewest * self._per_job, most * self._per_job)
+        self._fixed = 0
         return Adaptivity(*self._bounds, lambda: self.scale(jobs=self._jobs()), self._submitted)
 
     def _jobs_for(self, workers: float) -> int:
@@ -236,6 +250,21 @@ class JobQueueCluster(Cluster):
         return sum(it.group == DEFAULT_GROUP for it in self.workers.values())
 
     @property
+    def requested(self) -> set[str]:
+        """The names of the workers whose jobs have been submitted."""
+        groups = self._api.validate(self._asked)["groups"]
+        each = {name: it["processes"] * it["nodes"] for name, it in groups.items()}
+        jobs = self.workers.values()
+        return {f"{job.name}.{at}" for job in jobs for at in range(each.get(job.group, 1))}
+
+    plan = requested
+
+    @property
+    def observed(self) -> set[str]:
+        """The names of the workers that have joined."""
+        return {it["name"] for it in self.scheduler_info["workers"].values()}
+
+    @property
     def scheduler(self) -> SchedulerView:
         return SchedulerView(self)
 
@@ -267,7 +296,8 @@ class JobQueueCluster(Cluster):
 
     def close(self, timeout: float | None = None) -> Any:
         """Stop the cluster. The wait for its jobs has a limit of its own, in place of `timeout`."""
-        return super().close()
+        closing = super().close()
+        return closing if self.asynchronous else Done()  # `Client.shutdown` awaits either.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}, {self.status.name}>"

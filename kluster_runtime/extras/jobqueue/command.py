@@ -20,16 +20,23 @@ _ALREADY_SO = {
     "--nanny-port": ["0"],
     "--protocol": ["tcp", "tcp://", "tls", "tls://"],
     "--no-dashboard": [""],
+    "--nanny": [""],
+    "--death-timeout": ["0"],
 }
 _REASONS = {"--lifetime": "workers are replaced before their walltime"}
 
 
-def worker_keys(job: Any, left: list[str]) -> tuple[str, dict[str, Any]]:
-    """The shell's words for Python, and the workers' keys. The rest is added to `left`."""
+def worker_keys(job: Any, folder: str, left: list[str]) -> tuple[str, dict[str, Any]]:
+    """The shell's words for Python, and the workers' keys. The rest is added to `left`.
+
+    `folder` is the argument `local_directory`, which the command holds unquoted.
+    """
     command = job._command_template
     if hasattr(job, "job_header_dict"):  # HTCondor's has the prologue in it.
         command = command.removeprefix("".join(f"{it}; " for it in job._job_script_prologue or ()))
     start, _, line = command.partition(f" {job.scheduler} --name {job.name} ")
+    if folder and folder[0] not in "'\"":
+        line = line.replace(f"-directory {folder}", f"-directory {shlex.quote(folder)}", 1)
     python, _, module = start.rpartition(" -m ")
     if module not in (_USUAL_MODULE, "None"):
         left.append(f"worker_command: {module} (for GPUs, add a group with dask_cuda)")
@@ -45,10 +52,11 @@ def worker_keys(job: Any, left: list[str]) -> tuple[str, dict[str, Any]]:
             keys["death_timeout"] = f"{value}s"
         elif option in _KEYS and len(values) == 1 and value not in ("0", "auto"):
             keys[_KEYS[option]] = int(value) if value.isdecimal() else value
-        elif option in ("--nanny", "--no-nanny"):
-            keys["nanny"] = option == "--nanny"
+        elif option == "--no-nanny":
+            keys["nanny"] = False
         elif option == "--resources":
-            keys["resources"] = dict(it.split("=") for it in value.replace(",", " ").split())
+            pairs = value.replace(",", " ").split()
+            keys["resources"] = dict(it.partition("=")[::2] for it in pairs)
         elif option == "--preload" and len(values) == 1:
             preload.append(value)
         else:

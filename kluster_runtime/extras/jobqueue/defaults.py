@@ -14,20 +14,16 @@ from ...spec.units import format_time
 from .command import worker_keys
 from .dialects import Dialect
 from .header import request_keys, without
-from .resolving import Resolved, resolve
+from .resolving import Resolved, resolve, shipped
 
 _SIZE = {"cores", "memory", "processes", "threads", "job_cpu", "job_mem"}
 _FOR_SCHEDULER = (
     "queue", "account", "interface", "local_directory", "environment", "setup", "skip_directives",
 )  # fmt: skip
-# Every argument that a job's class reads from the config, and that Kluster follows or does without.
-_FOLLOWED = {
-    "cores", "memory", "processes", "python", "interface", "death_timeout", "local_directory",
-    "worker_command", "worker_extra_args", "extra", "queue", "account", "project", "walltime",
-    "job_script_prologue", "env_extra", "job_extra_directives", "job_extra", "job_directives_skip",
-    "header_skip", "scheduler_options", "shared_temp_directory", "resource_spec", "use_stdin",
-    "lsf_units",
-}  # fmt: skip
+_NOT_FOLLOWED = ("name", "shebang", "log_directory", "submit_command_extra", "cancel_command_extra")
+_OLDER_NAMES = ("project", "header_skip")
+# Kluster takes these in any section, though dask-jobqueue reads them only in some, or in none.
+_OWN_KEYS = ("queue", "account", "walltime", "job_cpu", "setup", "directives", "skip_directives")
 
 
 @dataclass(frozen=True)
@@ -57,13 +53,15 @@ class Defaults:
 def group_keys(resolved: Resolved, left: list[str], *, whole: bool) -> tuple[str, dict[str, Any]]:
     """The shell's words for Python, and a group's keys. `whole` is as for `request_keys`."""
     job, given = resolved.job, resolved.given
-    python, keys = worker_keys(job, left)
+    python, keys = worker_keys(job, str(given.get("local_directory", "")), left)
     if "cores" in given:
         keys["job_cpu"] = job.worker_cores
     keys = {key: it for key, it in keys.items() if key in given or key not in ("cores", "memory")}
     prologue = job._job_script_prologue or []
     keys["setup"] = prologue if isinstance(prologue, str) else list(filter(None, prologue))
-    return python, keys | request_keys(resolved, left, whole=whole)
+    request = request_keys(resolved, left, whole=whole)
+    env = keys.get("env", {}) | request.get("env", {})
+    return python, keys | request | ({"env": env} if env else {})
 
 
 def doubt_about_walltime(setting: object, keys: dict[str, Any]) -> str:
@@ -79,19 +77,27 @@ def doubt_about_walltime(setting: object, keys: dict[str, Any]) -> str:
 def from_config(dialect: Dialect, settings: dict[str, Any]) -> tuple[Defaults, list[str]]:
     """The defaults from a section of jobqueue.yaml, and what in it is not followed."""
     source = f"jobqueue.{dialect.section}"
-    known = {*_FOLLOWED, *(it.argument for it in dialect.lines)}
-    left = [key.replace("_", "-") for key in settings if key not in known]
+    read = {key.replace("-", "_") for key in shipped(dialect)}
+    read |= set(_OLDER_NAMES if "queue" in read else _OLDER_NAMES[1:])
+    own = {key: it for key, it in settings.items() if key not in read}
+    own = {key: it for key, it in own.items() if Group.key_for(key) in _OWN_KEYS}
+    followed = read.difference(_NOT_FOLLOWED).union(own)
+    left = [key.replace("_", "-") for key in settings if key not in followed]
     # The class insists on a size. One that the user has not given is not used.
-    needed = {"cores": 1, "memory": "1GB"} | ({"disk": "1GB"} if "disk" in known else {})
+    needed = {"cores": 1, "memory": "1GB"} | ({"disk": "1GB"} if "disk" in read else {})
     arguments = {key: it for key, it in needed.items() if key not in settings}
     try:
         with warnings.catch_warnings():  # Kluster takes the older names too.
             warnings.simplefilter("ignore", FutureWarning)
-            resolved = resolve(
-                dialect, dialect.section, arguments | {"log_directory": "."}, settings
-            )
+            # Given no folder that exists, the class would make one.
+            arguments["log_directory"] = "."
+            if "disk" in read and isinstance(settings.get("job_extra_directives"), list):
+                own["directives"] = settings["job_extra_directives"]  # HTCondor's wants a mapping.
+                arguments["job_extra_directives"] = {}
+            resolved = resolve(dialect, dialect.section, arguments, settings)
         python, typed = group_keys(resolved, left, whole=False)
-        keys = Group.parse(typed | _plain_python(python, left)).set_keys()
+        theirs = Group.parse(typed | _plain_python(python, left)).set_keys()
+        keys = layered(Group.parse(own), theirs).set_keys()
         if doubt := doubt_about_walltime(settings.get("walltime"), keys):
             raise SpecError(doubt)
         options = settings.get("scheduler_options", {})

@@ -27,7 +27,7 @@ class Dialect:
     workers_only: str = ""
     size: str = _NOTHING
     naming: str = _NOTHING
-    """Kluster names its jobs, keeps their logs and hands them their variables."""
+    """Kluster names its jobs, keeps their logs, and hands them their files and variables."""
     already_so: str = _NOTHING
     """What these ask for holds for every job of a personal cluster."""
 
@@ -38,7 +38,7 @@ DIALECTS = {
         lines=(
             Line("-n ", ("--ntasks",)),
             Line("--cpus-per-task=", ("--cpus-per-task",), "job_cpu"),
-            Line("--mem=", ("--mem",), "job_mem"),
+            Line("--mem", ("--mem",), "job_mem"),
             Line("-t ", ("--time",), "walltime"),
         ),
         workers_only=r"(#SBATCH )?\s*(--(gres|gpus|mem|exclusive|cpus|ntasks|nodes|time)|-[GcnNt])",
@@ -56,7 +56,7 @@ DIALECTS = {
         workers_only=r"(?!.*\{).*(-l|,)\s*(select|nodes|ncpus|n?gpus|[pv]?mem|walltime|place)=",
         size=r"(?!.*\{).*(-l|,)\s*(select|nodes|ncpus|mem)=",
         naming=r"(#PBS )?\s*-[NoejkSVv]",
-        already_so=r"-V$|-j ?(oe|eo)$|-S /bin/bash$",
+        already_so=r"-V$|-j ?(oe|eo)$|-S /bin/bash$|-l ?wd$",
     ),
     "htcondor": Dialect(
         "htcondor",
@@ -68,7 +68,8 @@ DIALECTS = {
         ),
         workers_only=r"(?i)\s*(request_?(cpus|memory|gpus|disk)|require_gpus|gpus_)",
         size=r"(?i)\s*request_?(cpus|memory)\s*=",
-        naming=r"(?i)\s*((job)?batch_?name|log|output|error|stream_\w+|getenv|initialdir)\s*=",
+        naming=r"(?i)\s*((job)?batch_?name|log|output|error|stream_\w+|getenv|initialdir)\s*="
+        r"|transfer_executable =|should_transfer_files = no",
         already_so=r"(?i)(getenv|stream_(output|error)) = true$",
     ),
     "gridengine": Dialect(
@@ -91,7 +92,7 @@ DIALECTS = {
         ),
         workers_only=r"(#BSUB )?\s*(-(gpu|M|n|nnodes|W|x)\b|-R.*(rusage|span)\[)",
         size=r"(#BSUB )?\s*(-[Mn]\b|-R.*rusage\[mem)",
-        naming=r"(#BSUB )?\s*-(J|oo?|eo?|env|cwd)\b",
+        naming=r"(#BSUB )?\s*-((J|oo?|eo?|env|cwd)\b|R *.?span\[ptile=\d+\].?$)",
         already_so=r'-R "span\[hosts=1\]"$|-env "?all"?$',
     ),
 }

@@ -2,8 +2,11 @@
 
 import math
 import re
+import shlex
 from collections.abc import Iterable
 from typing import Any
+
+from dask.utils import parse_bytes
 
 from ...backends import make_backend
 from ...errors import SpecError
@@ -15,6 +18,7 @@ from .resolving import Resolved
 # These become keys, so that a group's own keys can replace them.
 _TIME = re.compile(r"(?:-[tW] |-l (?:walltime|h_rt)=)([^,]*)")
 _KEY = re.compile(r"-[pqAPn] |--cpus-per-task=|request_cpus ")
+_VARIABLES = "(?i)environment = "  # HTCondor's.
 
 
 def request_keys(resolved: Resolved, left: list[str], *, whole: bool) -> dict[str, Any]:
@@ -32,6 +36,9 @@ def request_keys(resolved: Resolved, left: list[str], *, whole: bool) -> dict[st
         if _matching(line.pattern, skipped) and not _matching(line.pattern, present)
         for name in line.skip
     ]
+    # Kluster has options of its own to skip, such as Slurm's --nodes.
+    unknown = (it for it in resolved.job.job_directives_skip if it not in "\n".join(skipped))
+    skip += sorted(it for it in unknown if re.fullmatch("--nodes|--no-requeue|--gres", it))
     for line in () if whole else dialect.lines:
         own = own if line.argument in given else without(line.pattern, own)
     own = without(dialect.already_so, without(dialect.naming, own))
@@ -41,6 +48,9 @@ def request_keys(resolved: Resolved, left: list[str], *, whole: bool) -> dict[st
     left += [f"the directive {it}" for it in _matching(dialect.naming, extra)]
 
     keys: dict[str, Any] = {}
+    for text in _matching(_VARIABLES, extra):
+        keys["env"] = _variables(text.partition("=")[2].strip())
+    extra = without(_VARIABLES, extra)
     directives = []
     for text in own:
         keys |= (found := _as_keys(text, resolved))
@@ -71,14 +81,21 @@ def _lines(job: Any, given: dict[str, Any]) -> tuple[list[str], list[str]]:
     theirs = [line.strip() for it in extra for line in str(it).splitlines()]
     lines = [it.partition(" ")[2] for it in job.job_header.splitlines()]
     # LSF's has no unit, since dask-jobqueue guesses the site's.
-    limit = f"-M {math.ceil((given.get('mem') or job.worker_memory) / 2**20)}MB"
+    limit = f"-M {math.ceil(parse_bytes(given.get('mem') or job.worker_memory) / 2**20)}MB"
     own = [re.sub(r"^-M \d+$", limit, it) for it in lines[: len(lines) - len(theirs)]]
-    # Slurm's own manual has a blank after the commas of some lists.
-    return own, [re.sub(r"^(-L |--licenses).*", _unspaced, it) for it in theirs if it]
+    return list(map(_plain, own)), [_plain(it) for it in theirs if it]
 
 
-def _unspaced(directive: re.Match[str]) -> str:
-    return directive[0].replace(", ", ",")
+def _plain(line: str) -> str:
+    """A line without a comment at its end, or blanks in a list of queues or licences."""
+    line = re.sub(r"""\s+#[^"']*$""", "", line)
+    return line.replace(", ", ",") if re.match("-[Lpq] |--licenses", line) else line
+
+
+def _variables(text: str) -> dict[str, str]:
+    """HTCondor has two forms: `"A=1 B='x y'"`, and `A=1;B=x y`."""
+    pairs = shlex.split(text[1:-1]) if text.startswith('"') else filter(None, text.split(";"))
+    return dict(pair.strip().partition("=")[::2] for pair in pairs)
 
 
 def _as_keys(line: str, resolved: Resolved) -> dict[str, Any]:

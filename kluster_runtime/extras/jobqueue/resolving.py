@@ -1,5 +1,6 @@
 """Has dask-jobqueue's own classes resolve arguments and config. They start and submit nothing."""
 
+import re
 import threading
 import warnings
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 import dask.config
 import dask_jobqueue
+from dask.utils import parse_bytes
 from distributed.core import Status
 from distributed.deploy.spec import SpecCluster
 
@@ -20,8 +22,13 @@ _resolving = threading.Lock()
 class _NoStart(SpecCluster):
     """Comes between dask-jobqueue's class and Dask's, which would start a scheduler."""
 
+    status = Status.closed
+
     def __init__(self, scheduler: dict[str, Any], **others: Any) -> None:
-        self.scheduler_spec, self.status = scheduler, Status.closed
+        self.scheduler_spec = scheduler
+
+    def __del__(self) -> None:
+        """There is nothing to close, even if an argument was refused."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +50,9 @@ def resolve(
     theirs = THEIRS[dialect.cluster_class]
     resolver = type(theirs.__name__, (theirs, _NoStart), {})
     # The classes need every key of a section, and one that replaces theirs may lack some.
-    shipped = dask.config.merge(*dask.config.defaults)["jobqueue"][theirs.job_cls.config_name]
-    whole = dask.config.merge(shipped, dask.config.get(f"jobqueue.{section}", None) or {})
+    settings = dask.config.get(f"jobqueue.{section}", None) or {}
+    whole = dask.config.merge(shipped(dialect), _tidied(settings))
+    whole["walltime"] = settings.get("walltime", whole.get("walltime"))  # None stands for no limit.
     with _resolving, dask.config.set({"jobqueue.kluster": whole}):
         cluster = resolver(**arguments | {"config_name": "kluster"})
         with warnings.catch_warnings():  # Each has just been given.
@@ -53,3 +61,22 @@ def resolve(
             cluster._job_kwargs |= {"job_directives_skip": [], "header_skip": []}
             unskipped = cluster._dummy_job
     return Resolved(dialect, job, unskipped, cluster.scheduler_spec["options"], given)
+
+
+def shipped(dialect: Dialect) -> dict[str, Any]:
+    """The section that dask-jobqueue ships for the dialect's class."""
+    section = THEIRS[dialect.cluster_class].job_cls.config_name
+    return dict(dask.config.merge(*dask.config.defaults)["jobqueue"][section])
+
+
+def _tidied(settings: dict[str, Any]) -> dict[str, Any]:
+    """A section's values in the types that the classes need, which YAML does not always give."""
+    tidied = {}
+    for key, value in settings.items():
+        if isinstance(value, str) and re.search("extra|skip|prologue", key):
+            value = [value]
+        elif isinstance(value, str) and key in ("cores", "processes", "mem"):
+            value = parse_bytes(value)
+        if value is not None:
+            tidied[key] = value
+    return tidied

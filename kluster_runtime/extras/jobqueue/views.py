@@ -40,6 +40,11 @@ class SchedulerView:
         )
 
 
+class Done(NoOpAwaitable):
+    def _ipython_display_(self) -> None:
+        """A notebook shows nothing for it, as for None."""
+
+
 @dataclass(frozen=True)
 class Adaptivity(NoOpAwaitable):
     """What `adapt()` returns. The bounds count workers."""
