@@ -82,7 +82,12 @@ class _Secrets(WorkerPlugin):
 def _uses_kluster(client: Any) -> bool:
     # A scheduler of an earlier release does not say so, nor one that has yet to be asked.
     is_ours = isinstance(client, RoutingClient) or hasattr(client.cluster, "adopted")
-    return is_ours or compat.has_klusters_scheduler(client)
+    return is_ours or compat.has_klusters_scheduler(client) or _has_a_clusters_keys(client)
+
+
+def _has_a_clusters_keys(client: Any) -> bool:
+    found = SECURITY_AT.get(getattr(client.scheduler, "address", ""))
+    return found is not None and found is client.security
 
 
 def _is_sealing(client: Any) -> bool:

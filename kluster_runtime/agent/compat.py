@@ -426,9 +426,13 @@ def supply_security(find: Callable[[str], Any]) -> None:
 
 def klusters_clients() -> Iterator[tuple[Any, set[str]]]:
     """This process's running clients of Kluster's schedulers, each with that one's addresses."""
-    for client in list(getattr(Client, "_instances", ())):
-        if client.status == "running" and has_klusters_scheduler(client):
-            yield client, {client.scheduler.address, client._scheduler_identity["address"]}
+    # Other threads make and close clients meanwhile, and only a plain set is copied in one step.
+    for reference in _find(_CLIENT + "_instances.data", set()).copy():
+        client = reference()
+        if getattr(client, "status", "") == "running":
+            scheduler, identity = client.scheduler, getattr(client, "_scheduler_identity", {})
+            if scheduler is not None and KLUSTER_IDENTITY in identity:
+                yield client, {scheduler.address, identity["address"]}
 
 
 def replace_method(client: Any, role: str, replacement: Callable[..., Any]) -> Any:

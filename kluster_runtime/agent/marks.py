@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import Any, ClassVar, TypeVar, cast
 
 from . import prefect_tasks
+from .bytecode import names_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -186,7 +187,7 @@ def marks_in(value: object) -> dict[tuple[tuple[str, float], ...], Mark]:
                 found[mark.needs] = mark
             if mark or is_class:
                 return 0
-            submits = isinstance(obj, FunctionType) and _SUBMITTERS & {*obj.__code__.co_names}
+            submits = isinstance(obj, FunctionType) and _SUBMITTERS & names_in(obj)
             return 0 if submits or prefect_tasks.submits_others(obj) else None
 
     with suppress(Exception):  # Dask says why, when it comes to send what cannot be pickled.

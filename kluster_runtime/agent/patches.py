@@ -47,7 +47,8 @@ class _ImportHook:
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name == self.name:
             for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-                if spec := finder.find_spec(name, path, target):
+                # Up to Python 3.11, another library's finder may have only `find_module`.
+                if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                     self._loader: Any = spec.loader
                     spec.loader = self  # type: ignore[assignment]
                     return spec

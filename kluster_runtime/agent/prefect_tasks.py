@@ -3,7 +3,10 @@
 import copy
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
+
+from .bytecode import names_in, owners_of
 
 
 def is_task(value: object) -> bool:
@@ -20,8 +23,10 @@ def with_function(task: Any, change: Callable[[Any], Any]) -> Any:
 
 def submits_others(value: Any) -> bool:
     """Whether this is a task that hands other tasks to its flow's runner."""
-    code = is_task(value) and getattr(value.fn, "__code__", None)
-    return bool(code and "submit" in code.co_names)
+    if not (is_task(value) and isinstance(value.fn, FunctionType)):
+        return False
+    # Much else is called `map`, so that name counts only on a task.
+    return "submit" in names_in(value.fn) or any(map(is_task, owners_of("map", value.fn)))
 
 
 def users_part(keywords: dict[str, Any]) -> tuple[Any, ...]:

@@ -83,6 +83,23 @@ def parent():
     return f"{where()}>{above.submit().result()}"
 
 @task
+def in_a_loop():
+    return f"{where()}>{[above.submit() for _ in range(1)][0].result()}"
+
+@on("gpu")
+@task
+def each(_):
+    return where()
+
+@task
+def mapper():
+    return f"{where()}>{each.map([0]).result()[0]}"
+
+@task
+def caller():
+    return "".join(map(str, each(0)))
+
+@task
 def with_client():
     with get_dask_client() as client:
         return client.submit(on("big")(where)).result()
@@ -91,7 +108,8 @@ def with_client():
 async def everything():
     renamed = above.with_options(name="renamed")
     futures = [it.submit() for it in (unmarked, above, renamed, below, above_async, with_client)]
-    found = [it.result() for it in futures] + [parent.submit().result()]
+    found = [it.result() for it in futures]
+    found += [it.submit().result() for it in (parent, in_a_loop, mapper, caller)]
     with on("big"):
         return [*found, unmarked.submit().result()]
 
@@ -180,7 +198,7 @@ def test_a_recipe_gives_its_result_on_workers(site, last_line, request, name):
 
 
 def test_prefects_tasks_go_by_their_own_marks_in_either_order(prefect_server, last_line):
-    assert last_line(FLOWS) == "cpu gpu gpu big big big cpu>gpu big"
+    assert last_line(FLOWS) == "cpu gpu gpu big big big cpu>gpu cpu>gpu cpu>gpu gpu big"
 
 
 def test_xgboosts_workers_stay_while_its_matrix_is_held(site):

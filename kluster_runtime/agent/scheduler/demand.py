@@ -179,7 +179,7 @@ class DemandTracker(GuardedPlugin):
             parts = [
                 self.scheduler.tasks[key] for key, holders in found.items() if keys and holders
             ]
-            if all(it.prefix.name == "dict" and it.dependencies for it in parts):
+            if all(map(_is_matrix_part, parts)):
                 running = {it.address for it in self.scheduler.running}
                 for part in parts:
                     found[part.key].sort(key=lambda it: it not in running)  # It takes the first.
@@ -231,6 +231,12 @@ class DemandTracker(GuardedPlugin):
 def outside_clients(scheduler: Any) -> list[str]:
     """The connected clients, but for the ones inside tasks and Kluster's own."""
     return [it for it in scheduler.client_comms if not it.startswith(_INSIDE)]
+
+
+def _is_matrix_part(task: Any) -> bool:
+    """XGBoost's part is a `dict` of collections' chunks, whose keys alone are tuples."""
+    inputs = task.dependencies if task.prefix.name == "dict" else ()
+    return bool(inputs) and all(isinstance(it.key, tuple) for it in inputs)
 
 
 def _holdings(worker: Any) -> dict[str, Any]:
