@@ -186,6 +186,7 @@ RESERVING = Feature(
     *PLACEMENT.interfaces,
     _SCHEDULER + "check_idle_saturated(ws, ...)",
     _SCHEDULER + "idle_task_count",
+    _SCHEDULER + "stimulus_queue_slots_maybe_opened(stimulus_id)",
     _SCHEDULER + "get_ncores_running(workers)",
     _SCHEDULER + "decide_worker_rootish_queuing_disabled(ts)",
     _SCHEDULER + "decide_worker_non_rootish(ts)",
