@@ -135,7 +135,9 @@ class Cluster:
         else:
             self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
         self.scheduler_address = self._api.scheduler_address(self.id, keys)
-        if self.security:
+        if not self.adopted:  # Other objects of this cluster share it, and so keep the entry.
+            self.security = SECURITY_AT.setdefault(self.scheduler_address, self.security)
+        elif self.security:
             SECURITY_AT[self.scheduler_address] = self.security
 
     def _check_not_closed(self, cluster: Description | None = None) -> None:

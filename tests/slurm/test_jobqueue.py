@@ -14,7 +14,7 @@ import dask_jobqueue
 import pytest
 from distributed import Client, get_worker
 
-from kluster_runtime import on
+from kluster_runtime import list_clusters, on
 from kluster_runtime.extras.jobqueue import clusters, resting
 from kluster_runtime.jobqueue import SLURMCluster
 
@@ -131,6 +131,8 @@ def test_a_forgotten_cluster_gives_its_jobs_back_until_the_next_task(monkeypatch
         return SLURMCluster(2, **SMALL).scheduler_address
 
     address = start()
+    with SLURMCluster.from_name(list_clusters()[-1]["id"]):  # Nor does a borrower take its keys.
+        pass
     gc.collect()
     with Client(address) as client:
         eventually(lambda: "its idle jobs end" in caplog.text and queue() == [], 90)
