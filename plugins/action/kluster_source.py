@@ -30,6 +30,8 @@ def pack(project: Path, archive: Path) -> None:
         for name, path in sorted(named.items()):
             entry = tarfile.TarInfo(f"kluster_runtime/{name}")
             entry.size = path.stat().st_size
+            # By its first line, since a copy of a checkout may have lost its files' modes.
+            entry.mode = 0o755 if path.read_bytes().startswith(b"#!") else 0o644
             with path.open("rb") as file:
                 tar.addfile(entry, file)
 
