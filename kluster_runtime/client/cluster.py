@@ -130,15 +130,13 @@ class Cluster:
             self._mismatch = versions.client_refusal(versions.here(), theirs, keys["offered"])
         self._seals = keys["seal"]
         self.adopted = bool(keys["adopted"])
+        address = self._api.scheduler_address(self.id, keys)
         if self.adopted:
             self.security = dask_security({"folder": "", "adopted": keys["adopted"]})
-        else:
-            self.security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
-        self.scheduler_address = self._api.scheduler_address(self.id, keys)
-        if not self.adopted:  # Other objects of this cluster share it, and so keep the entry.
-            self.security = SECURITY_AT.setdefault(self.scheduler_address, self.security)
-        elif self.security:
-            SECURITY_AT[self.scheduler_address] = self.security
+        else:  # Other objects of this cluster share it, and so keep the entry.
+            own = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
+            self.security = SECURITY_AT.setdefault(address, own)
+        self.scheduler_address = address
 
     def _check_not_closed(self, cluster: Description | None = None) -> None:
         if self._closed.is_set():
