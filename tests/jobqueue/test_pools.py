@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ..gridengine import new_cell
-from ..harness import run
+from ..harness import eventually, processes_in, run
 from ..htcondor_pool import new_pool
 
 pytestmark = pytest.mark.slow
@@ -39,6 +39,7 @@ def check(folder, name, more, request, env):
     # The script has not closed its cluster.
     (logs,) = (folder / "logs").iterdir()
     assert (logs.is_symlink(), (logs / "default.1.0.log").exists()) == (False, True)
+    eventually(lambda: processes_in(folder) == [])
 
 
 def test_on_htcondor():
