@@ -115,7 +115,7 @@ def _claimed(claim: Path) -> Path | None:
 
 def _fill(draft: Path, python: str, dask: str, lines: list[str], limits: list[str]) -> None:
     print(f"kluster: building an environment with Dask {dask}", file=sys.stderr, flush=True)
-    pinned = {line.partition("==")[0].strip().lower() for line in (*lines, *limits)}
+    pinned = {it.partition("==")[0].strip().lower() for it in (*lines, *limits) if "==" in it}
     too_new = [it for before, some in _TOO_NEW.items() if release(dask) < before for it in some]
     limits = [*limits, *(it for it in too_new if it.partition("<")[0] not in pinned)]
     lines, variables = _for_uv(lines)
