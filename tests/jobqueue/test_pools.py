@@ -49,5 +49,5 @@ def test_on_htcondor():
 
 def test_on_grid_engine(tmp_path):
     with new_cell() as cell:
-        env = os.environ | cell.env | {"XDG_STATE_HOME": str(tmp_path)}
+        env = os.environ | cell.env | dict.fromkeys(("HOME", "XDG_STATE_HOME"), str(tmp_path))
         check(tmp_path, "SGECluster", "", "-l h_rt=1800", env)

@@ -54,6 +54,7 @@ def test_all_pass_but_those_that_the_manual_lists(system, request, tmp_path):
         else:
             env = stack.enter_context(new_cell() if system == "sge" else stand_in(system)).env
         env = os.environ | env | {"PYTHONPATH": str(ROOT), "XDG_STATE_HOME": str(folder)}
+        env["HOME"] = str(folder)  # A prologue runs in a login shell.
         options = ["-p", "tests.jobqueue.swap", "-p", "no:cacheprovider"]
         options += ["--rootdir", folder, "-c", os.devnull, "--pyargs", "dask_jobqueue.tests"]
         options += ["--system", system, *os.environ.get("KLUSTER_TEST_JOBQUEUE", "").split()]

@@ -110,7 +110,10 @@ def test_groups_take_turns_in_the_room_that_there_is(salloc):
         assert sorted(client.run(node).values()) == ["node1", "node2"]
 
 
-def test_a_faulty_node_is_passed_over_and_changes_keep_within_the_room(salloc):
+def test_a_faulty_node_is_passed_over_and_changes_keep_within_the_room(
+    salloc, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("HOME", str(tmp_path))  # `setup` runs in a login shell.
     salloc("--nodes=2", "--mem=1G")
     with Cluster(backend="allocation", maximum=1, setup="[ $SLURMD_NODENAME = node2 ]") as cluster:
         client = cluster.get_client()

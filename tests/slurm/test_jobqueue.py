@@ -29,6 +29,7 @@ def folder(slurm, tmp_path, monkeypatch):
     (here := tmp_path / "my work").mkdir()
     monkeypatch.chdir(here)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))  # A prologue runs in a login shell.
     yield here
     eventually(lambda: queue() == [])
 
