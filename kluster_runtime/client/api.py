@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -67,6 +68,17 @@ class Api:
 
     def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
         return self.create_with(lambda keys: self.mode.create(keys, leased), _completed(spec))
+
+    def create_under_free_name(self, spec: Mapping[str, Any]) -> Description:
+        """Create a leased cluster. If its name is taken, the name gets a random ending."""
+        try:
+            return self.create(spec, leased=True)
+        except KlusterError as error:
+            name = spec.get("name")
+            # Other refusals have classes of their own.
+            if type(error) is not KlusterError or not name:
+                raise
+            return self.create({**spec, "name": f"{name[:56]}-{secrets.token_hex(3)}"}, leased=True)
 
     def create_with(self, create: Callable[[Any], Any], spec: Mapping[str, Any]) -> Description:
         """Call `create` with the spec and this process's surroundings. Ctrl-C stops the cluster."""

@@ -20,7 +20,7 @@ from distributed.utils import Log, Logs
 from ...client.api import Api, Description, in_a_thread
 from ...client.cluster import Cluster
 from ...client.settings import PERSONAL
-from ...errors import KlusterError, SpecError
+from ...errors import SpecError
 from ...spec.cluster import DEFAULT_GROUP, load_spec
 from ...spec.units import NEVER
 from ...spec.values import MAX_WORKERS
@@ -83,11 +83,7 @@ class JobQueueCluster(Cluster):
         first = self._asked["groups"][DEFAULT_GROUP] | {"minimum": minimum, "maximum": maximum}
         asked = self._asked | {"groups": self._asked["groups"] | {DEFAULT_GROUP: first}}
         if name:
-            try:
-                return self._api.create(asked, leased=True)
-            except KlusterError as error:
-                if type(error) is not KlusterError:  # Other refusals have classes of their own.
-                    raise
+            return self._api.create_under_free_name(asked)
         unique = f"{asked.get('name', 'cluster')}-{secrets.token_hex(3)}"
         return self._api.create(asked | {"name": unique}, leased=True)
 

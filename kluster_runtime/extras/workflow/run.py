@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import shutil
 import tempfile
 from collections.abc import Collection, Sequence
@@ -54,7 +53,7 @@ def run_with_cluster(
             asked.setdefault("client", launch.client)
         asked = for_plain_client(asked, api.validate(asked))
         with signals.held():
-            cluster = _create(api, asked)
+            cluster = api.create_under_free_name(asked)  # Runs of one file may overlap.
             guard.watch(cluster=cluster["id"])
             monitor = ClusterMonitor(api, cluster, owns=True)
             stack.callback(_stop, monitor, signals, say)
@@ -93,18 +92,6 @@ def in_own_job(spec: ClusterSpec, gateway: str | None, say: Say) -> ClusterSpec:
         return spec
     say(f"Workers run on the nodes of {job.name}. For this node alone, --set backend=local")
     return spread
-
-
-def _create(api: Api, asked: Keys) -> Description:
-    """Create the cluster, under another name if its own is taken: runs of one file may overlap."""
-    try:
-        return api.create(asked, leased=True)
-    except KlusterError as error:
-        name = asked.get("name")
-        # Other refusals have classes of their own.
-        if type(error) is not KlusterError or not name:
-            raise
-        return api.create(asked | {"name": f"{name[:56]}-{secrets.token_hex(3)}"}, leased=True)
 
 
 def _started(api: Api, cluster_id: str, asked: Keys) -> Description:
