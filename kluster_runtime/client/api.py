@@ -46,6 +46,8 @@ _STOP_SECONDS = 30
 class Api:
     def __init__(self, gateway: str | None = None, token: str | Credentials | None = None) -> None:
         self.site_url = url = settings.configured_gateway(gateway)
+        self.ssh_url: str | None = None
+        """Set if the clusters are on a host that has none of this one's files."""
         self.mode = SiteMode(url, token) if url else plugins.require("personal mode")()
 
     def whoami(self) -> Description:

@@ -83,7 +83,7 @@ class Attachment:
     async def tell_place(self) -> None:
         # An adopted scheduler knows no such request, nor does that of an earlier release.
         with suppress(Exception):
-            if not self._client.cluster.adopted:
+            if not (self._client.cluster.adopted or self._monitor.api.ssh_url):
                 place = _place()
                 ask = self._client.scheduler.kluster_work_in
                 follows = await ask(client=self._client.id, **place)

@@ -208,6 +208,7 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
             "groups": record.groups_for_agent(),
             "follows_client": not all(it.working_directory for it in record.spec.groups.values()),
             "match_versions": record.spec.match_versions,
+            "lease": record.spec.lease,
             "offered": offered_versions(site),
             "no_worker_group": site.timers.no_worker_group,
             "drain": site.timers.drain,

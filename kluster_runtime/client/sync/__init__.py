@@ -1,0 +1,1 @@
+"""`environment: {sync: true}`: what this process has, for jobs to have too."""
