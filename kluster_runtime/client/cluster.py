@@ -348,7 +348,8 @@ class Cluster:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle a reference with no secret. Whoever loads it borrows with their own token."""
-        return type(self)._unpickled, (self._started_id(), self._api.site_url or "personal")
+        gateway = self._api.site_url or self._api.ssh_url or "personal"
+        return type(self)._unpickled, (self._started_id(), gateway)
 
     @classmethod
     def _unpickled(cls, cluster_id: str, gateway: str) -> Self:
