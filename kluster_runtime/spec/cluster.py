@@ -90,6 +90,23 @@ class Requirements(Model):
         return self.changed(**{key: list(map(without_secrets, lines)) for key, lines in self})
 
 
+class Installed(Model):
+    """What the client has read of its own Python, for `sync`."""
+
+    python: PythonVersion
+    versions: dict[Line, Line] = {}
+    urls: dict[Line, Line] = {}
+    """Where those of `versions` came from that are from no index."""
+    as_code: list[Line] = []
+    """The packages that the client sends itself, which no build may take from an index."""
+    needs: list[Line] = []
+    """What those require on some platforms only."""
+
+    def without_secrets(self) -> Self:
+        urls = {name: without_secrets(url) for name, url in self.urls.items()}
+        return self.changed(urls=urls, needs=list(map(without_secrets, self.needs)))
+
+
 class Environment(Model):
     """Where a job's Python comes from. A plain string stands for `name`."""
 
@@ -100,6 +117,8 @@ class Environment(Model):
     requirements: Requirements | None = None
     conda: Conda | None = None
     image: Image | None = None
+    sync: bool = False
+    installed: Installed | None = None
 
     @classmethod
     def expand(cls, data: dict[Any, Any]) -> dict[Any, Any]:
@@ -119,6 +138,14 @@ class Environment(Model):
         for key in ("name", "conda"):
             if key in given and len(given) > 1:
                 raise refuse(key, "is a whole environment; remove it, or the keys beside it")
+        if self.sync and not (self.installed and self.dask):
+            raise refuse(
+                "sync",
+                "works only in a spec that Kluster's Python client or command line reads, since "
+                "it copies their packages; elsewhere, give dask and packages",
+            )
+        if self.installed and not self.sync:
+            raise refuse("installed", "is what `sync: true` reads for itself; remove it")
         for key in ("packages", "requirements"):
             if key in given and not self.dask:
                 raise refuse(key, "go with the Dask to build for; add dask: VERSION")
@@ -131,15 +158,15 @@ class Environment(Model):
         return self
 
     def without_secrets(self) -> Self:
-        read = self.requirements
-        return self.changed(requirements=read.without_secrets()) if read else self
+        read = {"requirements": self.requirements, "installed": self.installed}
+        return self.changed(**{key: it.without_secrets() for key, it in read.items() if it})
 
     @model_serializer
     def _as_typed(self, info: SerializationInfo) -> str | dict[str, Any]:
         is_shown = (info.context or {}).get("numbers")
-        return self.name or {
-            k: it for k, it in (self.without_secrets() if is_shown else self) if it
-        }
+        # Hundreds of packages, for each group, would bury the other keys.
+        typed = self.without_secrets().changed(installed=None) if is_shown else self
+        return self.name or {key: it for key, it in typed if it}
 
 
 EnvironmentChoice = Annotated[

@@ -75,6 +75,16 @@ def way_to_environment(spec: ClusterSpec, groups: Sequence[Group]) -> dict[str, 
     return {"env": env} if ours.dask else {}
 
 
+def build_request(environment: Environment | None, client: Versions) -> dict[str, Any] | None:
+    """What `agent/startup/builder.py` is told of an environment, if it is one that is built."""
+    if not (environment and environment.dask):
+        return None
+    installed = environment.installed
+    return environment.model_dump(mode="json") | {
+        "python": environment.python or client.python or (installed and installed.python),
+    }
+
+
 def _offered(environment: Environment | None, policy: Policy) -> SiteEnvironment | None:
     return policy.environments.get(environment.name or "") if environment else None
 

@@ -47,6 +47,9 @@ def build(request: Mapping[str, Any]) -> Path:
     place = [platform.machine(), platform.libc_ver(), request.get("image")]
     read = dict(request.get("requirements") or {})
     lines, limits = (list(map(_expanded, read.get(it, ()))) for it in ("lines", "constraints"))
+    pins = (request.get("installed") or {}).get("versions", {})
+    lines += [f"{name}=={it.partition('+')[0]}" for name, it in pins.items()]
+    read = read or pins
     # Without requirements, a build keeps the name that earlier releases gave it.
     inputs = [python, packages, place, *([lines, limits] if read else [])]
     digest = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()

@@ -17,6 +17,7 @@ from ...backends.account import Account
 from ...backends.base import BackendError, JobBatch
 from ...protocol import API, SECRET_FILES
 from ...spec.cluster import SCHEDULER, Group
+from ...spec.environments import build_request
 from ...spec.gpus import ALL_MASKS, NO_DEVICES, VENDORS
 from ...spec.site import SiteConfig
 from ...spec.units import NEVER
@@ -151,15 +152,9 @@ def _bytecode(name: str, source: bytes) -> bytes:
 
 
 def _build(record: ClusterRecord, group: str, site: SiteConfig) -> dict[str, Any] | None:
-    if not ((choice := record.spec.shapes()[group].environment) and choice.dask):
-        return None
-    return {
-        "dask": choice.dask,
-        "packages": choice.packages,
-        "requirements": choice.requirements and choice.requirements.model_dump(),
-        "python": choice.python or record.spec.client.python,
-        "image": environment_of(record, group, site).image,
-    }
+    request = build_request(record.spec.shapes()[group].environment, record.spec.client)
+    image = environment_of(record, group, site).image
+    return request and request | {"image": image, "revision": record.id}
 
 
 def _gpus(group: Group, record: ClusterRecord, backend: BackendInstance) -> dict[str, Any] | None:
@@ -194,6 +189,7 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
         "local_directory": shape.local_directory,
         "working_directory": shape.working_directory,
         "build": _build(record, group, site),
+        "sync": bool(shape.environment and shape.environment.sync),
         "sites_python": bool(shape.environment.name) if shape.environment else not site.personal,
         "seal": record.seals,
         "adopted": record.adopted and record.adopted.model_dump(),
