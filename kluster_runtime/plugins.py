@@ -23,6 +23,7 @@ PLUGINS = {
     # Is given a cluster that JupyterLab's Dask panel has made, and returns what the panel keeps.
     "JupyterLab panel": ("extras.jupyterlab.panel:for_panel",),
     "personal mode": ("personal.clusters:Personal",),
+    "SSH mode": ("personal.ssh.mode:OverSsh",),
     "offline validation": ("personal.spec:validate_offline",),
 }
 

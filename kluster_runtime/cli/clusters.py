@@ -53,7 +53,11 @@ def show(name: str, gateway: str | None, as_json: bool, watch: bool) -> None:
         return output.follow(api, name, as_json)
     cluster = api.describe(name)
     (output.print_json if as_json else output.print_cluster)(cluster)
-    if cluster["status"] == "RUNNING" and not as_json:
+    if cluster["status"] != "RUNNING" or as_json:
+        return None
+    if api.ssh_url:  # A link would end with this command's connection.
+        click.echo(f"Dashboard: run kluster console {cluster['name']} --gateway {api.ssh_url}")
+    else:
         with suppress(Forbidden):  # An admin sees others' clusters, and not their dashboards.
             keys = api.connection(cluster["id"])
             if not keys["adopted"]:
@@ -181,7 +185,7 @@ def validate(
 
     spec = load_spec(spec_file, **keys)
     gateway = settings.gateway_for(spec.backend, gateway)
-    if offline or settings.configured_gateway(gateway) is None:
+    if offline or settings.chosen_gateway(gateway) == settings.PERSONAL:
         shown = plugins.require("offline validation")(spec).shown()
         spec, gateway = spec.changed(backend=shown["backend"]), settings.PERSONAL
     elif not script:

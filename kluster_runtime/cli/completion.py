@@ -26,9 +26,13 @@ class _Names(click.types.StringParamType):
     ) -> list[CompletionItem]:
         # While an option lacks its value, click leaves the arguments unassigned.
         cluster = ctx.params.get("name") or next(iter(ctx.args), "")
-        asking = in_a_thread(lambda: list(self._find(open_api(ctx.params.get("gateway")), cluster)))
+
+        def find() -> list[str]:
+            api = open_api(ctx.params.get("gateway"))
+            return [] if api.ssh_url else list(self._find(api, cluster))  # ssh might prompt.
+
         try:
-            found = asking.result(_TIMEOUT)
+            found = in_a_thread(find).result(_TIMEOUT)
         except (KlusterError, OSError):  # A Tab is no place for an error, nor for a timeout's.
             return []
         # The shell expands what it is given, so it gets nothing but plain names.

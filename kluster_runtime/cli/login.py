@@ -1,6 +1,7 @@
 """Signing in and out."""
 
 import sys
+from contextlib import suppress
 
 import click
 
@@ -74,10 +75,16 @@ def console(name: str | None, gateway: str | None) -> None:
     """Print a link that signs a browser in to the console.
 
     It opens once, within five minutes: at the cluster NAME, or else at the list of them.
+    Over SSH, the pages come through this command, so it stays until Ctrl-C or the cluster's end.
     """
     if name is None and settings.configured_gateway(gateway) is None:
         raise click.UsageError("with no site gateway, each cluster has its own console; name one")
-    click.echo(open_api(gateway).console_link(name))
+    api = open_api(gateway)
+    click.echo(api.console_link(name))
+    if name and api.ssh_url:
+        output.say("The link works while this command runs. Ctrl-C ends it, and not the cluster.")
+        with suppress(KeyboardInterrupt):
+            api.wait(name, lambda cluster: cluster["status"] in ("STOPPED", "FAILED"))
 
 
 COMMANDS = (login, logout, whoami, console)

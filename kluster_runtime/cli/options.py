@@ -10,7 +10,9 @@ from .on_host import open_api
 from .output import print_json
 
 gateway_option = click.option(
-    "--gateway", metavar="URL", help="The default is Dask's config key kluster.gateway."
+    "--gateway",
+    metavar="URL",
+    help="A site's, ssh://HOST or personal. The default is Dask's config key kluster.gateway.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print plain data.")
 group_option = click.option("--group", help="Needed where the cluster has several.")

@@ -45,10 +45,17 @@ _STOP_SECONDS = 30
 
 class Api:
     def __init__(self, gateway: str | None = None, token: str | Credentials | None = None) -> None:
-        self.site_url = url = settings.configured_gateway(gateway)
-        self.ssh_url: str | None = None
+        self.gateway = settings.chosen_gateway(gateway)
+        self.site_url = settings.configured_gateway(self.gateway)
+        self.ssh_url = settings.ssh_gateway(self.gateway)
         """Set if the clusters are on a host that has none of this one's files."""
-        self.mode = SiteMode(url, token) if url else plugins.require("personal mode")()
+        self.mode: Any
+        if self.site_url:
+            self.mode = SiteMode(self.site_url, token)
+        elif self.ssh_url:
+            self.mode = plugins.require("SSH mode")(self.ssh_url)
+        else:
+            self.mode = plugins.require("personal mode")()
 
     def whoami(self) -> Description:
         return dict(self.mode.call("GET", "/whoami"))
@@ -86,12 +93,15 @@ class Api:
         """Call `create` with the spec and this process's surroundings. Ctrl-C stops the cluster."""
         from . import surroundings  # They load pydantic, which most commands do without.
 
-        keys, notices = surroundings.with_surroundings(spec)
+        keys, notices = surroundings.with_surroundings(spec, shares_folder=not self.ssh_url)
+        if self.ssh_url:
+            self.mode.ask("ping")  # Logs in, in the thread that Ctrl-C reaches.
 
         def create_and_tell() -> Description:
             cluster = _unversioned(create(keys))
-            kinds = self.backend_kinds(cluster) if self.site_url else ()
-            for notice in chain(notices, *map(unread_by_a_site, kinds)):
+            kinds = self.backend_kinds(cluster) if self.site_url or self.ssh_url else ()
+            unread = partial(unread_by_a_site, reader=self.ssh_url or "A site's gateway")
+            for notice in chain(notices, *map(unread, kinds)):
                 logging.getLogger("kluster").warning("%s", notice)
             return cluster
 
@@ -174,7 +184,8 @@ class Api:
                 answer = self._call(name, "GET", query)
             except (GatewayError, TooManyRequests):
                 # Once it has answered, a gateway may restart or be busy without ending the wait.
-                if cluster is None or time.monotonic() > answered + _OUTAGE:
+                outage = max(_OUTAGE, cluster["lease"]) if cluster and self.ssh_url else _OUTAGE
+                if cluster is None or time.monotonic() > answered + outage:
                     raise
                 time.sleep(0.5)
             else:
@@ -232,10 +243,10 @@ class Api:
         return self.mode.on_cluster(name, method, rest, body)
 
 
-def unread_by_a_site(backend: str) -> list[str]:
+def unread_by_a_site(backend: str, reader: str = "A site's gateway") -> list[str]:
     """A notice if the user has settings for this backend, since a site has its own defaults."""
     names = [name for find in plugins.load("user settings") for name in find(backend)]
-    text = f"A site's gateway does not read {', '.join(names)}; give what you need in the spec"
+    text = f"{reader} does not read {', '.join(names)}; give what you need in the spec"
     return [text] if names else []
 
 

@@ -17,7 +17,8 @@ _POLL_SOON = 0.5
 # An app that borrows a cluster for each call, and leaves the client open, must not use up its
 # user's requests. So one of a cluster's borrowers asks for all.
 _pollers: dict[str, "ClusterMonitor"] = {}
-os.register_at_fork(after_in_child=_pollers.clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pollers.clear)
 
 
 class ClusterMonitor:

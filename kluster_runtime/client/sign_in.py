@@ -1,7 +1,6 @@
 """Where the client's token comes from, and how it is renewed."""
 
 import base64
-import fcntl
 import json
 import os
 import subprocess
@@ -97,7 +96,9 @@ class SavedLogin:
             return saved
         # A refresh token may be good only once, so the user's processes take turns.
         with self.path.with_suffix(".lock").open("a") as lock:
-            with suppress(OSError):  # Some shared file systems have no locks.
+            with suppress(OSError, ImportError):  # Some file systems have no locks, nor Windows.
+                import fcntl
+
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if (saved := self._read())["access_token"] != stale:
                 return saved

@@ -33,7 +33,9 @@ _DECIDED_BY_KLUSTER = {
 _ROOM = 32_000
 
 
-def with_surroundings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+def with_surroundings(
+    spec: Mapping[str, Any], *, shares_folder: bool = True
+) -> tuple[dict[str, Any], list[str]]:
     """Add the folder and config to every job's `env`. Also return notices of what is left out."""
     import dask.config
 
@@ -57,7 +59,7 @@ def with_surroundings(spec: Mapping[str, Any]) -> tuple[dict[str, Any], list[str
     if config:
         variables["DASK_INTERNAL_INHERIT_CONFIG"] = dask.config.serialize(config)
     with suppress(FileNotFoundError):  # The folder has been removed.
-        variables[workdir.VARIABLE] = json.dumps([str(Path.cwd())])
+        variables[workdir.VARIABLE] = json.dumps([str(Path.cwd()) if shares_folder else "~"])
     asked = ClusterSpec.parse(spec)
     own = {name for group in asked.groups.values() for name in group.env}
     variables[INHERITED] = " ".join(name for name in variables if name not in own)

@@ -13,6 +13,7 @@ from ..control.accounting.throttles import RateLimiter
 from ..control.model.identity import Caller
 from ..control.service import Service
 from ..errors import AuthError, KlusterError, SpecError, TooLarge, TooManyRequests
+from ..protocol import is_loopback
 from ..spec.files import MAX_DEPTH, MAX_VALUES
 from .auth.senders import sender_of
 from .auth.tokens import Verifier
@@ -30,6 +31,13 @@ ERROR_HEADERS: dict[int, dict[str, str]] = {
 }
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def has_tls(request: web.Request) -> bool:
+    """Whether the browser speaks TLS. Over SSH, it reaches a head by plain HTTP on loopback."""
+    site = request.app[SERVICE].site
+    is_relayed = site.personal and is_loopback(request.host.rpartition(":")[0])
+    return site.url.startswith("https:") and not is_relayed
 
 
 def token_of(request: web.Request) -> str:

@@ -11,6 +11,7 @@ import click
 
 from ..cli import output
 from ..cli.options import gateway_option, group_option, json_option
+from ..client import settings
 from ..client.api import Api
 from ..client.progress.notices import Notices
 from ..errors import SpecError
@@ -125,20 +126,32 @@ def _scheduler_address(address: str | None, scheduler_file: str | None) -> str:
 @click.option("--backend", help="The default is the one whose commands are on your PATH.")
 @click.option("--probe", hidden=True, type=click.Path(path_type=Path))
 @click.argument("job", required=False, metavar="")
-def doctor(spec_file: str | None, backend: str | None, probe: Path | None, job: str | None) -> None:
+@click.option("--gateway", metavar="URL", help="ssh://HOST tests the site from that login node.")
+def doctor(
+    spec_file: str | None,
+    backend: str | None,
+    probe: Path | None,
+    job: str | None,
+    gateway: str | None,
+) -> None:
     """Test this site with one small job, and print a spec that works here."""
     import yaml
 
-    from ..backends import backend_here
     from ..spec.cluster import load_spec
-    from . import doctor
 
     if probe:
-        doctor.probe(probe)
-        return
-    spec = load_spec(spec_file)
-    backend = backend or spec.backend or backend_here()
-    found = doctor.examine(spec.changed(backend=backend), output.say)
+        from .doctor import probe as answer
+
+        return answer(probe)
+    if gateway and settings.configured_gateway(gateway):
+        raise click.UsageError("doctor tests personal mode; for a site's gateway, `kluster verify`")
+    spec = load_spec(spec_file, **({"backend": backend} if backend else {}))
+    if settings.ssh_gateway(gateway):
+        found = Api(gateway).mode.ask("doctor", spec.given())
+    else:
+        from .doctor import examine
+
+        found = examine(spec, output.say)
     click.echo(yaml.safe_dump(found, sort_keys=False), nl=False)
 
 
@@ -153,7 +166,16 @@ def head(folder: Path, job: str, orders: Path | None) -> None:
     start_head(folder, orders)
 
 
+@click.command(hidden=True)
+def ssh() -> None:
+    """What a client with an ssh:// gateway runs on the login node."""
+    from .ssh.server import serve
+
+    serve()
+
+
 def attach(main: Any) -> None:
     for command in (join, adopt, doctor):
         main.add_command(command)
-    main.commands["gateway"].add_command(head)
+    for command in (head, ssh):
+        main.commands["gateway"].add_command(command)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..agent.startup.node import interfaces
-from ..backends import make_backend
+from ..backends import backend_here, make_backend
 from ..backends.account import blocking
 from ..backends.account.logs import last_words
 from ..backends.base import Backend, BackendError, JobRef, Seen, State, new_tag
@@ -40,6 +40,7 @@ _VERDICT_SECONDS = 5
 
 def examine(spec: ClusterSpec, say: Say) -> dict[str, Any]:
     """The spec with what this site needs added. Raises with the cause if none would work."""
+    spec = spec.changed(backend=spec.backend or backend_here())
     kind = spec.backend_of(SCHEDULER)
     backend, account = make_backend(kind), own_account()
     if not backend.shares_files or len(personal_spec(spec, quiet=True).backends()) > 1:

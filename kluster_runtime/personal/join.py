@@ -35,6 +35,8 @@ class Ticket(BaseModel):
 
     @classmethod
     def for_cluster(cls, api: Api, name: str, seconds: float) -> "Ticket":
+        if api.ssh_url:  # A ticket holds the head's own address.
+            return cls.from_text(api.mode.ask("ticket", name, seconds))
         cluster_id = api.describe(name)["id"]
         signed = protocol.sign(api.connection(cluster_id)["tls_key"], "join", seconds)
         url, ca = api.mode.locate(cluster_id)

@@ -13,7 +13,10 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-LEAVE_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+# A client imports this module too, and may be on Windows, which lacks two of them.
+LEAVE_SIGNALS = [
+    getattr(signal, it) for it in ("SIGHUP", "SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, it)
+]
 
 
 class Fatal(Exception):

@@ -21,7 +21,16 @@ from ...errors import AuthError, Forbidden, GatewayError
 from ...gateway.auth.issuer_keys import NoAnswer, discover, request_json
 from ...gateway.auth.senders import sender_of
 from ...gateway.routes import api, dashboards
-from ...gateway.web import SERVICE, STRANGERS, VERIFIER, Handler, body_of, caller_of, token_of
+from ...gateway.web import (
+    SERVICE,
+    STRANGERS,
+    VERIFIER,
+    Handler,
+    body_of,
+    caller_of,
+    has_tls,
+    token_of,
+)
 from ...protocol import API, TICKET_SECONDS, USER_SCOPE, is_protected, new_pkce
 from ...spec.model import Model, quoted
 from ...spec.site import Issuer, Login
@@ -115,7 +124,7 @@ async def _sign_in(request: web.Request) -> web.Response:
         path="",  # The browser then takes this route's folder, under whatever prefix it sees.
         httponly=True,
         samesite="Strict",
-        secure=site.url.startswith("https:"),
+        secure=has_tls(request),
     )
     return response
 

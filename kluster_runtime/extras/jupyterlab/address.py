@@ -17,13 +17,13 @@ from ...agent import compat
 from ...client.api import Api, in_a_thread
 from ...client.attachment import Attachment
 from ...client.cluster import Cluster
-from ...client.settings import PERSONAL, configured_gateway
+from ...client.settings import chosen_gateway
 from ...errors import KlusterError, VersionMismatch
 
 
 def address_of(cluster: Cluster, **options: str) -> str:
-    if cluster._api.site_url != configured_gateway(None):
-        options["gateway"] = cluster._api.site_url or PERSONAL
+    if cluster._api.gateway != chosen_gateway(None):
+        options["gateway"] = cluster._api.gateway
     return f"kluster://{cluster.name}?{urlencode(options, safe='/')}".removesuffix("?")
 
 

@@ -81,7 +81,7 @@ def in_own_job(spec: ClusterSpec, gateway: str | None, say: Say) -> ClusterSpec:
         job = own_job() if is_open and not variables.is_one_of_many(os.environ) else None
     if not job or len(job.nodes) == 1:
         return spec
-    if settings.configured_gateway(gateway):
+    if settings.chosen_gateway(gateway) != settings.PERSONAL:
         say(f"The site runs this cluster. For the nodes of {job.name}, --set backend=allocation")
         return spec
     spread = spec.changed(backend=settings.ALLOCATION)

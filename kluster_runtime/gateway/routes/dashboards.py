@@ -24,7 +24,7 @@ from ...errors import AuthError, ClusterNotFound, GatewayError
 from ..auth.browsers import Browsers
 from ..relay import relay, relay_session
 from ..tls import context_for
-from ..web import SERVICE, caller_of
+from ..web import SERVICE, caller_of, has_tls
 
 _BROWSERS = web.AppKey("dashboard_browsers", Browsers)
 _SESSION = web.AppKey("dashboard_session", aiohttp.ClientSession)
@@ -101,7 +101,7 @@ def _admit(request: web.Request, cluster: Cluster, response: web.Response) -> No
     url, browsers = request.app[SERVICE].site.url, request.app[_BROWSERS]
     name = _browser_cookie(request)
     browser = browsers.admit(cluster, request.cookies.get(name, ""))
-    secure, everywhere = url.startswith("https:"), f"{urlsplit(url).path}/"
+    secure, everywhere = has_tls(request), f"{urlsplit(url).path}/"
     set_cookie = partial(response.set_cookie, httponly=True, samesite="Lax", secure=secure)
     set_cookie(_COOKIE, browsers.sign(cluster, "cookie", browser), path=_root(request))
     set_cookie(name, browser, path=everywhere)
