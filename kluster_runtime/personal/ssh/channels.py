@@ -15,10 +15,11 @@ from typing import IO, Any
 # A frame is its kind, its channel's number and its content's length, and then the content.
 _HEADER = struct.Struct("!BII")
 _OPEN, _DATA, _CREDIT, _CLOSE, _HEARTBEAT = range(5)
-_CHUNK = 2**18
-_WINDOW = 32
+_CHUNK = 2**20
+_PIECE = 2**17
+_WINDOW = 24
 """How many frames a channel may have unread. So one whose reader stalls holds up no other."""
-_CREDIT_EVERY = 8
+_CREDIT_EVERY = 4
 
 
 class Channel:
@@ -34,7 +35,10 @@ class Channel:
             self.credit.acquire()
         if self._is_closed:
             raise BrokenPipeError("the channel is closed")
-        self._channels.write(_DATA, self._number, content)
+        # One frame at a time, so that on a slow link other channels get their turns.
+        written = self._channels.write(_DATA, self._number, content)
+        while not (written.wait(1) or self._is_closed):
+            pass
 
     def receive(self) -> bytes:
         """The content of the next `send` at the other end. Empty once the channel is closed."""
@@ -78,11 +82,16 @@ class Channels:
 
     def __init__(self, source: IO[bytes], sink: IO[bytes]) -> None:
         self._source, self._sink = source, sink
-        self._outbox: SimpleQueue[bytes] = SimpleQueue()
+        self._outbox: SimpleQueue[tuple[bytes, bytes, threading.Event] | None] = SimpleQueue()
         self._numbers = itertools.count(1)
         self.open_ones: dict[int, Channel] = {}
-        self.frames_read = 0
+        self.bytes_read = 0
         self.has_ended = False
+        with suppress(ImportError, AttributeError, OSError):  # Linux's pipes are small by default.
+            import fcntl
+
+            for pipe in (source, sink):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
         # In a thread, so that neither a dead network nor Ctrl-C leaves half a frame behind.
         in_background(self._write_frames)
 
@@ -97,17 +106,20 @@ class Channels:
     def send_heartbeat(self) -> None:
         self.write(_HEARTBEAT, 0)
 
-    def write(self, kind: int, number: int, content: bytes = b"") -> None:
-        self._outbox.put(_HEADER.pack(kind, number, len(content)) + content)
+    def write(self, kind: int, number: int, content: bytes = b"") -> threading.Event:
+        """Queue a frame. The event is set once it is written."""
+        written = threading.Event()
+        self._outbox.put((_HEADER.pack(kind, number, len(content)), content, written))
+        return written
 
     def run(self, accept: Callable[[Channel, bytes], None] | None = None) -> None:
         """Read until the other end has gone. `accept` gets each new channel, in its own thread."""
         try:
-            while len(header := self._source.read(_HEADER.size)) == _HEADER.size:
-                kind, number, size = _HEADER.unpack(header)
-                if kind > _HEARTBEAT or len(content := self._source.read(size)) < size:
+            while True:
+                kind, number, size = _HEADER.unpack(self._read(_HEADER.size))
+                if kind > _HEARTBEAT:  # Another program has printed into the stream.
                     return
-                self.frames_read += 1
+                content = self._read(size)
                 if kind == _OPEN and accept:
                     self.open_ones[number] = Channel(self, number)
                     in_background(accept, self.open_ones[number], content)
@@ -118,20 +130,35 @@ class Channels:
                         channel.credit.release(_CREDIT_EVERY)
                     else:
                         channel.close()
+        except (EOFError, OSError):
+            pass
         finally:
             self.end()
 
+    def _read(self, size: int) -> bytes:
+        """Read in pieces, so that a long frame on a slow link does not look like silence."""
+        pieces = []
+        while size:
+            if not (piece := self._source.read(min(size, _PIECE))):
+                raise EOFError
+            pieces.append(piece)
+            size -= len(piece)
+            self.bytes_read += len(piece)
+        return b"".join(pieces)
+
     def end(self) -> None:
         self.has_ended = True
-        self._outbox.put(b"")
+        self._outbox.put(None)
         for channel in self.open_ones.copy().values():
             channel.close()
 
     def _write_frames(self) -> None:
         with suppress(OSError), self._sink:
             while frame := self._outbox.get():
-                self._sink.write(frame)
+                header, content, written = frame
+                self._sink.writelines([header, content])
                 self._sink.flush()
+                written.set()
 
 
 def in_background(work: Callable[..., object], *arguments: Any) -> threading.Thread:

@@ -140,8 +140,8 @@ class Login:
         silent, heard = 0, 0
         while silent < _SILENT_BEATS and not channels.has_ended:
             time.sleep(HEARTBEAT_EVERY)
-            silent = silent + 1 if channels.frames_read == heard else 0
-            heard = channels.frames_read
+            silent = silent + 1 if channels.bytes_read == heard else 0
+            heard = channels.bytes_read
         self.end()
         channels.end()  # A master connection has copies of the pipes, and may not close them.
 

@@ -80,5 +80,5 @@ class Prompts:
     def _require_a_cell(self) -> None:
         if not self._in_a_cell:
             raise GatewayError(
-                "ssh has to log in again, and will ask while a cell uses the cluster"
+                "ssh has to log in again, and asks only while a cell runs"
             )
