@@ -12,6 +12,7 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 # Jobs bring what they need of Kluster, and have a pip of their own.
 _NOT_FOR_JOBS = ("kluster-runtime", "pip")
@@ -82,8 +83,10 @@ def _package(distribution: Distribution, folder: Path) -> Package:
         re.findall(rf"(?m)^{it}: *(\S+)", head[:20_000])[0] for it in ("Name", "Version")
     )
     name = canonicalize_name(name, validate=True)
-    if not version.isprintable():
-        raise ValueError(version)
+    try:
+        version = str(Version(version))
+    except InvalidVersion:  # Such as Debian's 1.0ubuntu2.
+        version = re.findall(r"\d+(?:\.\d+)*", version)[0] + "+system"
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     # conda's packages name the folder that they were built in.
     by_conda = (distribution.read_text("INSTALLER") or "").strip() == "conda"
