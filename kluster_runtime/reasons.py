@@ -90,6 +90,8 @@ def _with_time(words: str) -> Callable[..., str]:
 WORDS: dict[str, str | Callable[..., str]] = {
     # Why a group has its size, or why a scheduler has not started.
     "starting": "starting",
+    "building": "building its environment, on the gateway's host",
+    "preparing": "starting, and first preparing its environment",
     "waiting": lambda why: f"waiting: {', '.join(why)}",
     "failing": "{message}",
     "limit": _limit,

@@ -12,7 +12,7 @@ from ..backends.account.logs import read_logs
 from ..backends.base import BackendError
 from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, SpecError
 from ..reasons import Reason
-from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec
+from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec, Installed
 from ..spec.effective import effective_spec, has_default_walltime, replaced_keys
 from ..spec.model import Model, nearest, quoted
 from ..spec.units import NEVER
@@ -26,6 +26,7 @@ from .model.identity import Caller, User, Verb
 from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status
 from .reconcile import job_files, preview
 from .reconcile.backends import unix_groups
+from .reconcile.builds import Build, write_scripts
 from .reconcile.controller import Controller
 from .reconcile.environments import pin_environment
 from .reconcile.queue import pace
@@ -46,6 +47,14 @@ class Bounds(Model):
     maximum: Count | None = None
     cancel: bool = False
     """Whether to end the group's present jobs with no drain."""
+
+
+class NewBuilds(Model):
+    """What jobs are about to build: with these keys over their requests, or after an update."""
+
+    revision: Name | None = None
+    installed: Installed | None = None
+    spec: dict[str, Any] | None = None
 
 
 class Pause(Model):
@@ -212,13 +221,29 @@ class Service:
                     jobs.stop(cluster.record, job)
             self.controller.settle(cluster)
 
+    async def _in_effect(self, caller: Caller) -> Callable[[ClusterSpec], ClusterSpec]:
+        user_groups = await self.user_groups(caller)
+        return lambda asked: effective_spec(asked, self.site, self.backends.kinds, user_groups)
+
+    async def build(self, caller: Caller, cluster: Cluster, asked: NewBuilds) -> dict[str, Any]:
+        """Start the builds, and say if one goes on. A personal head has its client run them."""
+        record = _active(cluster)
+        groups = [SCHEDULER, *record.live_groups]
+        changes = {key: it for key, it in asked.model_dump(exclude={"spec"}).items() if it}
+        if not self.site.personal:
+            building = [self.controller.builds.holds_up(cluster, it, changes) for it in groups]
+            await cluster.until(lambda: not cluster.building, 2)
+            return {"building": any(building)}
+        if asked.spec:
+            in_effect = await self._in_effect(caller)
+            new = CheckedUpdate(record, Update.parse(asked.spec), self.backends, in_effect)
+            record, groups = new.record, list(new.given)
+        builds = [Build(record, it, self.backends.of(record, it), changes) for it in groups]
+        return {"building": False, "name": record.name, "scripts": await write_scripts(builds)}
+
     async def update(self, caller: Caller, cluster: Cluster, update: Update) -> None:
         """Add, change and remove groups: all of it, or nothing."""
-        user_groups = await self.user_groups(caller)
-
-        def in_effect(asked: ClusterSpec) -> ClusterSpec:
-            return effective_spec(asked, self.site, self.backends.kinds, user_groups)
-
+        in_effect = await self._in_effect(caller)
         new = CheckedUpdate(record := _active(cluster), update, self.backends, in_effect)
         for folder, account in self.backends.folders(new.record).items():
             if folder not in self.backends.folders(record):

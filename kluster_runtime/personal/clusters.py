@@ -24,6 +24,7 @@ from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec, JobShape
 from ..spec.model import quoted
 from ..spec.units import NEVER, format_time
 from ..spec.update import Update
+from .builds import build_before_start, run_builds
 from .files import Lease, Orders, Record
 from .habits import UserDefaults
 from .head_client import Head
@@ -85,9 +86,15 @@ class Personal:
                 asked = with_allowed_walltime(asked, SCHEDULER, kinds[name])
                 effective = validate_personal(asked)
         except (BackendError, OSError) as error:
+            if isinstance(error, FileNotFoundError) and "/" not in str(error.filename or "/"):
+                raise ClusterFailed(
+                    f"{name} cannot be used here: {error.filename} is not on your PATH. Load the "
+                    'batch system\'s module; or, from another machine, give gateway="ssh://LOGIN_NODE"'
+                ) from None
             raise ClusterFailed(f"{name} cannot be used here: {error}") from None
         self._records.prune()
         cluster_id = secrets.token_hex(16)
+        build_before_start(effective, kinds, cluster_id)
         folder = self._records.new_folder(cluster_id)
         record = Record(
             runs_on=runs_on,
@@ -151,10 +158,18 @@ class Personal:
             case "DELETE", "":
                 return head.stop()
             case "PATCH", "":
-                update = Update.load(cast(Any, body)["spec"])
+                # Not `load`: over SSH, the client's files and packages are on another machine.
+                update = Update.parse(cast(Any, body)["spec"])
                 body = {
                     "spec": personal_update(update, head.describe(), self.user_defaults).given()
                 }
+                if any(it.environment for it in update.spec.groups.values()):
+                    with suppress(GatewayError):  # An earlier release's head has no such route.
+                        self.on_cluster(name, "POST", "/builds", body)
+            case "POST", "/builds":
+                answer = head.ask(method, rest, body)
+                run_builds(answer.pop("scripts"), answer["name"])
+                return answer
             case "GET", "/logs":
                 return head.logs()
             case "GET", "/report":

@@ -62,8 +62,11 @@ def way_to_environment(spec: ClusterSpec, groups: Sequence[Group]) -> dict[str, 
     """The keys of a group by which the scheduler finds or builds the environment that they share.
 
     `setup` and `env` at the top of a spec are the group's, while `environment` there is for both.
+    A scheduler with none takes a group's `sync`, since it too needs the client's versions.
     """
+    named = [it.environment for it in sorted(groups, key=lambda it: it.gpus) if it.environment]
     ours = spec.scheduler.environment or spec.environment
+    ours = ours or next((it for it in named if it.sync), None)
     sharing = [it for it in groups if (it.environment or spec.environment) == ours]
     if not (ours and sharing):
         return {}
@@ -72,17 +75,7 @@ def way_to_environment(spec: ClusterSpec, groups: Sequence[Group]) -> dict[str, 
         return {"env": group.env, "setup": [] if spec.scheduler.setup else group.setup}
     used = {"KLUSTER_BUILDS", *re.findall(r"\$\{(\w+)\}", str(ours.requirements))}
     env = {key: it for key, it in group.env.items() if key.startswith("UV_") or key in used}
-    return {"env": env} if ours.dask else {}
-
-
-def build_request(environment: Environment | None, client: Versions) -> dict[str, Any] | None:
-    """What `agent/startup/builder.py` is told of an environment, if it is one that is built."""
-    if not (environment and environment.dask):
-        return None
-    installed = environment.installed
-    return environment.model_dump(mode="json") | {
-        "python": environment.python or client.python or (installed and installed.python),
-    }
+    return {"env": env, "environment": ours} if ours.dask else {}
 
 
 def _offered(environment: Environment | None, policy: Policy) -> SiteEnvironment | None:

@@ -79,6 +79,8 @@ class Sudo(Model):
     jobs_dir: Annotated[
         str, matching(r'(~/|/.*\{user\})[^\x00-\x1f"\\]*', "must start with ~/, or hold {user}")
     ] = "~/.local/state/kluster/clusters"
+    builds: bool = False
+    """Whether users' environments are built on this host, which runs their code as themselves."""
 
 
 class Login(Model):

@@ -9,6 +9,7 @@ from .cluster import (
     INHERITED,
     SCHEDULER,
     ClusterSpec,
+    Environment,
     Group,
     JobShape,
     SpecSource,
@@ -94,6 +95,8 @@ class Update(NamedTuple):
 
 def _check_unchanged(key: str, given: Any, values: list[Any], hint: str) -> None:
     def is_in(value: Any) -> bool:  # Lists and mappings have had defaults added.
+        if isinstance(given, Environment) and value:  # New packages are for `reload()` to bring.
+            return bool(given.changed(installed=value.installed) == value)
         if isinstance(given, dict):
             return bool(given.items() <= value.items())
         return all(it in value for it in given) if isinstance(given, list) else given == value

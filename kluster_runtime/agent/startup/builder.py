@@ -11,6 +11,7 @@ import platform
 import re
 import secrets
 import shutil
+import signal
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -27,6 +28,8 @@ from .versions import release
 _SILENT_FOR = 90
 """A build with no heartbeat for this long is dead. NFS keeps a file's old times for less."""
 _NOTES = "unmatched.json"
+_MOST_NOTES = 10
+"""The most notices that a gateway takes at once."""
 # By release: the packages that an earlier Dask cannot work with, and does not rule out itself.
 _TOO_NEW = {
     (2023, 4, 0): ["pandas<2"],
@@ -81,13 +84,24 @@ def build(request: Mapping[str, Any]) -> Path:
     return target / "bin" / "python"
 
 
-def notes(python: Path | str) -> list[str]:
-    """What the build of this Python has not matched, each short enough for a notice."""
-    folder = Path(python).parents[1]
+def notes(python: Path | str = "") -> list[str]:
+    """Notices of what the build of a Python, by default this one, has not matched."""
+    folder = Path(python or sys.executable).parent.parent
     with suppress(OSError, ValueError):
         if found := json.loads((folder / _NOTES).read_text()):
-            return [f"sync: {it.replace('{build}', str(folder))}" for it in found]
+            return [f"sync: {it.replace('{build}', str(folder))}" for it in found[:_MOST_NOTES]]
     return []
+
+
+def main() -> None:
+    """Build ahead of a job. The second argument is a file with the request, removed once met."""
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    request = Path(sys.argv[2])
+    try:
+        build(json.loads(request.read_text()))
+    except Fatal as error:
+        sys.exit(f"kluster: {error}")
+    request.unlink(missing_ok=True)
 
 
 def _remembered(link: Path, today: Callable[[], Path]) -> Path:

@@ -15,10 +15,10 @@ _QUIET_SECONDS = 2
 
 
 def _is_held_up(about: Description) -> bool:
-    """Whether a cluster's scheduler, or a group, waits for the queue or for a limit."""
+    """Whether a cluster's scheduler, or a group, waits for the queue, a limit or a build."""
     if "cause" not in about:  # A gateway of an earlier release gives no code.
         return bool(about.get("pending") or about.get("status") == "PENDING")
-    return bool(about["cause"] and about["cause"]["code"] in ("waiting", "limit"))
+    return bool(about["cause"] and about["cause"]["code"] in ("waiting", "limit", "building"))
 
 
 class Notices:

@@ -1,22 +1,21 @@
-"""What a job must build to have today's packages."""
+"""What a running cluster's jobs must build to have today's packages."""
 
 import secrets
-from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from ...agent.startup import versions
-from ...spec import environments
-from ...spec.cluster import Environment, Versions
-from ...spec.local_files import with_files_read
+from ...errors import GatewayError
+from ...spec.installed import read_installed
+from ..api import Api
 
 
-def build_request(environment: Mapping[str, Any] | str | None) -> dict[str, Any] | None:
-    """The keys to lay over a job's `settings["build"]`, or None if its environment is not built.
+def todays_build(api: Api, cluster_id: str, *, sync: bool) -> dict[str, Any]:
+    """The keys to lay over each job's request. What the login node builds is there on return.
 
-    With a new `revision`, the job looks at local projects again.
+    With a new `revision`, a build looks at local projects again.
     """
-    if not isinstance(environment, Mapping):
-        return None
-    read = Environment.parse(with_files_read({"environment": environment})["environment"])
-    request = environments.build_request(read, Versions.parse(versions.here()))
-    return request and request | {"revision": secrets.token_hex(8)}
+    changes = {"revision": secrets.token_hex(8)} | ({"installed": read_installed()} if sync else {})
+    with suppress(GatewayError):  # An earlier release leaves all building to the jobs.
+        while api.mode.on_cluster(cluster_id, "POST", "/builds", changes)["building"]:
+            pass
+    return changes

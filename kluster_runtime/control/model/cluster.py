@@ -57,6 +57,10 @@ class Cluster:
         """The id of the job that a personal head shares with the scheduler."""
         self.submitting: set[str] = set()
         """The groups with a submit under way."""
+        self.building: set[str] = set()
+        """The groups whose environment the gateway is building."""
+        self.built: set[str] = set()
+        """The names of the builds that it has run."""
         self.hidden: set[str] = set()
         """The tags of jobs that only their owner can see."""
         self.lost_jobs: dict[str, tuple[float, Seen]] = {}

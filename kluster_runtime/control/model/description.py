@@ -67,9 +67,15 @@ def _outlook(cluster: Cluster) -> dict[str, Any]:
 
 
 def _why_pending(cluster: Cluster) -> Reason:
+    if SCHEDULER in cluster.building:
+        return Reason("building")
     why = [job.waits_for for job in cluster.jobs_of(SCHEDULER) if job.waits_for]
     trouble = cluster.record.groups[SCHEDULER].trouble_reason()
-    return trouble or (Reason("waiting", why=why[:1]) if why else Reason("starting"))
+    if trouble or why:
+        return trouble or Reason("waiting", why=why[:1])
+    choice = cluster.record.spec.scheduler.environment
+    runs = any(job.state is State.RUNNING for job in cluster.jobs_of(SCHEDULER))
+    return Reason("preparing" if runs and choice and choice.dask else "starting")
 
 
 def workers(cluster: Cluster, name: str) -> dict[str, int]:
@@ -107,6 +113,8 @@ def _group(cluster: Cluster, name: str) -> dict[str, Any]:
     record, state = cluster.record, cluster.record.groups[name]
     if record.status not in ACTIVE:
         reason = state.trouble_reason() or Reason("stopped")
+    elif name in cluster.building:
+        reason = Reason("building")
     elif name in cluster.notes:
         reason = cluster.notes[name].reason
     else:

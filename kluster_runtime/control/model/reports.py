@@ -10,6 +10,7 @@ from ...spec.cluster import Versions
 Number = Annotated[int, Field(ge=0, lt=2**63)]
 Seconds = Annotated[float, Field(ge=0, lt=1e15)]
 Needs = dict[str, Annotated[float, Field(allow_inf_nan=False)]]
+Notices = Annotated[list[Annotated[str, Field(max_length=2000)]], Field(max_length=10)]
 Port = Annotated[int, Field(gt=0, lt=65536)]
 
 
@@ -27,6 +28,8 @@ class Hello(BaseModel):
     """None from an adopted scheduler, which the gateway never contacts."""
     versions: Versions | None = None
     notice: Annotated[str, Field(max_length=500)] = ""
+    notices: Notices = []
+    """Those that the user must have by the time that the cluster runs."""
 
 
 class Goodbye(BaseModel):
@@ -114,7 +117,7 @@ class Report(BaseModel):
     """The time of the latest update that the agent has heard of."""
     clients: Number = 0
     """How many clients are connected, without those inside tasks."""
-    notices: Annotated[list[Annotated[str, Field(max_length=2000)]], Field(max_length=10)] = []
+    notices: Notices = []
     """Notices for the user, who is told each once."""
 
 

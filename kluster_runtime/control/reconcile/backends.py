@@ -94,9 +94,10 @@ class Backends:
     def launcher_rules(self) -> dict[str, Any]:
         """Whom the launcher runs as, and which commands with which variables for each backend."""
         assert self.site.sudo
+        for_builds = make_backend("local").commands if self.site.sudo.builds else ()
         default, *others = (
             {
-                "commands": [*it.kind.commands, *it.kind.optional_commands],
+                "commands": [*it.kind.commands, *it.kind.optional_commands, *for_builds],
                 "env": {"PATH": _SUDO_PATH} | it.env,
             }
             for it in self.named.values()

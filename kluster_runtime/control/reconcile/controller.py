@@ -30,6 +30,7 @@ from ..model.records import ACTIVE, ClusterRecord, FormerShape, Job, Status, Unc
 from ..storage.store import Store
 from . import job_files
 from .backends import BackendInstance, Backends
+from .builds import Builds
 from .queue import ReconcileQueue
 from .snapshot import snapshot
 from .watcher import Watcher
@@ -45,6 +46,7 @@ class Controller:
         self.site = backends.site
         self.store = store
         self.backends = backends
+        self.builds = Builds(self)
         self.counters = Counters()
         self.delays = QueueDelays(self.site.shared_dir / delays.FILE)
         self.clusters: dict[str, Cluster] = {}
@@ -283,6 +285,8 @@ class Controller:
                 cluster.tell(f"group {job.group}: a worker {state}, and {text}", now)
 
     def _submit(self, cluster: Cluster, group: str, count: int, now: float) -> None:
+        if self.builds.holds_up(cluster, group):
+            return
         record, backend = cluster.record, self.backends.of(cluster.record, group)
         number = record.groups[group].batches + 1
         batch = jobs.new_batch(record, group, backend.kind, count, now)
@@ -347,7 +351,8 @@ class Controller:
             lockout = backend.account(cluster.record).lockout
             if lockout and lockout.last_at > max(lockout.first_at, since) + patience:
                 failures.give_up(cluster, backend.name, left, lockout.message, now)
-        if not (cluster.record.jobs or cluster.submitting or cluster in self._ending):
+        under_way = cluster.submitting or cluster.building
+        if not (cluster.record.jobs or under_way or cluster in self._ending):
             self._ending.add(cluster)
             self.spawn(self._end(cluster))
 

@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import marshal
+import re
 import zipfile
 from contextlib import suppress
 from dataclasses import asdict
@@ -17,7 +18,6 @@ from ...backends.account import Account
 from ...backends.base import BackendError, JobBatch
 from ...protocol import API, SECRET_FILES
 from ...spec.cluster import SCHEDULER, Group
-from ...spec.environments import build_request
 from ...spec.gpus import ALL_MASKS, NO_DEVICES, VENDORS
 from ...spec.site import SiteConfig
 from ...spec.units import NEVER
@@ -29,6 +29,7 @@ _AGENT = Path(__file__).parents[2] / "agent"
 _RELEASE_PAUSES = (1, 4, 15, 40)
 _COMMON = ("agent.zip", "cluster.crt", "cluster.key")
 _COPIES = {"ca_file": "adopted-ca.crt", "cert_file": "adopted.crt", "key_file": "adopted.key"}
+_INDEX = re.compile(r"UV_(\w*INDEX|FIND_LINKS|CONFIG_FILE)")
 _ACTIVATE = "activate-conda"
 _ACTIVATE_TEXT = (_AGENT / "startup" / f"{_ACTIVATE}.sh").read_bytes()
 _MAIN = b"""\
@@ -151,10 +152,18 @@ def _bytecode(name: str, source: bytes) -> bytes:
     return MAGIC_NUMBER + unchecked + marshal.dumps(compile(source, name, "exec", optimize=0))
 
 
-def _build(record: ClusterRecord, group: str, site: SiteConfig) -> dict[str, Any] | None:
-    request = build_request(record.spec.shapes()[group].environment, record.spec.client)
-    image = environment_of(record, group, site).image
-    return request and request | {"image": image, "revision": record.id}
+def build_of(record: ClusterRecord, group: str, site: SiteConfig) -> dict[str, Any] | None:
+    """The request for `agent/startup/builder.py`, if the group's environment is built."""
+    shape = record.spec.shapes()[group]
+    if not ((choice := shape.environment) and choice.dask):
+        return None
+    installed = choice.installed
+    return choice.model_dump(mode="json") | {
+        "python": choice.python or record.spec.client.python or (installed and installed.python),
+        "image": environment_of(record, group, site).image,
+        "indexes": {name: it for name, it in sorted(shape.env.items()) if _INDEX.match(name)},
+        "revision": record.id,
+    }
 
 
 def _gpus(group: Group, record: ClusterRecord, backend: BackendInstance) -> dict[str, Any] | None:
@@ -188,7 +197,7 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
         "ports": shape.ports,
         "local_directory": shape.local_directory,
         "working_directory": shape.working_directory,
-        "build": _build(record, group, site),
+        "build": build_of(record, group, site),
         "sync": bool(shape.environment and shape.environment.sync),
         "sites_python": bool(shape.environment.name) if shape.environment else not site.personal,
         "seal": record.seals,
@@ -204,6 +213,9 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
             "groups": record.groups_for_agent(),
             "follows_client": not all(it.working_directory for it in record.spec.groups.values()),
             "match_versions": record.spec.match_versions,
+            "any_sync": any(
+                it.environment and it.environment.sync for it in record.spec.shapes().values()
+            ),
             "lease": record.spec.lease,
             "offered": offered_versions(site),
             "no_worker_group": site.timers.no_worker_group,

@@ -128,8 +128,8 @@ class Agents:
         if record.status is Status.PENDING and (where or record.adopted):
             record.scheduler, record.status = where, Status.RUNNING
             record.versions, cluster.watched_since = hello.versions, time.time()
-            if hello.notice:
-                cluster.tell(hello.notice, time.time())
+            for notice in filter(None, (hello.notice, *hello.notices)):
+                cluster.tell(notice, time.time())
             for job in cluster.jobs_of(SCHEDULER):
                 jobs.joined(cluster, job, hello.started, time.time())
             await self.proxy.route(cluster)

@@ -13,7 +13,7 @@ from ...control.model.description import describe, resources, worker_jobs
 from ...control.model.identity import Caller, Verb
 from ...control.model.records import Status
 from ...control.reconcile.queue import pace
-from ...control.service import Bounds, Pause
+from ...control.service import Bounds, NewBuilds, Pause
 from ...errors import AuthError, ClusterFailed
 from ...protocol import API, is_signed
 from ...spec.cluster import ClusterSpec
@@ -152,6 +152,13 @@ async def resize(request: web.Request) -> web.Response:
     caller, cluster = await _cluster(request, Verb.CHANGE)
     request.app[SERVICE].resize(caller, cluster, Bounds.parse(await body_of(request)))
     return _described(cluster)
+
+
+@routes.post(_CLUSTER + "/builds")
+async def build(request: web.Request) -> web.Response:
+    caller, cluster = await _cluster(request, Verb.CHANGE)
+    asked = NewBuilds.parse(await body_of(request))
+    return web.json_response(await request.app[SERVICE].build(caller, cluster, asked))
 
 
 @routes.put(_CLUSTER + "/pause")

@@ -1,0 +1,141 @@
+"""Builds environments ahead of their jobs, on the host that submits: nodes may reach no index.
+
+A site's gateway runs such a build as the user, if its admin allows that. In personal mode the
+client runs the same script (`personal/builds.py`), since a head may be on a node itself.
+"""
+
+import asyncio
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ...backends import make_backend, script
+from ...backends.account.logs import last_words
+from ...backends.base import BackendError, JobBatch, JobRef, State, new_tag
+from ...spec.cluster import SCHEDULER, JobShape
+from ..accounting.throttles import PerUserSemaphore
+from ..model.cluster import Cluster
+from ..model.records import ACTIVE, ClusterRecord
+from . import job_files
+from .backends import BackendInstance
+from .environments import environment_of
+
+if TYPE_CHECKING:
+    from .controller import Controller
+
+_LONGEST = 3600
+_START = """\
+import sys; sys.path[0] = sys.argv[1]; from kluster_agent.startup.builder import main; main()"""
+
+
+class Build:
+    """A group's build. `changes` are laid over its request, as `reload()` has its jobs do."""
+
+    def __init__(
+        self,
+        record: ClusterRecord,
+        group: str,
+        backend: BackendInstance,
+        changes: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.record, self.group, self.backend = record, group, backend
+        request = job_files.build_of(record, group, backend.site) or {}
+        self.request = request | {key: it for key, it in (changes or {}).items() if key in request}
+        self.is_possible = bool(request) and backend.kind.shares_files
+        if self.is_possible:
+            self._base = environment_of(record, group, backend.site)
+            self._env = self._base.env | record.spec.shapes()[group].env
+            folders = [self._env.get(it) for it in ("KLUSTER_BUILDS", "XDG_CACHE_HOME")]
+            digest = hashlib.sha256(json.dumps([self.request, folders]).encode()).hexdigest()
+            self.name = f"build-{digest[:12]}"
+            """Groups with the same build have the same name."""
+
+    async def write(self) -> JobBatch:
+        """Write its files. The user's `setup` is left out: it is meant for a job's node."""
+        name, base, backend = self.name, self._base, self.backend
+        account, folder = backend.account(self.record), backend.folder(self.record)
+        shape = JobShape().changed(env=self._env, setup=base.setup, walltime=_LONGEST)
+        command = [base.python, "-c", _START, f"{folder}/builder.zip", f"{folder}/{name}.json"]
+        files = f"{name}.env", f"{name}.setup"
+        batch = JobBatch(
+            account, folder, name, new_tag(name), 1, shape, command, *files, False, image=base.image
+        )
+        contents = {
+            "builder.zip": job_files.agent_archive(),
+            f"{name}.json": json.dumps(self.request).encode(),
+            files[0]: script.env_file(shape.env),
+            files[1]: script.setup_file(shape.setup),
+        }
+        await account.write(folder, contents)
+        await make_backend("local").write_batch(batch)
+        return batch
+
+
+async def write_scripts(builds: list[Build]) -> list[str]:
+    """The scripts of a personal cluster's builds. `local` needs none, but to show a long one."""
+    wanted = {
+        it.name: it
+        for it in builds
+        if it.is_possible and (it.backend.name != "local" or it.request.get("sync"))
+    }
+    return [str((await it.write()).script) for it in wanted.values()]
+
+
+class Builds:
+    """The builds that a site's gateway runs: one at a time for each user."""
+
+    def __init__(self, controller: "Controller") -> None:
+        self._controller = controller
+        self._turns = PerUserSemaphore(1)
+
+    def holds_up(
+        self, cluster: Cluster, group: str, changes: Mapping[str, Any] | None = None
+    ) -> bool:
+        """Whether the group's jobs must wait for a build, which this starts."""
+        record, sudo = cluster.record, self._controller.site.sudo
+        backend = self._controller.backends.of(record, group)
+        if not (sudo and sudo.builds) or backend.account(record) is backend.own:
+            return False
+        build = Build(record, group, backend, changes)
+        if not build.is_possible or build.name in cluster.built:
+            return False
+        if group not in cluster.building:
+            cluster.building.add(group)
+            self._controller.spawn(self._build(cluster, build))
+        return True
+
+    async def _build(self, cluster: Cluster, build: Build) -> None:
+        trouble = ""
+        try:
+            async with self._turns.of(cluster.record.user):
+                if build.name not in cluster.built and cluster.record.status in ACTIVE:
+                    trouble = await _run(build)
+        except (BackendError, OSError) as error:
+            trouble = str(error)
+        finally:
+            cluster.built.add(build.name)
+            cluster.building.discard(build.group)
+            self._controller.wake(cluster)
+        if trouble and cluster.record.status in ACTIVE:
+            whose = f"{'the' if build.group == SCHEDULER else 'group'} {build.group}"
+            text = f"{whose}: its jobs will try to build what the gateway's host could not"
+            cluster.tell(f"{text}:\n{trouble}", time.time())
+
+
+async def _run(build: Build) -> str:
+    """Run the build as a local job, until it or its cluster ends. Returns why it has failed."""
+    local, batch = make_backend("local"), await build.write()
+    account, (pid,) = batch.account, await local.submit(batch)
+    job = JobRef(account, batch.tag, 0, pid)
+    while (await local.poll(account, [job]))[job].state is not State.ENDED:
+        if build.record.status not in ACTIVE:
+            with suppress(OSError):
+                await local.cancel(account, [pid])
+            return ""
+        await asyncio.sleep(0.2)
+    # The builder removes a request that it has met.
+    is_left = await account.tails(batch.folder, [f"{batch.name}.json"], 1, 1)
+    return await last_words(account, batch.folder, f"{batch.name}.0") if is_left else ""
