@@ -21,6 +21,7 @@ import dask
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.utils import parse_bytes
 from distributed import Client, Nanny, Scheduler, Worker
+from distributed.comm import Comm
 
 from . import tls
 from .patches import override
@@ -250,8 +251,20 @@ ENDINGS = Feature(
     "distributed.core:PooledRPCCall",
     on_old_dask=True,
 )
-IN_CLIENTS = [ROUTING, SEALING, HAND_OVER, IMPORTS, FOLLOWING, ENDINGS]
-IN_JOBS = [it for it in FEATURES if it not in (FOLLOWING, ENDINGS)]
+RESUMING = Feature(
+    "resuming after a cut",
+    *ENDINGS.interfaces,
+    _SCHEDULER + "handle_comm(comm)",
+    "distributed.comm.utils:to_frames(msg, allow_offload)",
+    "distributed.comm.utils:from_frames(frames, deserialize, deserializers, allow_offload)",
+    "distributed.utils:ensure_memoryview(obj)",
+    "distributed.comm:Comm.handshake_info()",
+    "distributed.comm:Comm.handshake_configuration(local, remote)",
+    *(f"distributed.comm.tcp:TLS.{it}" for it in ("stream", "_local_addr", "_peer_addr")),
+    on_old_dask=True,
+)
+IN_CLIENTS = [ROUTING, SEALING, HAND_OVER, IMPORTS, FOLLOWING, ENDINGS, RESUMING]
+IN_JOBS = [it for it in FEATURES if it not in (FOLLOWING, ENDINGS, RESUMING)]
 
 
 def notice(features: Iterable[Feature]) -> str:
@@ -454,6 +467,50 @@ def stop_background_work(client: Any, ask_scheduler: Callable[..., Any]) -> None
     if listening := getattr(client, "_handle_report_task", None):
         listening.cancel()
     client._update_scheduler_info = ask_scheduler
+
+
+# Connections
+
+_to_frames = _find("distributed.comm.utils:to_frames")
+_from_frames = _find("distributed.comm.utils:from_frames")
+_as_bytes = _find("distributed.utils:ensure_memoryview")
+# Dask's own buffers are not filled with zeros first. It has moved the function once.
+new_buffer: Callable[[int], memoryview] = _find(
+    "distributed.comm.tcp:host_array",
+    _find("distributed.protocol.utils:host_array", lambda size: memoryview(bytearray(size))),
+)
+
+
+class CommLike(Comm):
+    """A connection with the addresses and settings of `model`. A subclass moves its frames."""
+
+    def __init__(self, model: Any, deserialize: bool) -> None:
+        super().__init__(deserialize=deserialize)
+        self._local_addr, self._peer_addr = model.local_address, model.peer_address
+        self.local_info, self.remote_info = model.local_info, model.remote_info
+        self.handshake_options = model.handshake_options
+
+    @property
+    def local_address(self) -> Any:
+        return self._local_addr
+
+    @property
+    def peer_address(self) -> Any:
+        return self._peer_addr
+
+    def handshake_info(self) -> dict[str, Any]:
+        """Dask's own looks up the other host's name, which fails during a cut."""
+        return dict(self.local_info)
+
+    async def dump(self, msg: Any, serializers: Any, on_error: str) -> list[memoryview]:
+        ends = {"sender": self.local_info, "recipient": self.remote_info}
+        options = {"serializers": serializers, "on_error": on_error}
+        context = ends | self.handshake_options
+        frames = await _to_frames(msg, self.allow_offload, context=context, **options)
+        return list(map(_as_bytes, frames))
+
+    async def load(self, frames: list[memoryview], deserializers: Any) -> Any:
+        return await _from_frames(frames, self.deserialize, deserializers, self.allow_offload)
 
 
 # Workers

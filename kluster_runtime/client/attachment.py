@@ -1,7 +1,8 @@
 """What a `Cluster` does for each Dask client that is made from it, of whatever class.
 
-It tells the scheduler the client's folder, and tells the client why its cluster has ended. Dask has
-no hooks for either, so four of that one client's methods are wrapped.
+It carries the client's connections through cuts, tells the scheduler the client's folder, and tells
+the client why its cluster has ended. Dask has no hooks for the last two, so four of that one
+client's methods are wrapped.
 """
 
 import asyncio
@@ -13,21 +14,21 @@ from functools import cache
 from typing import Any, NoReturn
 
 from dask_gateway.client import GatewaySecurity
-from dask_gateway.comm import GatewayBackend, GatewayConnector
 from distributed.comm import CommClosedError
-from distributed.comm.registry import backends
 
 from ..agent import compat
 from ..agent.scheduler.folders import WORK_IN
 from ..errors import ClusterFailed
 from .monitor import ClusterMonitor
 from .progress.notices import log
+from .resuming import Resumer
 
 _DASKS_ERRORS = dict.fromkeys([compat.FutureCancelledError, compat.ClosedClientError])
 # A future's release sends these, from wherever the garbage collector runs.
 _DROPPED_MESSAGES = ("client-releases-keys", "client-desires-keys", "close-client", "close-stream")
 # A lock logs a traceback whenever one of these fails.
 _DROPPED_CALLS = ("semaphore_refresh_leases", "semaphore_release")
+_LOST = "The connection to the scheduler was lost, and this future with it. Submit it again."
 
 
 class ClusterEnded(ClusterFailed, *_DASKS_ERRORS, CommClosedError):  # type: ignore[misc]
@@ -65,6 +66,7 @@ class Attachment:
             # Unwrapped, since Dask's wrapper logs a traceback when the attempt is called off.
             self._dasks_reconnect = inspect.unwrap(reconnect.__func__)
             monitor.listeners.add(self)
+        self._resumer = Resumer(client, monitor, self._end)
 
     def cluster_ended(self, text: str) -> None:
         """Tell the client why its cluster has ended. Any thread may call this."""
@@ -109,13 +111,19 @@ class Attachment:
         """Reconnect. Futures are lost either way, and are cancelled once it is known why."""
         self._lost = list(self._client.futures.values())
         self._client.futures.clear()
+        if text := self._resumer.why_too_late():
+            self._cancel_lost(text)
         try:
             with self._monitor.hurried():
                 await self._dasks_reconnect(self._client)
         finally:
-            for state in () if self._ending else self._lost:
-                _cancel(state, _lost_connection(getattr(state, "key", None)))
-            self._lost = []
+            self._cancel_lost(_LOST)
+
+    def _cancel_lost(self, text: str) -> None:
+        for state in () if self._ending else self._lost:
+            key = getattr(state, "key", None)
+            _cancel(state, compat.FutureCancelledError(key, "scheduler-connection-lost", text))
+        self._lost = []
 
     def _end(self, text: str) -> None:
         """Make every call raise. Were the client closed, `compute()` would run here in silence."""
@@ -162,34 +170,9 @@ def _place() -> dict[str, Any]:
     return {"process": process, "folder": os.getcwd(), "inode": os.stat(".").st_ino}  # noqa: PTH109, PTH116
 
 
-def _lost_connection(key: object) -> BaseException:
-    text = "The connection to the scheduler was lost, and this future with it. Submit it again."
-    return compat.FutureCancelledError(key, "scheduler-connection-lost", text)  # type: ignore[no-any-return]
-
-
 def _cancel(state: Any, error: BaseException) -> None:
     state.cancel()
     state.exception = error
 
 
 __all__ = ["GatewaySecurity"]
-
-
-class _Connector(GatewayConnector):
-    async def connect(self, address: str, deserialize: bool = True, **arguments: Any) -> Any:
-        """Raise `OSError` for a hang-up. After any other, Dask stays "connecting" for ever."""
-        try:
-            return await super().connect(address, deserialize, **arguments)
-        except ValueError as error:
-            # Tornado's way to say that the other end hung up before TLS began.
-            if "not idle" not in str(error):
-                raise
-            raise CommClosedError(f"{address} closed the connection") from error
-
-
-class _Backend(GatewayBackend):
-    def get_connector(self) -> Any:
-        return _Connector()
-
-
-backends["gateway"] = _Backend()

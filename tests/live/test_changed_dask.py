@@ -39,6 +39,7 @@ NEEDS = {
     compat.DASHBOARD: "get_handlers",
     compat.FOLLOWING: "_ensure_connected",
     compat.ENDINGS: "_reconnect",
+    compat.RESUMING: "handshake_configuration",
 }
 CLIENT = """
 import json, sys, time
@@ -104,7 +105,7 @@ def assert_off(features, marked, events, warnings):
     (warning,) = re.findall("in this client, .*", warnings) or [""]
     for feature in features:
         # Jobs import from their creator's folder in any case.
-        in_events = feature in compat.IN_JOBS and feature is not compat.IMPORTS
+        in_events = feature in (*compat.IN_JOBS, compat.RESUMING) and feature is not compat.IMPORTS
         assert (feature.name in events) == in_events
         assert (feature.name in warning) == (feature in compat.IN_CLIENTS)
     if compat.ROUTING in features:

@@ -12,6 +12,7 @@ from .failures import names_hosts
 from .guard import GuardedPlugin
 from .needs import Needs, needs_of
 from .placement import about, group_of, job_of
+from .sessions import is_away
 
 _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
 # Further kinds of requirement are reported as these are met.
@@ -139,7 +140,7 @@ class DemandTracker(GuardedPlugin):
             "joined": list(joined),
             "use": scheduler.use.report(),
             "published": bool(scheduler.extensions["publish"].datasets),
-            "clients": len(outside_clients(scheduler)),
+            **_clients(scheduler),
         }
 
     def estimate(self) -> dict[str, Any]:
@@ -157,7 +158,7 @@ class DemandTracker(GuardedPlugin):
                 for it in workers
             },
             "published": bool(scheduler.extensions["publish"].datasets),
-            "clients": len(outside_clients(scheduler)),
+            **_clients(scheduler),
         }
 
     def _identity(self, **arguments: Any) -> dict[str, Any]:
@@ -230,7 +231,15 @@ class DemandTracker(GuardedPlugin):
 
 def outside_clients(scheduler: Any) -> list[str]:
     """The connected clients, but for the ones inside tasks and Kluster's own."""
-    return [it for it in scheduler.client_comms if not it.startswith(_INSIDE)]
+    outside = (it for it in scheduler.client_comms if not it.startswith(_INSIDE))
+    return [it for it in outside if not is_away(scheduler, it)]
+
+
+def _clients(scheduler: Any) -> dict[str, Any]:
+    """One that is away is not counted, so the cluster's lease runs out when its own does."""
+    away = (scheduler.clients.get(it) for it in scheduler.client_comms if is_away(scheduler, it))
+    keeps_futures = any(it and it.wants_what for it in away)
+    return {"clients": len(outside_clients(scheduler)), "keeps_futures": keeps_futures}
 
 
 def _is_matrix_part(task: Any) -> bool:

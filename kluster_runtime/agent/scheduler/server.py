@@ -16,6 +16,7 @@ from .failures import UNFINISHED, refuse_task
 from .guard import Outbox
 from .memory import MemoryRetries
 from .placement import Placement
+from .sessions import ClientSessions
 from .shuffles import Shuffles
 from .stuck import StuckWorkers
 from .use import GroupUse
@@ -41,6 +42,10 @@ class KlusterScheduler(compat.HookedScheduler):
         self.deaths = WorkerDeaths(self)
         self.shuffles = Shuffles(self)
         self.stuck = StuckWorkers(self)
+        if compat.RESUMING.is_on:
+            ClientSessions(self)
+        else:  # The notice of all other features has no room for it.
+            self.outbox.tell("resuming", compat.notice([compat.RESUMING]))
         if compat.SEALING.is_on:
             register_serialization_family(_LOADED, None, lambda header, frames: frames[0])
             for name in _FIXES.keys() & self.handlers.keys():

@@ -1,0 +1,218 @@
+"""A client's end of its session: it notices a cut, connects again, and tells the user of both."""
+
+import asyncio
+import atexit
+import os
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
+
+from ..agent import compat
+from ..agent.session import RESUME, SILENCE, TICK, Channel, Session
+from ..spec.units import format_time
+from .monitor import ClusterMonitor
+from .progress.notices import log
+from .route import THROUGH, proxy_answers
+
+Dial = Callable[[], Awaitable[Any]]
+
+_ATTEMPT_SECONDS = 10
+_LONGEST_PAUSE = 2
+# As long as Dask's own client tries. One that is back too late for its futures can still go on.
+_LEAST_PATIENCE = 30
+_CLOSING_TICKS = 2
+
+_sessions: WeakSet["ClientSession"] = WeakSet()
+
+
+class Resumer:
+    """Makes a client's connections as channels of a session, if its scheduler keeps sessions."""
+
+    def __init__(
+        self, client: Any, monitor: ClusterMonitor, give_up: Callable[[str], None]
+    ) -> None:
+        self._monitor, self._give_up = monitor, give_up
+        self._session: ClientSession | None = None
+        self._is_possible = compat.RESUMING.is_on
+        self._loop, self._starting = asyncio.get_running_loop(), asyncio.Lock()
+        for arguments in (client.connection_args, client.rpc.connection_args):
+            arguments[THROUGH] = self._open
+
+    def why_too_late(self) -> str:
+        """Empty unless the client has lost its futures to the lease."""
+        return self._session.ending if self._session and self._session.is_too_late else ""
+
+    async def _open(self, dial: Dial, deserialize: bool) -> Channel | None:
+        # Dask's progress bars connect with the client's arguments, from a loop of their own.
+        if asyncio.get_running_loop() is not self._loop:
+            return None
+        async with self._starting:
+            if self._is_possible and (not self._session or self._session.ending):
+                session = ClientSession(dial, self._monitor, self._give_up)
+                self._is_possible = await session.start()
+                self._session = session if self._is_possible else None
+        return self._session.open(ClientChannel, deserialize) if self._session else None
+
+
+class ClientSession(Session):
+    """Lasts while it has a channel. `give_up` is called if the scheduler stays out of reach."""
+
+    def __init__(self, dial: Dial, monitor: ClusterMonitor, give_up: Callable[[str], None]) -> None:
+        super().__init__()
+        self.is_too_late = False
+        """Whether the scheduler has released this client's futures."""
+        self._dial, self._monitor, self._give_up = dial, monitor, give_up
+        self._name = secrets.token_hex(16)
+        self._cut_for: float | None = None
+        """The seconds since the user was told of a cut, counted in ticks."""
+        self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
+        self._cluster, self._lease = monitor.latest["name"], monitor.latest["lease"]
+
+    async def start(self) -> bool:
+        """False if the scheduler keeps no sessions, as that of an earlier release."""
+        if not await self._connect(is_new=True):
+            return False
+        self._tasks = [asyncio.create_task(it) for it in (self._stay_connected(), self._count())]
+        _sessions.add(self)
+        return True
+
+    def end(self, reason: str = "the connection was closed") -> None:
+        super().end(reason)
+        for task in self._tasks:
+            task.cancel()
+
+    async def finish(self) -> None:
+        """End once the scheduler has all that was sent. A cut is not waited out."""
+        while self.comm and not self.has_delivered:
+            if self.quiet > _CLOSING_TICKS and not self.is_sending:
+                break
+            await asyncio.sleep(0.005)
+        if not self.channels:
+            self.end()
+
+    def end_at_exit(self) -> None:
+        """Free the futures of a client that was never closed. Its loop is in another thread."""
+        if self.comm and self._loop.is_running() and os.getpid() == self._pid:
+            with suppress(RuntimeError, TimeoutError):
+                asyncio.run_coroutine_threadsafe(self._end_soon(), self._loop).result(1)
+
+    async def _end_soon(self) -> None:
+        self.end()
+
+    async def _connect(self, *, is_new: bool = False) -> dict[str, bool] | None:
+        comm = await self._dial()
+        try:
+            comm.local_info = comm.handshake_info()
+            await comm.write(comm.local_info)
+            comm.remote_info = await comm.read()
+            comm.handshake_options = comm.handshake_configuration(comm.local_info, comm.remote_info)
+            request = {"op": RESUME, "name": self._name, "lease": self._lease, "is_new": is_new}
+            await comm.write(request)
+            answer: dict[str, bool] | None = await comm.read()
+            if answer and answer["is_kept"]:
+                self.use(comm)
+            return answer
+        finally:
+            if self.comm is not comm:
+                comm.abort()
+
+    async def _count(self) -> None:
+        try:
+            while self.channels or (self.comm and not self.has_delivered):
+                await asyncio.sleep(TICK)
+                self.tick()
+                if self.quiet > SILENCE:
+                    self.disconnect()
+                if self._cut_for is not None:
+                    self._cut_for += TICK
+                    if self._cut_for > max(self._lease, _LEAST_PATIENCE):
+                        self._lose_futures("Call get_client() for a new client")
+                        self._give_up(self.ending)
+        finally:
+            self.end()
+
+    async def _stay_connected(self) -> None:
+        try:
+            while True:
+                await self.carry(self.comm)
+                if self.ending:
+                    return
+                if self.quiet <= SILENCE:
+                    self._tell_of_cut()
+                with self._monitor.hurried():
+                    answer = await self._connect_again()
+                if not (answer and answer["is_kept"]):
+                    self._lose_futures("Submit them again")
+                    return
+                if answer["was_missed"]:
+                    self._tell_of_cut()
+                if self._cut_for is not None:
+                    log.warning("The connection to cluster %s is back", self._cluster)
+                self._cut_for = None
+        finally:
+            self.end()
+
+    async def _connect_again(self) -> dict[str, bool] | None:
+        pause = 0.05
+        while True:
+            try:
+                return await asyncio.wait_for(self._connect(), _ATTEMPT_SECONDS)
+            except TimeoutError:
+                # A scheduler that is only busy is silent too, but the proxy before it is not.
+                if self._cut_for is None and not await proxy_answers(self._first_comm.peer_address):
+                    self._tell_of_cut()
+            except OSError:
+                self._tell_of_cut()
+                await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+
+    def _tell_of_cut(self) -> None:
+        if self._cut_for is None:
+            self._cut_for = 0
+            log.warning(
+                "The connection to cluster %s is lost; trying again. Its tasks run on, and futures "
+                "are kept for its lease of %s",
+                self._cluster,
+                format_time(self._lease),
+            )
+
+    def _lose_futures(self, remedy: str) -> None:
+        self.is_too_late = True
+        self.ending = (
+            f"This client was cut off from cluster {self._cluster} for longer than its lease of "
+            f"{format_time(self._lease)}, so its futures are gone. {remedy}, and give clusters a "
+            "longer `lease` to outlast such cuts"
+        )
+        log.warning("%s", self.ending)
+        self.end()
+
+
+class ClientChannel(Channel):
+    """Answers Dask's handshake itself, which the session has made: a cut must not time it out."""
+
+    session: ClientSession
+    _has_read = _has_written = False
+
+    async def read(self, deserializers: Any = None) -> Any:
+        if self._has_read:
+            return await super().read(deserializers)
+        self._has_read = True
+        return dict(self.remote_info)
+
+    async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
+        if self._has_written:
+            return await super().write(msg, serializers, on_error)
+        self._has_written = True
+        return 0
+
+    async def close(self) -> None:
+        await super().close()
+        if not self.session.channels:
+            await self.session.finish()
+
+
+@atexit.register
+def _end_sessions() -> None:
+    for session in list(_sessions):
+        session.end_at_exit()
