@@ -60,7 +60,7 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.xdist_group(_group(item)))
     yield
     if side_by_side:  # Long groups start first, so that short ones fill the gaps at the end.
-        first = {"site_rules": 0, "live": 1, "unit": 3}
+        first = {"site_rules": 0, "ssh": 1, "live": 1, "unit": 3}
         items.sort(key=lambda it: _group(it) != "testbed" and first.get(it.path.parent.name, 2))
 
 

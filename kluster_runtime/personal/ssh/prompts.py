@@ -79,6 +79,4 @@ class Prompts:
 
     def _require_a_cell(self) -> None:
         if not self._in_a_cell:
-            raise GatewayError(
-                "ssh has to log in again, and asks only while a cell runs"
-            )
+            raise GatewayError("ssh has to log in again, and asks only while a cell runs")
