@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, HTTPSHandler, ProxyHandler, Request, build_opener
+from urllib.request import (
+    HTTPRedirectHandler,
+    HTTPSHandler,
+    OpenerDirector,
+    ProxyHandler,
+    Request,
+    build_opener,
+)
 
 from .. import errors
 from ..errors import AuthError, GatewayError, KlusterError, SpecError, TooManyRequests
@@ -31,13 +38,15 @@ class Http:
     def __init__(
         self, url: str, ca: str | None = None, *, direct: bool = False, timeout: float = 60
     ) -> None:
-        self._timeout = timeout
-        self.url = url
-        parts = urlsplit(url)
-        direct = direct or is_loopback(parts.hostname or "")
-        context = tls_context(ca or site_ca()) if parts.scheme == "https" else None
-        proxies = ProxyHandler({} if direct else None)
-        self._opener = build_opener(proxies, HTTPSHandler(context=context), _NoRedirects)
+        self.url, self._ca, self._timeout = url, ca, timeout
+        self._direct = direct or is_loopback(urlsplit(url).hostname or "")
+        self._opener = self._new_opener()
+
+    def _new_opener(self) -> OpenerDirector:
+        has_tls = urlsplit(self.url).scheme == "https"
+        context = tls_context(self._ca or site_ca()) if has_tls else None
+        proxies = ProxyHandler({} if self._direct else None)
+        return build_opener(proxies, HTTPSHandler(context=context), _NoRedirects)
 
     def call(self, method: str, path: str, token: str | None, body: object = None) -> Any:
         headers = {"Content-Type": "application/json"}
@@ -55,7 +64,8 @@ class Http:
                 time.sleep(pause)
         except OSError as cause:
             if isinstance(cause, ssl.SSLCertVerificationError):
-                tls_context.cache_clear()  # The user may add it to the system's, and try again.
+                tls_context.cache_clear()  # The next call trusts what has been added or renewed.
+                self._opener = self._new_opener()
                 fix = "give its authority's certificate as Dask's config key kluster.ca-file"
             else:
                 fix = "check the URL, and that the gateway runs"

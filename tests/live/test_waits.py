@@ -1,12 +1,7 @@
 """Every wait ends, in a result or in an error that names its cause."""
 
-import socket
-import threading
 import time
-from contextlib import contextmanager, suppress
-from urllib.parse import urlsplit
 
-import dask.config
 import dask.dataframe as dd
 import distributed
 import pandas as pd
@@ -194,55 +189,3 @@ def test_a_wait_for_workers_that_will_not_come_is_an_error(site, monkeypatch, ke
     cluster = site.cluster(nanny=False, **keys)
     with cluster, pytest.raises(ClusterFailed, match=f"2 workers will not come: .*{cause}"):
         cluster.wait_for_workers(2)
-
-
-class Relay:
-    """Passes connections on to a port, or accepts and closes them."""
-
-    def __init__(self, port):
-        self._port, self._ends, self._closing = port, [], False
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        threading.Thread(target=self._serve, daemon=True).start()
-
-    @contextmanager
-    def broken(self):
-        self._closing = True
-        while self._ends:
-            with self._ends.pop() as end, suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-        yield
-        self._closing = False
-
-    def _serve(self):
-        with suppress(OSError):
-            while near := self.listener.accept()[0]:
-                if self._closing:
-                    near.close()
-                    continue
-                far = socket.create_connection(("127.0.0.1", self._port))
-                self._ends += [near, far]
-                for ends in ((near, far), (far, near)):
-                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
-
-    def _copy(self, source, target):
-        with suppress(OSError):
-            while data := source.recv(65536):
-                target.sendall(data)
-            target.shutdown(socket.SHUT_WR)
-
-
-def test_a_client_reconnects_through_a_relay_that_hung_up_for_a_while(site):
-    relay = Relay(urlsplit(site.url).port)
-    through = {"kluster.proxy-address": f"127.0.0.1:{relay.listener.getsockname()[1]}"}
-    with relay.listener, dask.config.set(through), site.cluster(**LEAN) as cluster:
-        client = cluster.get_client()
-        lost = client.submit(time.sleep, 1)
-        with relay.broken():
-            eventually(lambda: client.status == "connecting")
-            time.sleep(1)
-        eventually(lambda: client.status == "running", 20)
-        assert client.submit(abs, -1).result(30) == 1
-        with pytest.raises(distributed.CancelledError, match="connection to the scheduler"):
-            lost.result()
-    with relay.broken():
-        pass

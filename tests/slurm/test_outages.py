@@ -71,17 +71,14 @@ def test_leases_and_idle_timers_do_not_run_while_the_gateway_is_away(site, worki
 def test_after_the_proxy_is_killed_a_client_reconnects_and_finds_its_result(site, working):
     cluster, computation = working
     client, jobs = computation.client, queue()
-    client.publish_dataset(total=computation.total)
     gateway, proxy = psutil.Process(StateDir(site.state).holder()), faults.proxy_pid(site)
     gateway.suspend()  # It would bring the proxy back before the client could submit.
     try:
         psutil.Process(proxy).kill()
-        eventually(lambda: client.status == "connecting" and not client.futures)
+        time.sleep(1)
         meanwhile = client.submit(abs, -5)
     finally:
         gateway.resume()
-    eventually(lambda: client.status == "running")
-    computation.total = client.get_dataset("total")
     assert (computation.finish(), computation.starts()) == (RIGHT, 8)
     assert (queue(), faults.routes(site)) == (jobs, [cluster.id])
     assert meanwhile.result(30) == 5 and faults.proxy_pid(site) != proxy

@@ -63,7 +63,7 @@ def test_the_commands_take_the_gateway(bed):
     try:
         assert "kept" in bed.kluster("list").stdout
         assert f"kluster console kept --gateway {GATEWAY}" in bed.kluster("show", "kept").stdout
-        assert "scheduler.0" in bed.kluster("logs", "kept").stdout
+        assert "==> head <==" in bed.kluster("logs", "kept").stdout
         assert bed.kluster("join", "kept", "--ticket").stdout.strip()
     finally:
         assert bed.kluster("delete", "kept").stdout == "kept is STOPPED\n"

@@ -30,7 +30,6 @@ _ADDED_SETTINGS = {
     "worker_port": None,
     "nanny_port": None,
     "sites_python": False,
-    "lease": 120,
 }
 
 

@@ -27,6 +27,8 @@ _OF_A_SHELL = re.compile(r"BASH\w*|SHELLOPTS|E?UID|PPID|(OLD)?PWD|SHLVL|SECONDS|
 _OF_OUR_COMMANDS = ("LSB_NTRIES",)
 # A job's leads to the broker on its own node. The caller's may be a socket on another.
 _OF_A_NODE = ("FLUX_URI",)
+# With these, `bash -c` takes itself for sshd's child and reads ~/.bashrc, which may print.
+_OF_SSHD = ("SSH_CLIENT", "SSH2_CLIENT")
 # By these, a launcher finds the job that it is in. A job's others would change what it starts.
 _OF_OWN_JOB = re.compile(
     r"SLURM_JOB_ID|FLUX_URI|PBS_(JOBID|JOBCOOKIE|NODEFILE|V?NODENUM|TASKNUM|MOMPORT|ENVIRONMENT)"
@@ -48,7 +50,7 @@ def for_commands(environ: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in environ.items()
-        if not _OF_A_BATCH_SYSTEM.fullmatch(name)
+        if not (_OF_A_BATCH_SYSTEM.fullmatch(name) or name in _OF_SSHD)
         and not (in_job and _OF_AN_ALLOCATION.fullmatch(name))
         and not re.search("[\ud800-\udfff]", name + value)
     }

@@ -216,7 +216,6 @@ def settings(record: ClusterRecord, group: str, backend: BackendInstance) -> dic
             "any_sync": any(
                 it.environment and it.environment.sync for it in record.spec.shapes().values()
             ),
-            "lease": record.spec.lease,
             "offered": offered_versions(site),
             "no_worker_group": site.timers.no_worker_group,
             "drain": site.timers.drain,

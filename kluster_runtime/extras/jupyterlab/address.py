@@ -73,7 +73,9 @@ class _Connector:
         self._finding = self._finding or asyncio.ensure_future(self._find(location))
         cluster = await asyncio.shield(self._finding)
         scheme, _, location = cluster.scheduler_address.partition("://")
-        arguments = cluster.security.get_connection_args("client")
+        # A client's own arguments make the connection one that outlasts cuts.
+        arguments = getattr(self._client, "connection_args", None)
+        arguments = arguments or cluster.security.get_connection_args("client")
         return await get_backend(scheme).get_connector().connect(location, deserialize, **arguments)
 
     async def _find(self, location: str) -> BorrowedCluster:

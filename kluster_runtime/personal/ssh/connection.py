@@ -70,6 +70,10 @@ class Connection:
     def _accept(self, listener: socket.socket, key: tuple[str, bool]) -> None:
         def relay(connection: socket.socket) -> None:
             with connection, suppress(KlusterError):
+                # A prompt may wait for an hour, and Dask's attempts must not pile up behind it.
+                if not self._logging_in.acquire(timeout=_LONGEST_PAUSE):
+                    return
+                self._logging_in.release()
                 self._open("relay", *key).relay(connection)
 
         while self._listeners.get(key) is listener:

@@ -16,7 +16,7 @@ from ...errors import GatewayError
 _ASKPASS = """\
 #!/bin/sh
 [ "$SSH_ASKPASS_PROMPT" = none ] && { printf '%s\\n' "$1" >&2; exit; }
-cd FOLDER && printf %s "$1" >draft && mv draft question || exit
+cd FOLDER && printf %s "$1" >draft && command -p mv draft question || exit
 IFS= read -r answer <answer && printf '%s\\n' "$answer"
 """
 
