@@ -258,6 +258,9 @@ RESUMING = Feature(
     "distributed.comm.utils:to_frames(msg, allow_offload)",
     "distributed.comm.utils:from_frames(frames, deserialize, deserializers, allow_offload)",
     "distributed.utils:ensure_memoryview(obj)",
+    "distributed.semaphore:SemaphoreExtension.acquire(name, timeout, lease_id)",
+    "distributed.semaphore:SemaphoreExtension.refresh_leases(name, lease_ids)",
+    "distributed.semaphore:SemaphoreExtension.leases",
     "distributed.comm:Comm.handshake_info()",
     "distributed.comm:Comm.handshake_configuration(local, remote)",
     *(f"distributed.comm.tcp:TLS.{it}" for it in ("stream", "_local_addr", "_peer_addr")),
@@ -436,6 +439,21 @@ def supply_security(find: Callable[[str], Any]) -> None:
         module = _find("distributed.client")
         configured = module._maybe_call_security_loader
         module._maybe_call_security_loader = lambda address: configured(address) or find(address)
+
+
+def before_start_by_address(prepare: Callable[[Any, str], None]) -> None:
+    """Call `prepare(client, address)` in its loop, for each client with a gateway's address."""
+
+    def is_by_address(client: Any) -> bool:
+        address = getattr(client, "_start_arg", None)
+        return isinstance(address, str) and address.startswith("gateway://") and not client.cluster
+
+    async def start(client: Any, original: Any, *args: Any, **kwargs: Any) -> Any:
+        prepare(client, client._start_arg)
+        return await original(*args, **kwargs)
+
+    if has(_CLIENT + "_start(...)"):
+        override(Client, "_start", start, where=is_by_address)
 
 
 def klusters_clients() -> Iterator[tuple[Any, set[str]]]:

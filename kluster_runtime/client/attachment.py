@@ -1,4 +1,4 @@
-"""What a `Cluster` does for each Dask client that is made from it, of whatever class.
+"""What a `Cluster` does for each Dask client of any class that is made from it, or its address.
 
 It carries the client's connections through cuts, tells the scheduler the client's folder, and tells
 the client why its cluster has ended. Dask has no hooks for the last two, so four of that one
@@ -19,7 +19,7 @@ from distributed.comm import CommClosedError
 from ..agent import compat
 from ..agent.scheduler.folders import WORK_IN
 from ..errors import ClusterFailed
-from .monitor import ClusterMonitor
+from .monitor import ClusterMonitor, monitor_of
 from .progress.notices import log
 from .resuming import Resumer
 
@@ -83,9 +83,10 @@ class Attachment:
         return await self._dasks_run(*args, **kwargs)
 
     async def tell_place(self) -> None:
+        cluster = self._client.cluster
         # An adopted scheduler knows no such request, nor does that of an earlier release.
         with suppress(Exception):
-            if not (self._client.cluster.adopted or self._monitor.api.ssh_url):
+            if cluster and not (cluster.adopted or self._monitor.api.ssh_url):
                 place = _place()
                 ask = self._client.scheduler.kluster_work_in
                 follows = await ask(client=self._client.id, **place)
@@ -174,5 +175,12 @@ def _cancel(state: Any, error: BaseException) -> None:
     state.cancel()
     state.exception = error
 
+
+def _attach_by_address(client: Any, address: str) -> None:
+    if monitor := monitor_of(address):
+        Attachment(client, monitor)
+
+
+compat.before_start_by_address(_attach_by_address)
 
 __all__ = ["GatewaySecurity"]

@@ -4,21 +4,28 @@ import os
 import threading
 import time
 from collections.abc import Iterator
+from concurrent import futures
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
-from ..errors import AuthError, ClusterNotFound, Forbidden, KlusterError
-from .api import ACTIVE, Api, Description
+from ..errors import AuthError, ClusterNotFound, Forbidden, GatewayError, KlusterError
+from .api import ACTIVE, Api, Description, in_a_thread
 from .progress.notices import Notices, log
 
 _POLL_EVERY = 2.0
 _POLL_SOON = 0.5
+# A request that a cut has swallowed takes a minute to fail, which may be longer than the lease.
+_POLL_PATIENCE = 5
+_STOP_PATIENCE = 10
 # An app that borrows a cluster for each call, and leaves the client open, must not use up its
 # user's requests. So one of a cluster's borrowers asks for all.
 _pollers: dict[str, "ClusterMonitor"] = {}
+_monitors: set["ClusterMonitor"] = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pollers.clear)
+    os.register_at_fork(after_in_child=_monitors.clear)
 
 
 class ClusterMonitor:
@@ -33,8 +40,10 @@ class ClusterMonitor:
         self.listeners: WeakSet[Any] = WeakSet()
         """When the cluster ends, each listener's `cluster_ended` is called with the reason."""
         self._hurries = 0
+        self._polls: list[futures.Future[Description]] = []
         self.released = threading.Event()
         self.notices(cluster)
+        _monitors.add(self)
         threading.Thread(target=self._run, name="kluster-monitor", daemon=True).start()
 
     def release(self) -> None:
@@ -56,12 +65,27 @@ class ClusterMonitor:
         if self.owns and os.getpid() == self._pid:
             self.owns = False
             with suppress(KlusterError):  # The lease runs out by itself.
-                self.notices(self.api.stop(self.latest["id"], wait=False))
+                self.notices(self.stop(wait=False))
+
+    def stop(self, *, wait: bool = True) -> Description:
+        """Stop the cluster. If a site's gateway is cut off, say so soon."""
+        if self.api.site_url:
+            with suppress(RuntimeError):  # Python 3.12 starts no thread as it exits.
+                asked = in_a_thread(partial(self.api.describe, self.latest["id"]))
+                if not futures.wait([asked], _STOP_PATIENCE).done:
+                    self.owns = False
+                    raise GatewayError(
+                        f"cannot stop cluster {self.latest['name']}, since the gateway at "
+                        f"{self.api.site_url} does not answer; try again later, or leave it to "
+                        "end by its lease or idle timeout"
+                    )
+        return self.api.stop(self.latest["id"], wait=wait)
 
     def _run(self) -> None:
         try:
             self._poll_loop()
         finally:
+            _monitors.discard(self)
             if _pollers.get(self.latest["id"]) is self:
                 del _pollers[self.latest["id"]]
 
@@ -75,9 +99,8 @@ class ClusterMonitor:
             if poller is not self and not self._hurries:
                 self._update(poller.latest)
                 continue
-            poll = self.api.renew if self.owns else self.api.describe
             try:
-                cluster = poll(self.latest["id"])
+                cluster = self._poll()
             except (AuthError, ClusterNotFound, Forbidden) as error:
                 log.warning("Cluster %s is out of reach: %s", self.latest["name"], error)
                 return
@@ -92,9 +115,29 @@ class ClusterMonitor:
             if cluster["status"] not in ACTIVE:
                 return
 
+    def _poll(self) -> Description:
+        """The first answer to this request or, if those are slow, to one before it."""
+        poll = self.api.renew if self.owns else self.api.describe
+        try:
+            self._polls.append(in_a_thread(partial(poll, self.latest["id"])))
+        except RuntimeError as error:  # Python is exiting.
+            raise GatewayError(str(error)) from None
+        done = futures.wait(self._polls, _POLL_PATIENCE, futures.FIRST_COMPLETED).done
+        if not done:
+            raise GatewayError("the gateway does not answer")
+        latest = max(done, key=self._polls.index)
+        del self._polls[: self._polls.index(latest) + 1]
+        return latest.result()
+
     def _update(self, cluster: Description) -> None:
         """Store a description. Listeners hear first, or a client would close with no reason."""
         if cluster["status"] not in ACTIVE:
             for listener in self.listeners.copy():
                 listener.cluster_ended(f"cluster {cluster['name']} has ended: {cluster['reason']}")
         self.latest = cluster
+
+
+def monitor_of(address: str) -> ClusterMonitor | None:
+    """A monitor in this process that still polls the cluster whose scheduler has that address."""
+    polling = (it for it in _monitors.copy() if not it.released.is_set())
+    return next((it for it in polling if address.endswith(f"/{it.latest['id']}")), None)

@@ -4,13 +4,15 @@ import asyncio
 import atexit
 import os
 import secrets
+import threading
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
 from ..agent import compat
-from ..agent.session import RESUME, SILENCE, TICK, Channel, Session
+from ..agent.session import RESUME, SILENCE, STILL_HERE, TICK, Channel, Session
 from ..spec.units import format_time
 from .monitor import ClusterMonitor
 from .progress.notices import log
@@ -67,6 +69,8 @@ class ClientSession(Session):
         self._name = secrets.token_hex(16)
         self._cut_for: float | None = None
         """The seconds since the user was told of a cut, counted in ticks."""
+        self._ticked_at = time.monotonic()
+        self._has_ended = threading.Event()
         self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
         self._cluster, self._lease = monitor.latest["name"], monitor.latest["lease"]
 
@@ -76,10 +80,12 @@ class ClientSession(Session):
             return False
         self._tasks = [asyncio.create_task(it) for it in (self._stay_connected(), self._count())]
         _sessions.add(self)
+        threading.Thread(target=self._stand_in, name="kluster-session", daemon=True).start()
         return True
 
     def end(self, reason: str = "the connection was closed") -> None:
         super().end(reason)
+        self._has_ended.set()
         for task in self._tasks:
             task.cancel()
 
@@ -104,13 +110,8 @@ class ClientSession(Session):
     async def _connect(self, *, is_new: bool = False) -> dict[str, bool] | None:
         comm = await self._dial()
         try:
-            comm.local_info = comm.handshake_info()
-            await comm.write(comm.local_info)
-            comm.remote_info = await comm.read()
-            comm.handshake_options = comm.handshake_configuration(comm.local_info, comm.remote_info)
-            request = {"op": RESUME, "name": self._name, "lease": self._lease, "is_new": is_new}
-            await comm.write(request)
-            answer: dict[str, bool] | None = await comm.read()
+            answer: dict[str, bool] | None
+            answer = await self._ask(comm, op=RESUME, lease=self._lease, is_new=is_new)
             if answer and answer["is_kept"]:
                 self.use(comm)
             return answer
@@ -118,11 +119,37 @@ class ClientSession(Session):
             if self.comm is not comm:
                 comm.abort()
 
+    async def _ask(self, comm: Any, **request: Any) -> Any:
+        """Make Dask's handshake. Its `connect` would too, but hides why attempts fail."""
+        comm.local_info = comm.handshake_info()
+        await comm.write(comm.local_info)
+        comm.remote_info = await comm.read()
+        comm.handshake_options = comm.handshake_configuration(comm.local_info, comm.remote_info)
+        await comm.write({"name": self._name, **request})
+        return await comm.read()
+
+    def _stand_in(self) -> None:
+        """An asynchronous client shares the user's event loop, which may be blocked for long."""
+
+        async def say_so() -> None:
+            async with asyncio.timeout(_ATTEMPT_SECONDS):
+                comm = await self._dial()
+                try:
+                    await self._ask(comm, op=STILL_HERE)
+                finally:
+                    comm.abort()
+
+        while not (self._has_ended.wait(SILENCE / 3) or self._loop.is_closed()):
+            if time.monotonic() > self._ticked_at + SILENCE / 3:
+                with suppress(OSError, RuntimeError):  # The second, as Python exits.
+                    asyncio.run(say_so())
+
     async def _count(self) -> None:
         try:
             while self.channels or (self.comm and not self.has_delivered):
                 await asyncio.sleep(TICK)
                 self.tick()
+                self._ticked_at = time.monotonic()
                 if self.quiet > SILENCE:
                     self.disconnect()
                 if self._cut_for is not None:

@@ -3,20 +3,47 @@
 import asyncio
 import logging
 import os
+import signal
 import time
 
 import dask
 import dask.array as da
 import distributed
 import numpy as np
+import psutil
 import pytest
 
-from kluster_runtime import Cluster
-from kluster_runtime.client import resuming
+from kluster_runtime import Cluster, ClusterFailed, GatewayError
+from kluster_runtime.client import monitor, resuming, route
 from kluster_runtime.client.api import in_a_thread
+from kluster_runtime.gateway.tls import ensure_certificate
 
-from ..harness import eventually
+from .. import faults
+from ..harness import Site, eventually, group_of, heads_in
 from ..relay import Relay
+from .test_endings import started
+
+LEAN = {"nanny": False, "maximum": 1}
+BORROWER = """
+import sys, kluster_runtime
+client = kluster_runtime.Cluster.from_name(sys.argv[1]).get_client(set_as_default=False)
+future = client.submit(abs, -1, key="borrowers")
+print(future.result(), flush=True)
+input()
+"""
+OWNER = """
+import sys, time, kluster_runtime
+with kluster_runtime.Cluster(lease=sys.argv[1], nanny=False, maximum=1) as cluster:
+    client = cluster.get_client()
+    client.submit(abs, -1).result()
+    future = client.submit(lambda: time.sleep(float(sys.argv[2])) or "done")
+    time.sleep(0.2)
+    print(cluster.id, flush=True)
+    try:
+        print(future.result())
+    except Exception as error:
+        print(error)
+"""
 
 
 @pytest.fixture
@@ -49,7 +76,7 @@ def impatient(monkeypatch):
     """The client's times, a fifth as long. The scheduler keeps its own."""
     monkeypatch.setattr(resuming, "SILENCE", 3)
     monkeypatch.setattr(resuming, "_ATTEMPT_SECONDS", 2)
-    monkeypatch.setattr("kluster_runtime.client.route._NO_ANSWER", 1)
+    monkeypatch.setattr(route, "_NO_ANSWER", 1)
 
 
 @pytest.fixture(scope="module")
@@ -159,12 +186,14 @@ def test_an_asynchronous_client_resumes(site, shared, relay, told):
     assert (asyncio.run(work()), told()) == (1, ["lost", "back"])
 
 
+@pytest.mark.slow
 def test_a_busy_scheduler_is_no_cut(borrowed, told, impatient):
     client = borrowed.get_client()
     assert client.run_on_scheduler(lambda: time.sleep(8) or 1) == 1
     assert told() == []
 
 
+@pytest.mark.slow
 def test_a_slow_transfer_is_no_cut(borrowed, relay, told, impatient):
     client = borrowed.get_client()
     relay.rate = 100_000
@@ -191,3 +220,183 @@ def test_closing_during_a_cut_is_quick(borrowed, relay, told, cut):
     assert waiting.exception(5)
     assert time.monotonic() < began + 8
     assert "back" not in told()
+
+
+def test_a_client_from_the_clusters_address_resumes(borrowed, relay, told):
+    with distributed.Client(borrowed.scheduler_address) as client:
+        distributed.wait(future := client.submit(abs, -1))
+        relay.reset(new="pass")
+        assert (future.result(30), told()) == (1, ["lost", "back"])
+
+
+def test_a_lock_stays_its_holders_through_a_cut(site, relay):
+    brief = {"distributed.scheduler.locks.lease-timeout": "4s"}
+    env = {"DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_VALIDATION_INTERVAL": "200ms"}
+    with dask.config.set(brief), site.cluster(scheduler={"env": env}) as cluster:
+        cluster.get_client()
+        with distributed.Lock("held") as lock:
+            relay.reset()
+            time.sleep(5)
+            relay.mend()
+            assert not distributed.Lock(lock.name).acquire(timeout=0.1)
+
+
+def test_a_program_that_exits_without_closing_frees_at_once(site, shared, onlooker):
+    with started(BORROWER, shared.id, env=site.user_env()) as borrower:
+        assert borrower.communicate("\n", timeout=60) == ("1\n", "")
+    eventually(lambda: "borrowers" not in keys_on(onlooker), 5)
+
+
+@pytest.mark.parametrize("cut", ["reset", pytest.param("swallow", marks=pytest.mark.slow)])
+def test_after_the_lease_futures_are_freed_and_a_late_client_hears_why(site, cut):
+    with site.cluster(lease="3s", **LEAN) as cluster, Relay(site.port) as relay:
+        onlooker = cluster.get_client()
+        with dask.config.set({"kluster.proxy-address": relay.address}):
+            borrowed = Cluster.from_name(cluster.id, gateway=site.url, token=site.token())
+        with borrowed, borrowed.get_client() as client:
+            distributed.wait(held := client.submit(abs, -1))
+            getattr(relay, cut)()
+            time.sleep(2)
+            assert held.key in keys_on(onlooker)
+            eventually(lambda: held.key not in keys_on(onlooker))
+            relay.mend()
+            for _ in "12":  # A call that waits for the connection, and one that comes after it.
+                with pytest.raises(Exception, match="longer than its lease of 3s"):
+                    held.result(40)
+            assert client.submit(abs, -2).result(30) == 2
+
+
+@pytest.mark.slow
+def test_a_client_that_cannot_return_gives_up_with_the_cause(site, relay, monkeypatch):
+    monkeypatch.setattr(resuming, "_LEAST_PATIENCE", 1)
+    with site.cluster(lease="2s", **LEAN) as cluster:
+        client = cluster.get_client()
+        future = client.submit(time.sleep, 600)
+        relay.reset()
+        for call in (future.result, client.nthreads, da.ones(2).sum().compute):
+            with pytest.raises(ClusterFailed, match="longer than its lease of 2s"):
+                call()
+        relay.mend()
+        assert cluster.get_client().run_on_scheduler(lambda: 1) == 1
+
+
+def test_a_cluster_that_ends_during_a_cut_gives_its_reason(site, relay):
+    with site.cluster(**LEAN) as cluster:
+        future = cluster.get_client().submit(time.sleep, 600)
+        relay.swallow()
+        site.api().stop(cluster.id)
+        with pytest.raises(ClusterFailed, match="stopped on request"):
+            future.result(10)
+
+
+@pytest.mark.slow
+def test_an_owner_that_is_cut_off_keeps_its_cluster_and_its_workers_follow_the_work(site, told):
+    groups = {"default": LEAN | {"idle_timeout": "1s"}}
+    with Relay(site.port) as relay:
+        through = {"gateway": f"http://{relay.address}", "token": site.token()}
+        with Cluster(groups=groups, idle_timeout="6s", **through) as cluster:
+            client = cluster.get_client()
+            future = client.submit(abs, -1)
+            time.sleep(0.2)
+            relay.reset()
+            eventually(lambda: site.api().describe(cluster.id)["groups"]["default"]["running"])
+            time.sleep(12)
+            relay.mend()
+            assert (future.result(30), told()) == (1, ["lost", "back"])
+            del future
+            eventually(lambda: not group_of(cluster)["running"])
+
+
+@pytest.mark.slow
+def test_the_lease_is_renewed_after_a_request_has_vanished(site):
+    with Relay(site.port) as relay:
+        with Cluster(lease="12s", gateway=f"http://{relay.address}", token=site.token()) as cluster:
+            relay.swallow()
+            time.sleep(3)
+            relay.mend()
+            time.sleep(12)
+            assert cluster.describe()["status"] == "RUNNING"
+
+
+def test_a_stop_does_not_wait_out_a_silent_gateway(site, monkeypatch):
+    monkeypatch.setattr(monitor, "_STOP_PATIENCE", 1)
+    with Relay(site.port) as relay:
+        cluster = Cluster(gateway=f"http://{relay.address}", token=site.token())
+        relay.swallow()
+        with pytest.raises(GatewayError, match="does not answer"):
+            cluster.close()
+        relay.mend()
+        cluster.close()
+    assert site.api().describe(cluster.id)["status"] == "STOPPED"
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_a_cut_ends_the_program_soon(site):
+    with Relay(site.port) as relay:
+        env = site.user_env() | {"DASK_KLUSTER__GATEWAY": f"http://{relay.address}"}
+        with started(faults.HEEDS_CTRL_C + OWNER, "1m", "600", env=env) as owner:
+            cluster_id = owner.stdout.readline().strip()
+            relay.swallow()
+            owner.send_signal(signal.SIGINT)
+            assert "does not answer" in owner.communicate(timeout=25)[1]
+    site.api().stop(cluster_id)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["site", "personal"])
+@pytest.mark.parametrize(("lease", "outcome"), [("1m", "done"), ("2s", "lease")])
+def test_a_frozen_owner_goes_on_unless_its_lease_is_over(site, mode, lease, outcome):
+    env = site.user_env() if mode == "site" else dict(os.environ)
+    with started(OWNER, lease, "5", env=env) as owner:
+        owner.stdout.readline()
+        owner.send_signal(signal.SIGSTOP)
+        time.sleep(25)
+        owner.send_signal(signal.SIGCONT)
+        said, warned = owner.communicate(timeout=40)
+    assert (outcome in said, "Traceback" in warned) == (True, False), said + warned
+
+
+@pytest.mark.slow
+def test_a_blocked_event_loop_is_no_cut(site, told):
+    async def work():
+        async with site.cluster(lease="2s", asynchronous=True, **LEAN) as cluster:
+            future = (await cluster.get_client()).submit(abs, -1)
+            await distributed.wait(future)
+            time.sleep(25)
+            return await future
+
+    assert (asyncio.run(work()), told()) == (1, [])
+
+
+def test_a_personal_clusters_client_outlives_the_heads_proxy(told):
+    with Cluster(**LEAN) as cluster:
+        distributed.wait(future := cluster.get_client().submit(abs, -1))
+        children = [it for head in heads_in(cluster.id) for it in head.children()]
+        faults.kill(it for it in children if "proxy" in it.name())
+        assert (future.result(30), told()) == (1, ["lost", "back"])
+
+
+@pytest.mark.slow
+def test_a_renewed_certificate_loses_nothing(tmp_path, told):
+    def renew():
+        """As the roles do: the gateway gets the pair, and clients the certificate."""
+        for name in ("crt", "key"):
+            (tmp_path / name).unlink(missing_ok=True)
+        ensure_certificate(tmp_path / "crt", tmp_path / "key", "127.0.0.1")
+
+    renew()
+    with (
+        Site(tmp_path, tls={"cert_file": "crt", "key_file": "key"}) as site,
+        dask.config.set({"kluster.ca-file": str(tmp_path / "crt")}),
+        site.cluster(**LEAN) as cluster,
+    ):
+        future = cluster.get_client().submit(noted, tmp_path, "once", "renewed")
+        eventually(lambda: runs(tmp_path))
+        proxy = psutil.Process(faults.proxy_pid(site))
+        site.gateway("stop", "--keep-proxy")
+        renew()
+        site.start()
+        assert faults.proxy_pid(site) != proxy.pid
+        (tmp_path / "renewed").touch()
+        assert (future.result(60), runs(tmp_path), told()) == ("once", ["once"], ["lost", "back"])
+        eventually(lambda: in_a_thread(cluster.describe).exception() is None, 10)

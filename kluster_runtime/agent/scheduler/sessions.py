@@ -5,54 +5,89 @@ from typing import Any
 
 from distributed.core import Status
 
-from ..session import RESUME, SILENCE, TICK, Session
+from ..session import RESUME, SILENCE, STILL_HERE, TICK, Session
 from .guard import Guard, logger
+
+
+class _KeptSession(Session):
+    def __init__(self, scheduler: Any) -> None:
+        super().__init__(scheduler.handle_comm)
+        self.away = 0.0
+        """The seconds since the cut was noticed."""
+        self.locks: set[tuple[Any, str]] = set()
+        """The name and the id of each lock or semaphore that the client has acquired."""
+        self.timer: asyncio.Task[None] | None = None
+
+    @property
+    def is_cut(self) -> bool:
+        return not self.comm or self.quiet > SILENCE
 
 
 class ClientSessions:
     def __init__(self, scheduler: Any) -> None:
         self.scheduler = scheduler
-        self.guard = Guard(scheduler.outbox, "keep a client's connection")
-        self._sessions: dict[str, Session] = {}
-        self._timers: set[asyncio.Task[None]] = set()
-        scheduler.handlers[RESUME] = self._resume
+        self._guard = Guard(scheduler.outbox, "keep a client's connection")
+        self._sessions: dict[str, _KeptSession] = {}
+        self._dasks_acquire = scheduler.handlers.get("semaphore_acquire")
+        scheduler.handlers |= {
+            RESUME: self._resume,
+            STILL_HERE: self._still_here,
+            "semaphore_acquire": self._acquire,
+        }
 
     async def _resume(self, comm: Any, name: str, lease: float, is_new: bool) -> Any:
         if is_new:
-            self._sessions[name] = Session(self.scheduler.handle_comm)
-            self._timers.add(timer := asyncio.create_task(self._keep(name, lease)))
-            timer.add_done_callback(self._timers.discard)
+            new = self._sessions[name] = _KeptSession(self.scheduler)
+            new.timer = asyncio.create_task(self._keep(name, lease))
         session = self._sessions.get(name)
         if not session or session.ending:
             return {"is_kept": False}
         # If this scheduler was only busy, it has not missed the client.
         answer = {"is_kept": True, "was_missed": session.quiet > SILENCE / 2}
-        await comm.write(answer)
         session.use(comm)
+        session.away = 0
         try:
-            with self.guard:
+            await comm.write(answer)
+            with self._guard:
                 await session.carry(comm)
         finally:
             if self.scheduler.status != Status.running:
                 session.end()
         return Status.dont_reply
 
+    def _still_here(self, name: str) -> None:
+        if session := self._sessions.get(name):
+            session.quiet = session.away = 0
+
     async def _keep(self, name: str, lease: float) -> None:
-        session, away = self._sessions[name], 0.0
-        while not session.ending and away <= lease:
+        session = self._sessions[name]
+        while not session.ending and session.away <= lease:
             await asyncio.sleep(TICK)
             session.tick()
-            away = away + TICK if _is_cut(session) else 0
+            session.away = session.away + TICK if session.is_cut else 0
+            with self._guard:
+                self._keep_locks(session)
         if not session.ending:
             logger.info("A client has been away for the lease, so its futures are released")
         self._sessions.pop(name).end()
+
+    async def _acquire(self, comm: Any, name: Any, lease_id: str, **arguments: Any) -> Any:
+        is_acquired = await self._dasks_acquire(name=name, lease_id=lease_id, **arguments)
+        if is_acquired and (session := getattr(comm, "session", None)):
+            session.locks.add((name, lease_id))
+        return is_acquired
+
+    def _keep_locks(self, session: _KeptSession) -> None:
+        """Dask would give a silent client's lock to another, and the first would never know."""
+        for name, lease_id in list(session.locks):
+            semaphores = self.scheduler.extensions["semaphores"]
+            if lease_id not in semaphores.leases.get(name, ()):
+                session.locks.remove((name, lease_id))
+            elif session.quiet > 2:
+                semaphores.refresh_leases(name, [lease_id])
 
 
 def is_away(scheduler: Any, client: str) -> bool:
     """Whether this client is cut off, and may yet return."""
     session = getattr(scheduler.client_comms[client].comm, "session", None)
-    return bool(session and _is_cut(session))
-
-
-def _is_cut(session: Session) -> bool:
-    return not session.comm or session.quiet > SILENCE
+    return bool(session and session.is_cut)
