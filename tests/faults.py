@@ -14,7 +14,7 @@ import pytest
 from kluster_runtime.gateway.process.state import StateDir
 
 from .conftest import need
-from .harness import fetch, run
+from .harness import fetch, heads_in, run
 
 # For the submit command's wrapper, whose parent is the gateway.
 BEFORE_THE_SUBMIT = 'rm "$0.fault"; kill -9 $PPID; exit 1'
@@ -61,6 +61,12 @@ def kill(processes):
 
 def proxy_pid(site):
     return json.loads((site.state / "proxy.json").read_text())["pid"]
+
+
+def proxies_of_head(cluster):
+    with suppress(psutil.NoSuchProcess):
+        children = [it for head in heads_in(cluster.id) for it in head.children()]
+        return [it for it in children if "proxy" in it.name()]
 
 
 def routes(site):

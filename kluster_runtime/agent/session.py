@@ -27,7 +27,7 @@ TICK = 1.0
 SILENCE = 15
 """The ticks without a packet after which a connection that is still open counts as cut."""
 
-_OPEN, _DATA, _CLOSE, _HEARTBEAT, _END = range(5)
+_OPEN, _DATA, _CLOSE, _HEARTBEAT, _EXITING, _END = range(6)
 # Kind, channel, size, the packet's number, and the number of the last that was received.
 _HEADER = struct.Struct("!BQIQQ")
 _LENGTH = struct.Struct("!Q")
@@ -52,6 +52,8 @@ class Session:
         self.quiet = 0
         """Ticks since the other end was heard. Unlike a clock, they stand while this end does."""
         self.ending = ""
+        self.may_return = True
+        """False once the other end has said that its process exits."""
         self._accept = accept
         self._first_comm: Any = None
         self._channel_numbers = itertools.count(1)
@@ -89,13 +91,20 @@ class Session:
     def end(self, reason: str = "the connection was closed") -> None:
         """Close every channel. The other end is told, if that can be done at once."""
         self.ending = self.ending or reason
-        if self.comm and self.comm.stream:
-            with suppress(OSError):
-                self.comm.stream.write(_HEADER.pack(_END, 0, 0, 0, 0))
+        self._say(_END)
         self.disconnect()
         for channel in list(self.channels.values()):
             self.forget(channel)
         self._unconfirmed.clear()
+
+    async def announce_exit(self) -> None:
+        """Have the other end keep nothing once this connection closes."""
+        self._say(_EXITING)
+
+    def _say(self, kind: int) -> None:
+        if self.comm and self.comm.stream:
+            with suppress(OSError):
+                self.comm.stream.write(_HEADER.pack(kind, 0, 0, 0, 0))
 
     def open(self, kind: type["Channel"], deserialize: bool) -> "Channel":
         number = next(self._channel_numbers)
@@ -175,6 +184,7 @@ class Session:
             if kind == _END or self.ending:
                 self.end()
                 return
+            self.may_return &= kind != _EXITING
             while self._confirmed < confirmed:
                 self._unconfirmed.popleft()
                 self._confirmed += 1

@@ -98,19 +98,15 @@ class ClientSession(Session):
         if not self.channels:
             self.end()
 
-    def end_at_exit(self) -> None:
-        """Free the futures of a client that was never closed. Its loop is in another thread."""
+    def before_exit(self) -> None:
+        """Free the futures of a client that is never closed. Its loop is in another thread."""
         if self.comm and self._loop.is_running() and os.getpid() == self._pid:
             with suppress(RuntimeError, TimeoutError):
-                asyncio.run_coroutine_threadsafe(self._end_soon(), self._loop).result(1)
+                asyncio.run_coroutine_threadsafe(self.announce_exit(), self._loop).result(1)
 
-    async def _end_soon(self) -> None:
-        self.end()
-
-    async def _connect(self, *, is_new: bool = False) -> dict[str, bool] | None:
+    async def _connect(self, *, is_new: bool = False) -> Any:
         comm = await self._dial()
         try:
-            answer: dict[str, bool] | None
             answer = await self._ask(comm, op=RESUME, lease=self._lease, is_new=is_new)
             if answer and answer["is_kept"]:
                 self.use(comm)
@@ -181,7 +177,7 @@ class ClientSession(Session):
         finally:
             self.end()
 
-    async def _connect_again(self) -> dict[str, bool] | None:
+    async def _connect_again(self) -> Any:
         pause = 0.05
         while True:
             try:
@@ -190,7 +186,7 @@ class ClientSession(Session):
                 # A scheduler that is only busy is silent too, but the proxy before it is not.
                 if self._cut_for is None and not await proxy_answers(self._first_comm.peer_address):
                     self._tell_of_cut()
-            except OSError:
+            except Exception:
                 self._tell_of_cut()
                 await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
@@ -240,6 +236,6 @@ class ClientChannel(Channel):
 
 
 @atexit.register
-def _end_sessions() -> None:
+def _before_exit() -> None:
     for session in list(_sessions):
-        session.end_at_exit()
+        session.before_exit()

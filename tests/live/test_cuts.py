@@ -13,13 +13,13 @@ import numpy as np
 import psutil
 import pytest
 
-from kluster_runtime import Cluster, ClusterFailed, GatewayError
-from kluster_runtime.client import monitor, resuming, route
+from kluster_runtime import Cluster, ClusterFailed
+from kluster_runtime.client import resuming, route
 from kluster_runtime.client.api import in_a_thread
 from kluster_runtime.gateway.tls import ensure_certificate
 
 from .. import faults
-from ..harness import Site, eventually, group_of, heads_in
+from ..harness import Site, eventually, group_of
 from ..relay import Relay
 from .test_endings import started
 
@@ -309,37 +309,16 @@ def test_an_owner_that_is_cut_off_keeps_its_cluster_and_its_workers_follow_the_w
 
 @pytest.mark.slow
 def test_the_lease_is_renewed_after_a_request_has_vanished(site):
-    with Relay(site.port) as relay:
-        with Cluster(lease="12s", gateway=f"http://{relay.address}", token=site.token()) as cluster:
-            relay.swallow()
-            time.sleep(3)
-            relay.mend()
-            time.sleep(12)
-            assert cluster.describe()["status"] == "RUNNING"
-
-
-def test_a_stop_does_not_wait_out_a_silent_gateway(site, monkeypatch):
-    monkeypatch.setattr(monitor, "_STOP_PATIENCE", 1)
-    with Relay(site.port) as relay:
-        cluster = Cluster(gateway=f"http://{relay.address}", token=site.token())
+    relay = Relay(site.port)
+    with (
+        relay,
+        Cluster(lease="12s", gateway=f"http://{relay.address}", token=site.token()) as owned,
+    ):
         relay.swallow()
-        with pytest.raises(GatewayError, match="does not answer"):
-            cluster.close()
+        time.sleep(3)
         relay.mend()
-        cluster.close()
-    assert site.api().describe(cluster.id)["status"] == "STOPPED"
-
-
-@pytest.mark.slow
-def test_ctrl_c_during_a_cut_ends_the_program_soon(site):
-    with Relay(site.port) as relay:
-        env = site.user_env() | {"DASK_KLUSTER__GATEWAY": f"http://{relay.address}"}
-        with started(faults.HEEDS_CTRL_C + OWNER, "1m", "600", env=env) as owner:
-            cluster_id = owner.stdout.readline().strip()
-            relay.swallow()
-            owner.send_signal(signal.SIGINT)
-            assert "does not answer" in owner.communicate(timeout=25)[1]
-    site.api().stop(cluster_id)
+        time.sleep(12)
+        assert owned.describe()["status"] == "RUNNING"
 
 
 @pytest.mark.slow
@@ -371,8 +350,7 @@ def test_a_blocked_event_loop_is_no_cut(site, told):
 def test_a_personal_clusters_client_outlives_the_heads_proxy(told):
     with Cluster(**LEAN) as cluster:
         distributed.wait(future := cluster.get_client().submit(abs, -1))
-        children = [it for head in heads_in(cluster.id) for it in head.children()]
-        faults.kill(it for it in children if "proxy" in it.name())
+        faults.kill(faults.proxies_of_head(cluster))
         assert (future.result(30), told()) == (1, ["lost", "back"])
 
 

@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 from functools import partial
 
 import aiohttp
+import dask
 import psutil
 
 from kluster_runtime import Cluster, KlusterError, list_clusters
@@ -24,6 +25,7 @@ from kluster_runtime.protocol import SECRET_FILES
 
 from .. import faults
 from ..harness import eventually, heads_in, processes_in
+from ..relay import Relay
 from .tenant import Tenant
 
 SEED = int(os.environ.get("KLUSTER_SOAK_SEED", "1"))
@@ -52,9 +54,11 @@ class Mischief(ABC):
 
     def __init__(self, site):
         self._site, self._chance = site, random.Random(SEED + 1)
-        self._spec = spec = self.SPEC | {"minimum": 1, "maximum": 2, "lease": "30s"}
+        self._spec = spec = self.SPEC | {"minimum": 1, "maximum": 2, "lease": "1m"}
         self._tenants = [Tenant(partial(site.cluster, spec, site.token(user))) for user in USERS]
         self._alone = Tenant(partial(Cluster, spec | self.ALONE))
+        self.relay = Relay(site.port)
+        """Carries the Dask traffic of the site's tenants."""
         self.everyone = [*self._tenants, self._alone]
 
     @abstractmethod
@@ -105,6 +109,21 @@ class Mischief(ABC):
         psutil.Process(pid := faults.proxy_pid(self._site)).kill()
         eventually(lambda: faults.proxy_pid(self._site) != pid)
 
+    def clients_cut(self):
+        self.relay.reset(new=self._chance.choice(["close", "hold"]))
+        self._linger()
+        self.relay.mend()
+
+    def clients_traffic_swallowed(self):
+        self.relay.swallow()
+        self._linger()
+        self.relay.mend()
+
+    def personal_proxy_killed(self):
+        if not (found := self._alone.cluster and faults.proxies_of_head(self._alone.cluster)):
+            return False
+        faults.kill(found)
+
     def scheduler_killed(self):
         tenant, cluster = self._someone()
         if not (found := cluster and self._processes(cluster.id, "scheduler")):
@@ -127,7 +146,7 @@ class Mischief(ABC):
     def worker_retired(self):
         if not (client := self._someone()[0].client):
             return False
-        with suppress(Exception):  # An earlier fault may have cut this client off.
+        with suppress(Exception):  # An earlier fault may have ended this client.
             client.retire_workers(list(client.nthreads())[:1], callback_timeout=10)
 
     def cluster_deleted(self):
@@ -177,6 +196,11 @@ class Mischief(ABC):
 
 def soak(site, mischief):
     """Make the faults while the tenants work, and check that nothing was lost or leaked."""
+    with mischief.relay, dask.config.set({"kluster.proxy-address": mischief.relay.address}):
+        _soak(site, mischief)
+
+
+def _soak(site, mischief):
     everyone, names = mischief.everyone, _faults_of(mischief)
     try:
         for tenant in everyone:

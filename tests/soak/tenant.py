@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from threading import Event, Thread
 
+from distributed import CancelledError
 from distributed.core import Status
 
 from kluster_runtime import KlusterError, NoWorkerGroup
@@ -33,13 +34,21 @@ class Tenant(Thread):
             self.attempt(self.compute)
 
     def attempt(self, work):
-        """Whether the attempt succeeded. After a cut connection, the next one reconnects."""
+        """Whether the attempt succeeded. If not, the next one has a new client."""
         try:
             self._connect()
             work()
         except Exception as error:
             if isinstance(error, NoWorkerGroup):
                 self.wrongs.append(f"{self.cluster.id} refused a task: {error}")
+            is_lost = isinstance(error, CancelledError | OSError) and self.client
+            # A wait may time out during a fault. Nothing else may cost a client its work.
+            if (
+                is_lost
+                and not isinstance(error, TimeoutError)
+                and self.cluster.id not in self.doomed
+            ):
+                self.wrongs.append(f"{self.cluster.id} lost a client's work: {error!r:.200}")
             print(f"{time.strftime('%T')} {self.name} was interrupted: {error!r:.200}")
             if self.client:
                 with suppress(Exception):

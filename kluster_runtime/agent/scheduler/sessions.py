@@ -51,7 +51,7 @@ class ClientSessions:
             with self._guard:
                 await session.carry(comm)
         finally:
-            if self.scheduler.status != Status.running:
+            if self.scheduler.status != Status.running or not session.may_return:
                 session.end()
         return Status.dont_reply
 
