@@ -44,6 +44,8 @@ class RoutingClient(compat.HookedClient):
         if not getattr(self.cluster, "adopted", False):
             script = getattr(sys.modules["__main__"], "__file__", None)
             folders = [Path.cwd(), *([Path(script).absolute().parent] if script else [])]
+            if not getattr(self.cluster, "shares_files", True):
+                folders = []
             answer = await self.scheduler.kluster_import_from(folders=list(map(str, folders)))
             # A scheduler of an earlier release answers None, and unseals.
             self._can_seal &= answer is None or answer["sealing"]

@@ -38,6 +38,15 @@ def after_import(name: str, change: Callable[[ModuleType], None]) -> None:
         sys.meta_path.insert(0, _ImportHook(name, change))
 
 
+def spec_from_later_finders(hook: Any, name: str, path: Any, target: Any) -> ModuleSpec | None:
+    """What Python would find if this import hook found nothing."""
+    for finder in sys.meta_path[sys.meta_path.index(hook) + 1 :]:
+        # Up to Python 3.11, another library's finder may have only `find_module`.
+        if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+            return spec
+    return None
+
+
 class _ImportHook:
     """Finds one module as Python would, and stands in for its loader while it is loaded."""
 
@@ -45,13 +54,10 @@ class _ImportHook:
         self.name, self.change = name, change
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name == self.name:
-            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-                # Up to Python 3.11, another library's finder may have only `find_module`.
-                if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                    self._loader: Any = spec.loader
-                    spec.loader = self  # type: ignore[assignment]
-                    return spec
+        if name == self.name and (spec := spec_from_later_finders(self, name, path, target)):
+            self._loader: Any = spec.loader
+            spec.loader = self  # type: ignore[assignment]
+            return spec
         return None
 
     def create_module(self, spec: ModuleSpec) -> Any:

@@ -68,7 +68,8 @@ def _opened(parcel: Parcel) -> Any:
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"{error} on the worker that was given this task. Add it to that group's "
-            "environment, or mark the function with on() for a group that has it",
+            "environment, or mark the function with on() for a group that has it. If it is newer "
+            "than the cluster, call cluster.reload()",
             name=error.name,
         ) from error
 

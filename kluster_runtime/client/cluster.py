@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial, wraps
@@ -38,6 +38,8 @@ from .progress.notices import EnoughWorkers, log
 from .report import Report
 from .route import check_route
 from .settings import gateway_for
+from .sync.code import Code
+from .sync.reloading import ClusterCode
 
 _Arguments = ParamSpec("_Arguments")
 _Method = Callable[Concatenate["Cluster", _Arguments], Any]
@@ -65,6 +67,9 @@ class Cluster:
     With `asynchronous=True`, await the object, and the result of each method.
     """
 
+    _first_code: Code | None = None
+    """What `sync` has found, until the scheduler runs."""
+
     def __init__(
         self,
         spec: SpecSource = None,
@@ -76,7 +81,12 @@ class Cluster:
     ) -> None:
         asked = load_spec(spec, **spec_keys).given()
         api = Api(gateway_for(asked.get("backend"), gateway), token)
-        self._begin(api, partial(api.create, asked, leased=True), True, asynchronous)
+
+        def create() -> Description:
+            self._first_code = _code_for(asked)  # First, so that too much is refused at once.
+            return api.create(asked, leased=True)
+
+        self._begin(api, create, True, asynchronous)
 
     @classmethod
     def from_name(
@@ -136,7 +146,25 @@ class Cluster:
         else:  # Other objects of this cluster share it, and so keep the entry.
             own = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
             self.security = SECURITY_AT.setdefault(address, own)
+        self._code = ClusterCode(self._api, cluster, address, self.security)
         self.scheduler_address = address
+        code, self._first_code = self._first_code, None
+        with suppress(KlusterError):  # The first client tries again, and says what is wrong.
+            self._send_first(code)
+
+    def _send_first(self, code: Code | None) -> None:
+        if code and not self.adopted:
+            self._check_route()
+            self._code.send_first(code)
+
+    def _check_route(self) -> None:
+        context = self.security.get_connection_args("client")["ssl_context"]
+        check_route(self.scheduler_address, context)
+
+    @property
+    def shares_files(self) -> bool:
+        """Whether a path may mean the same to jobs as to this process. Over SSH it does not."""
+        return not self._api.ssh_url
 
     def _check_not_closed(self, cluster: Description | None = None) -> None:
         if self._closed.is_set():
@@ -183,6 +211,13 @@ class Cluster:
 
     def get_client(self, set_as_default: bool = True) -> Any:
         """A `distributed.Client` that seals tasks, until this object closes."""
+        self._check_usable()
+        client = RoutingClient(self, set_as_default=set_as_default, asynchronous=self.asynchronous)
+        client.seals = self._seals
+        self._clients.add(client)
+        return client
+
+    def _check_usable(self) -> None:
         self._started_id()
         if self.status is Status.closed:
             reason = self._monitor.latest["reason"] if self._monitor else ""
@@ -190,12 +225,21 @@ class Cluster:
         if self._mismatch:
             raise VersionMismatch(self._mismatch)
         if not self.adopted:
-            context = self.security.get_connection_args("client")["ssl_context"]
-            check_route(self.scheduler_address, context)
-        client = RoutingClient(self, set_as_default=set_as_default, asynchronous=self.asynchronous)
-        client.seals = self._seals
-        self._clients.add(client)
-        return client
+            self._check_route()
+
+    @_sync_or_async
+    def reload(self) -> Any:
+        """Give every worker today's code and packages, within its job. Results are kept.
+
+        If that fails, as at a syntax error, it raises `KlusterError` and nothing has changed.
+        """
+        self._check_usable()
+        try:
+            if self.adopted:
+                raise KlusterError("its scheduler is not Kluster's; call client.restart()")
+            self._code.reload()
+        except KlusterError as error:
+            raise type(error)(f"cannot reload the cluster {self.name}: {error}") from None
 
     def scale(self, n: int, group: str | None = None) -> Any:
         """Keep `n` workers."""
@@ -217,7 +261,9 @@ class Cluster:
         For example, `update(groups={"big": {"memory": "8GiB"}, "old": None})`. Workers whose keys
         have changed are drained and replaced, so their results are kept.
         """
-        cluster = self._api.update(self.id, Update.load(spec, **spec_keys).given())
+        asked = Update.load(spec, **spec_keys).given()
+        self._send_first(_code_for(asked))
+        cluster = self._api.update(self.id, asked)
         assert self._monitor
         self._monitor.notices(cluster)
 
@@ -316,6 +362,8 @@ class Cluster:
                 raise
         if client and client.status == "connecting" and self._monitor:
             Attachment(client, self._monitor)
+            if not self.adopted:
+                self._code.attach(client)
         return self
 
     def _give_up(self) -> None:
@@ -372,6 +420,13 @@ class Cluster:
             with suppress(KlusterError):  # What was last heard is better than a traceback.
                 cluster = self._api.describe(self.id)
         return as_html(cluster, self._api.site_url)
+
+
+def _code_for(keys: Mapping[str, Any]) -> Code | None:
+    """This process's code, if an environment among a spec's keys has `sync`."""
+    shapes = keys, keys.get("scheduler"), *(keys.get("groups") or {}).values()
+    chosen = (it.get("environment") for it in shapes if it)
+    return Code() if any(isinstance(it, Mapping) and it.get("sync") for it in chosen) else None
 
 
 def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:

@@ -44,6 +44,8 @@ class Drain:
     failed_copies: int = 0
     left_at: float | None = None
     """When the job's workers were told to close."""
+    most_bytes: float = math.inf
+    """How much to copy at once."""
 
 
 class Drains(GuardedPlugin):
@@ -83,6 +85,21 @@ class Drains(GuardedPlugin):
             job: {"state": it.state, "reason": it.reason, "signalled": it.signalled}
             for job, it in self._drains.items()
         }
+
+    async def hand_over(self, old: list[Any], new: list[Any]) -> None:
+        """Drain workers to those that take their place in their job, whose memory they share."""
+        drain = Drain([str(it.name) for it in new], most_bytes=(old[0].memory_limit or 2**33) / 10)
+        try:
+            while old := [it for it in old if it.address in self.scheduler.workers]:
+                if not any(
+                    str(it.name) in drain.recipients for it in self.scheduler.workers.values()
+                ):
+                    raise DrainFailed("the new workers have ended")
+                await self._advance(drain, old)
+        except Exception:
+            for worker in old:
+                self._resume_intake(worker)
+            raise
 
     async def _evacuate(self, job: str, finish_tasks: bool) -> None:
         """A job that has been told to end asks this. It returns when the job's results are safe."""
@@ -162,6 +179,8 @@ class Drains(GuardedPlugin):
         # With no recipient, one result is enough to know that the job must wait.
         most = _KEYS_A_COPY * len(recipients) + 1
         only_here = list(itertools.islice(self._only_on(workers), most))
+        sizes = itertools.accumulate(task.get_nbytes() for task in only_here)
+        del only_here[max(1, sum(size <= drain.most_bytes for size in sizes)) :]
         if only_here and recipients and compat.DRAINING.is_on:
             # A failed copy leaves its connection unusable, and so fails the next one too.
             copied = await self._copy(only_here, recipients)

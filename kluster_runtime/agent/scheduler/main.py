@@ -29,6 +29,7 @@ from . import dashboard
 from .folders import FolderFollower
 from .guard import Guard
 from .link import GatewayLink
+from .reloads import Reloads
 from .server import KlusterScheduler
 
 
@@ -49,6 +50,7 @@ class JobScheduler(ListensInRange, KlusterScheduler):
         self._settings = settings
         self._version_guard = Guard(self.outbox, "compare a client's versions")
         self._import_guard = Guard(self.outbox, "import from a client's folder")
+        self.reloads = Reloads(self, settings)
         self.handlers["kluster_import_from"] = self._import_from
 
     def start_http_server(self, routes: Any, address: str, *args: Any, **kwargs: Any) -> None:
@@ -78,7 +80,9 @@ class JobScheduler(ListensInRange, KlusterScheduler):
         """Each `RoutingClient` asks this as it starts, so the answer says whether it may seal."""
         with self._import_guard:
             plugin, name = ImportFrom(list(folders)), f"kluster-import-from {folders}"
-            if compat.IMPORTS.is_on and name not in self.worker_plugins:
+            # Files from a shared disk would mix with those that were sent.
+            is_wanted = folders and compat.IMPORTS.is_on and not self.reloads.sync
+            if is_wanted and name not in self.worker_plugins:
                 plugin.setup(None)
                 await self.register_worker_plugin(None, dumps(plugin), name, idempotent=True)
         return {"sealing": compat.SEALING.is_on}
@@ -109,6 +113,7 @@ async def run(settings: Settings, job: str) -> None:
     endpoint = {"host": host, "port": scheduler.port, "dashboard_port": scheduler.http_server.port}
     hello = {"started": job_start(), "endpoint": endpoint, "versions": versions.here()}
     link = GatewayLink(settings, scheduler, hello)
+    scheduler.reloads.drains = link.drains
     FolderFollower(scheduler, follows=settings["follows_client"])
     meeting.announce(settings, f"tls://{host}:{scheduler.port}", versions.here())
     try:

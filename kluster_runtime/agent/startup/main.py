@@ -14,6 +14,7 @@ from .loading import load
 from .node import Fatal, Settings, ignore_leave_signals, private_folder
 from .overlay import add_overlay, needs_overlay
 from .prespawn import forks, has_nannies
+from .restart import BUILT, become, remember_start
 from .workdir import enter_workdir
 
 _SECONDS_TO_EXIT = 1
@@ -30,6 +31,8 @@ _ADDED_SETTINGS = {
     "worker_port": None,
     "nanny_port": None,
     "sites_python": False,
+    "sync": False,
+    "any_sync": False,
 }
 
 
@@ -39,6 +42,7 @@ def main() -> None:
     try:
         settings: Settings = _ADDED_SETTINGS | json.loads(settings_file.read_text())
         settings["folder"] = str(settings_file.parent)
+        remember_start()
         first_python = _enter_build(settings) if settings["build"] else sys.executable
         if settings.get("joined"):
             ignore_leave_signals()
@@ -84,13 +88,11 @@ def _first_cause(error: BaseException) -> BaseException:
 
 def _enter_build(settings: Settings) -> str:
     """Build the job's environment, and start again in its Python. There, return the first one."""
-    if first_python := os.environ.pop("KLUSTER_BUILT", None):
+    if first_python := os.environ.pop(BUILT, None):
+        os.environ["PATH"] += f"{os.pathsep}{Path(first_python).parent}"  # A reload needs its uv.
         return first_python
     from .builder import build
 
     # A job that is cancelled takes its draft away.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    python = build(settings["build"])
-    path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    variables = {"KLUSTER_BUILT": sys.executable, "PATH": path}
-    os.execve(python, [str(python), *sys.argv], os.environ | variables)
+    become(build(settings["build"]))

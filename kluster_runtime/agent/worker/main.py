@@ -33,6 +33,8 @@ from ..startup.node import (
 from ..startup.ports import ListensInRange, PortRange
 from ..startup.prespawn import has_nannies
 from . import devices, leaving, memory, prefork
+from .reloading import WorkerCode
+from .successor import Succession, enter_todays_build
 
 # More than the four workers that Dask lets one task kill.
 _MOST_CRASHES_A_MINUTE = 5
@@ -46,7 +48,7 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
     """Whether the process has had a SIGTERM, which may have ended what its tasks had started."""
 
     def __init__(
-        self, *args: Any, about: dict[str, Any], port_range: PortRange, **kwargs: Any
+        self, *args: Any, about: dict[str, Any], port_range: PortRange, build: Any, **kwargs: Any
     ) -> None:
         self.port_range = port_range
         alias_as_kluster_runtime()
@@ -58,7 +60,8 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
             leaving.outlast_sigterm(self, lambda: self.status is Status.closing_gracefully)
         self._seals = about["seal"]
         self._task_memory = memory.TaskMemory(self) if compat.MEMORY.is_on else None
-        self.handlers["kluster_hold"] = self._hold
+        self.code = WorkerCode(self, build)
+        self.handlers["kluster_hold"] = self.hold
         self.stream_handlers[WORK_IN] = self._work_in
         self.startup_information["kluster"] = lambda _: about
 
@@ -75,7 +78,7 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
         if trouble := workdir.follow(folder, inode):
             self.log_event(WORK_IN, {"trouble": f"the node {socket.gethostname()} {trouble}"})
 
-    def _hold(self) -> list[object]:
+    def hold(self) -> list[object]:
         """Start no more tasks, and name those that have not started."""
         if self.status in (Status.running, Status.paused):
             self.status: Any = Status.closing_gracefully
@@ -85,7 +88,8 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
     @(compat.SEALING if compat.SEALING.is_on else compat.MEMORY).overrides(Worker)
     async def execute(self, key: Any, **kwargs: Any) -> Any:
         """Unseal a task that names an executor: that may be a process pool, which could not."""
-        task = self.state.tasks.get(key)
+        await self.code.settled.wait()
+        task, number = self.state.tasks.get(key), self.code.switches
         if task and "executor" in (task.annotations or ()):
             with suppress(AttributeError, ImportError):  # Not sealed, or running it will say why.
                 task.run_spec = task.run_spec.opened()
@@ -95,6 +99,8 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
             outcome = await dasks_execute(key, **kwargs)
             if self.was_terminated:  # The outcome may be wrong, so another worker gets the task.
                 await asyncio.Event().wait()
+            if self.code.switches != number:
+                await self.code.renew_outcome(key, outcome)
             return outcome
 
         watched = task and self._task_memory
@@ -164,7 +170,9 @@ async def run(settings: Settings, job: str) -> None:
             f"environment: this worker has {versions.named(versions.here())}, and its scheduler "
             f"has {versions.named(required)}; give both the same versions"
         )
-    masks = devices.shares(settings)
+    await enter_todays_build(settings)
+    succession = Succession(lambda: devices.shares(settings))
+    masks = succession.masks
     if settings["gpus"] and settings["gpus"]["check"]:
         await asyncio.gather(*(devices.check(settings["gpus"], mask) for mask in masks))
     host = own_address(settings["interface"], get_address_host(settings["scheduler"]))
@@ -175,6 +183,8 @@ async def run(settings: Settings, job: str) -> None:
         "by_hand": settings.get("joined", False),
         "seal": settings["seal"],
         "notice": compat.notice(compat.IN_JOBS),
+        "sync": settings["sync"],
+        **succession.about,
     }
     # A daemon process may have no children, and tasks start processes.
     if "DASK_DISTRIBUTED__WORKER__DAEMON" not in os.environ:
@@ -187,6 +197,7 @@ async def run(settings: Settings, job: str) -> None:
         "memory_limit": settings["memory"],
         "death_timeout": settings["death_timeout"],
         "about": about,
+        "build": settings["build"],
         "port_range": _port_range(settings, "worker_port", "nanny_port"),
     }
 
@@ -195,7 +206,9 @@ async def run(settings: Settings, job: str) -> None:
     first = int(node or 0) * len(masks)
 
     def make(process: int) -> Any:
-        made = _worker(settings, masks[process], options | {"name": f"{job}.{first + process}"})
+        name = f"{job}.{first + process}{succession.suffix}"
+        made = _worker(settings, masks[process], options | {"name": name})
+        made.handlers["kluster_succeed"] = succession.start
         if isinstance(made, CrashLimitNanny):
             made.port_range = _port_range(settings, "nanny_port", "worker_port")
         return made
@@ -207,8 +220,9 @@ async def run(settings: Settings, job: str) -> None:
         async with leaving.watching(None if node else settings.get("warning_command")) as watch:
             told = [] if joined else [leaving.leave_when_told(settings, job, workers, watch)]
             refused = _watch_for_refusal(settings["scheduler"], workers)
-            await first_of(_serve(workers, make, joined), refused, *told)
+            await first_of(_serve(workers, make, joined, succession), refused, *told)
     finally:
+        await succession.end()
         with suppress(Exception):
             closing = asyncio.gather(*(worker.close(timeout=1) for worker in workers))
             await asyncio.wait_for(closing, 3)
@@ -250,7 +264,9 @@ def _cuda_worker(settings: Settings, mask: dict[str, str], options: dict[str, An
     return nanny
 
 
-async def _serve(workers: list[Any], make: Callable[[int], Any], check: bool) -> None:
+async def _serve(
+    workers: list[Any], make: Callable[[int], Any], check: bool, succession: Succession
+) -> None:
     """Run workers until all have closed. One that is retired alone is replaced within the job."""
 
     async def serve(process: int) -> None:
@@ -265,9 +281,12 @@ async def _serve(workers: list[Any], make: Callable[[int], Any], check: bool) ->
                 all_closed = asyncio.gather(*(it.finished() for it in workers))
                 await asyncio.wait_for(all_closed, _CLOSING_TOGETHER)
                 return
+            if succession.is_running():
+                return
             workers[process] = make(process)
 
     await asyncio.gather(*map(serve, range(len(workers))))
+    await succession.wait()
 
 
 async def _watch_for_refusal(scheduler: str, workers: list[Any]) -> None:

@@ -1,0 +1,24 @@
+"""The private interface of Dask's that a reload needs, in the manner of `compat`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import compat
+
+_TAKE_GRAPH = "distributed:Scheduler._create_taskstate_from_graph"
+
+OLD_RESULTS = compat.Feature(
+    "the check for results from before a reload", _TAKE_GRAPH + "(dsk, client, ...)"
+)
+
+
+def before_each_graph(scheduler: Any, look: Callable[[str, dict[Any, Any]], None]) -> None:
+    """Call `look(client, tasks)`. A plugin cannot tell a graph's tasks from its futures."""
+    name = _TAKE_GRAPH.rpartition(".")[2]
+    original = getattr(scheduler, name)
+
+    def take(**arguments: Any) -> Any:
+        look(arguments["client"], arguments["dsk"])
+        return original(**arguments)
+
+    setattr(scheduler, name, take)

@@ -1,0 +1,190 @@
+"""The steps by which one process, a worker or the scheduler, gets today's code and packages.
+
+The process goes on, and so do its results, actors, plugins and running tasks. It forgets the user's
+modules and the changed packages, and imports them anew. Until `finish`, all of that can be undone.
+"""
+
+import importlib
+import multiprocessing
+import os
+import site
+import sys
+import sysconfig
+import tempfile
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..startup.builder import build
+from ..startup.node import Fatal
+from ..startup.overlay import add_overlay
+from ..startup.restart import todays_request
+from . import packages, renewal
+from .modules import Source, UserModules, compiled_packages, is_installed, top_of
+
+
+@dataclass
+class Version:
+    """What all of a cluster's processes are to have."""
+
+    number: int = 0
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The digest of each file that a client has sent, by its path in the folder for imports."""
+    contents: Mapping[str, bytes] = field(default_factory=dict)
+    """By digest. On the way to a worker, only those that it lacks."""
+    build: Mapping[str, Any] | None = None
+    """The keys to lay over a job's request for its build. None until the first reload."""
+
+
+@dataclass
+class _Prepared:
+    version: Version
+    folder: str
+    python: Path
+    packages: packages.Packages
+    stale: set[str]
+    """The top-level names of the installed packages to import anew."""
+    fixed: set[str]
+    """Those that have changed, and that only a new process can import anew."""
+
+
+class ProcessCode:
+    def __init__(self, request: Mapping[str, Any] | None, tell: Callable[[Source], object]) -> None:
+        """`request` is that for the job's build, if it has one."""
+        self.number = 0
+        self._request = request
+        self._files: Mapping[str, str] = {}
+        self._scratch = os.environ["DASK_TEMPORARY_DIRECTORY"]
+        self._folder = self._handed_on = ""
+        self._packages = packages.packages_in(sys.path)
+        self._projects = packages.local_projects(self._packages) if request else {}
+        self._next: _Prepared | None = None
+        self._undo: Callable[[], None] | None = None
+        self._unloaded: dict[str, Any] = {}
+        self.modules = UserModules(self._origin_of, tell)
+
+    def _origin_of(self, name: str, file: str) -> str | None:
+        if self._folder and file.startswith(self._folder + os.sep):
+            return ""
+        if not is_installed(file):  # In scratch, Dask itself reloads what `upload_file` sends.
+            return None if file.startswith(self._scratch + os.sep) else file
+        if project := self._projects.get(top_of(name)):
+            within = file.rpartition("-packages" + os.sep)[2]
+            there = (project / it / within for it in ("src", "lib", "python", ""))
+            return next((str(it) for it in there if os.path.exists(it)), str(project / within))  # noqa: PTH110
+        return None
+
+    def prepare(self, version: Version) -> list[str]:
+        """Write the files and build the packages. Returns those that need a new process."""
+        python, path = Path(sys.executable), sys.path
+        if self._request and version.build:
+            python = build(todays_request(self._request, version.build))
+            path = [_site(python) if it == _site(sys.executable) else it for it in path]
+        # A process that has only begun, or gets its first code, has today's packages.
+        new = packages.packages_in(path) if version.build else self._packages
+        if packages.changed(self._packages, new) & {"dask", "distributed"}:
+            raise Fatal("Dask itself has changed, and only a new cluster can have another")
+        stale = packages.to_unload(self._packages, new, set(map(top_of, list(sys.modules))))
+        compiled = compiled_packages()
+        fixed = (stale & self.modules.preloaded) | (
+            compiled & (stale | self.modules.edited_packages())
+        )
+        self._next = _Prepared(version, self._write(version), python, new, stale - fixed, fixed)
+        return sorted(fixed)
+
+    def _write(self, version: Version) -> str:
+        """A new folder each time, since what a running task has started may still read the old."""
+        if version.files == self._files:
+            return self._folder
+        folder = tempfile.mkdtemp(prefix="code-", dir=self._scratch)
+        present = {it: Path(self._folder, name) for name, it in self._files.items()}
+        for name, digest in version.files.items():
+            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            sent = version.contents.get(digest)
+            path.write_bytes(present[digest].read_bytes() if sent is None else sent)
+        return folder
+
+    def switch(self) -> None:
+        """Import anew what was imported. That raises if today's code is broken."""
+        new = self._next
+        assert new
+        staying = compiled_packages()
+        own = [name for name in self.modules.names() if top_of(name) not in staying]
+        names = {*own, *(name for name in list(sys.modules) if top_of(name) in new.stale)}
+        self._unloaded = {name: sys.modules[name] for name in names}
+        before = sys.path[:], sys.meta_path[:], self._folder, self._projects
+        restore = self.modules.unload(names)
+
+        def undo() -> None:
+            sys.path[:], sys.meta_path[:], self._folder, self._projects = before
+            self._unloaded = restore()
+
+        self._undo = undo
+        self._enter_packages(new)
+        # First, so that no copy on a shared disk or in the environment is found in its place.
+        sys.path[:] = _moved(sys.path, self._folder, new.folder)
+        self._folder = new.folder
+        importlib.invalidate_caches()
+        for name in [*sorted(new.stale), *own]:
+            _import_again(name)
+
+    def _enter_packages(self, new: _Prepared) -> None:
+        old_site, new_site = _site(sys.executable), _site(new.python)
+        if self._request and new_site != old_site:
+            sys.path[:] = [new_site if it == old_site else it for it in sys.path]
+            self._projects = packages.local_projects(new.packages)
+        if new.packages != self._packages and new_site in sys.path:
+            site.addsitedir(new_site)  # For its .pth files.
+
+    def finish(self, *, keep: bool) -> bool:
+        """Keep the switch, or undo it. True if the process may hold values of unloaded code."""
+        new, undo, self._next, self._undo = self._next, self._undo, None, None
+        if new and undo and keep:
+            self._hand_on(new)
+            self.number, self._files = new.version.number, new.version.files
+            self._packages = new.packages
+        elif undo:
+            undo()
+        unloaded, self._unloaded = self._unloaded, {}
+        renewal.retire(unloaded)
+        return bool(unloaded)
+
+    def _hand_on(self, new: _Prepared) -> None:
+        """Give the same to the programs that tasks start."""
+        if new.python != Path(sys.executable):
+            _move_in_variable("PATH", str(Path(sys.executable).parent), str(new.python.parent))
+            sys.executable = str(new.python)
+            sys.prefix = sys.exec_prefix = str(new.python.parents[1])
+            site.PREFIXES[:] = [sys.prefix]
+            multiprocessing.set_executable(sys.executable)
+            add_overlay(tempfile.mkdtemp(dir=self._scratch), str(new.python.parent))
+        if new.version.files != self._files:
+            _move_in_variable("PYTHONPATH", self._handed_on, new.folder)
+            self._handed_on = new.folder
+
+
+def _import_again(name: str) -> None:
+    try:
+        importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if not (isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")):
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            is_located = isinstance(error, SyntaxError) or frame.filename.startswith("<")
+            where = "" if is_located else f" ({Path(frame.filename).name}, line {frame.lineno})"
+            raise Fatal(f"`import {name}` raises {type(error).__name__}: {error}{where}") from None
+
+
+def _site(python: str | Path) -> str:
+    base = Path(python).parents[1]
+    return sysconfig.get_path("purelib", "posix_prefix", {"base": base, "platbase": base})
+
+
+def _moved(path: list[str], old: str, new: str) -> list[str]:
+    return [new] * bool(new) + [it for it in path if not old or it != old]
+
+
+def _move_in_variable(name: str, old: str, new: str) -> None:
+    path = os.environ[name].split(os.pathsep) if os.environ.get(name) else []
+    os.environ[name] = os.pathsep.join(_moved(path, old, new))

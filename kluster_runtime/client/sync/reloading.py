@@ -1,0 +1,211 @@
+"""Keeps a cluster's code in step with this process's: sends it, watches for edits, and reloads."""
+
+import asyncio
+import inspect
+import secrets
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from types import FunctionType
+from typing import Any
+from weakref import WeakSet
+
+from dask.base import tokenize
+from dask.utils import funcname
+from distributed import Client
+from distributed.core import rpc
+
+from ...agent import compat
+from ...agent.reloading import CODE, old_result
+from ...errors import GatewayError, KlusterError
+from ...spec.installed import read_installed
+from ..api import Api, in_a_thread
+from ..progress.notices import log
+from .code import Code, listed
+from .edits import Edits
+
+_OPTIONS = frozenset(inspect.signature(Client.submit).parameters)
+
+
+class ClusterCode:
+    """One for each `Cluster` object, and shared by its clients."""
+
+    def __init__(self, api: Api, cluster: dict[str, Any], address: str, security: Any) -> None:
+        self._api, self._id, self._name = api, cluster["id"], cluster["name"]
+        self._address, self._security = address, security
+        self._edits = Edits(self._warn, shares_files=not api.ssh_url)
+        self._reloads = 0
+        self._clients: WeakSet[Any] = WeakSet()
+        self._old_futures: dict[object, Any] = {}
+        """The states of the clients' futures at the latest reload, by client and key."""
+        self._told: set[str] = set()
+        self._is_compared = False
+
+    def _warn(self, text: str) -> None:
+        log.warning("Cluster %s: %s", self._name, text)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._warn(text)
+
+    def _call(self, work: Callable[[Any], Any]) -> Any:
+        """Run `work(scheduler)` on a connection of its own. The caller may be in an event loop."""
+
+        async def connected() -> Any:
+            arguments = self._security.get_connection_args("client")
+            async with rpc(self._address, connection_args=arguments) as scheduler:
+                return await work(scheduler)
+
+        try:
+            return in_a_thread(lambda: asyncio.run(connected())).result()
+        except OSError as error:
+            raise GatewayError(f"the connection to the scheduler failed: {error}") from None
+
+    def send_first(self, code: Code) -> None:
+        """Send the code, unless the cluster has some."""
+
+        async def send(scheduler: Any) -> None:
+            if (state := await scheduler.kluster_code()) and not state["sender"]:
+                await self._send(scheduler, state, code, None)
+
+        self._call(send)
+        self._is_compared = True
+
+    def reload(self) -> None:
+        async def send(scheduler: Any) -> None:
+            await self._send(scheduler, state, code, build)
+
+        if not (state := self._call(lambda scheduler: scheduler.kluster_code())):
+            raise KlusterError("an earlier release of Kluster has started it; create a new one")
+        self._edits.require_valid_syntax()
+        code = Code() if state["sync"] else None
+        build = _todays_build(self._api, self._id, sync=state["sync"])
+        self._call(send)
+
+    async def _send(self, scheduler: Any, state: Any, code: Code | None, build: Any) -> None:
+        has = set(state["files"].values())
+        answer = await scheduler.kluster_reload(
+            sender=code.sender if code else "",
+            clients=[it.id for it in self._clients.copy()],
+            files=code and code.files,
+            contents={key: it for key, it in code.contents.items() if key not in has}
+            if code
+            else {},
+            build=build,
+        )
+        if "error" in answer:
+            raise KlusterError(answer["error"])
+        self._hear(answer["reloads"], answer["imported"])
+        for notice in code.notices() if code else ():
+            self._warn_once(notice)
+        for note in answer["notes"]:
+            self._warn(note)
+
+    def _hear(
+        self, reloads: int = 0, imported: Any = None, added: Any = (), text: str = ""
+    ) -> None:
+        """Take in what the scheduler says. That may come late, by another client's connection."""
+        if text:
+            self._warn(text)
+            return
+        if reloads > self._reloads:
+            self._reloads = reloads
+            self._edits.forget()
+            self._old_futures = {it.id: it.futures.copy() for it in self._clients.copy()}
+        if reloads == self._reloads:
+            self._edits.note(added if imported is None else imported, is_all=imported is not None)
+
+    def attach(self, client: Any) -> None:
+        """Hook a client that has yet to connect."""
+        if not compat.FOLLOWING.is_on:
+            return
+
+        async def connect(*args: Any, **kwargs: Any) -> None:
+            await dasks_connect(*args, **kwargs)
+            await self._introduce(client)
+
+        def send(msg: dict[str, Any]) -> None:
+            if msg["op"] == "update-graph":
+                self._edits.check()
+                for key in msg["keys"] if self._reloads else ():
+                    # The scheduler reports it again, and first says whether it is an old answer.
+                    if (state := client.futures.get(key)) and state.status == "finished":
+                        state.reset()
+            dasks_send(msg)
+
+        dasks_connect = compat.replace_method(client, "connect", connect)
+        dasks_send = compat.replace_method(client, "send", send)
+        compat.on_message(client, CODE, self._hear)
+        client.submit = self._with_new_keys(client, client.submit)
+        client.map = self._with_new_keys(client, client.map)
+        self._clients.add(client)
+
+    async def _introduce(self, client: Any) -> None:
+        state = None
+        with suppress(Exception):  # A scheduler of an earlier release knows no such request.
+            state = await client.scheduler.kluster_code(client=client.id)
+        if not state:
+            return
+        self._hear(state["reloads"], state["imported"])
+        if state["sync"] and not self._is_compared:
+            self._is_compared = True
+            try:
+                code = await asyncio.to_thread(Code)
+                if state["sender"]:
+                    self._compare(code, state)
+                else:
+                    await self._send(client.scheduler, state, code, None)
+            except KlusterError as error:
+                self._warn(f"this client's code is not on the cluster: {error}")
+
+    def _compare(self, code: Code, state: Any) -> None:
+        """A borrower's code stays here: the owner's tasks rely on theirs."""
+        script = str(getattr(sys.modules["__main__"], "__file__", ""))
+        other = [name for name, it in code.files.items() if state["files"].get(name) != it]
+        if other := sorted(it for it in other if not script.endswith(it)):
+            self._warn(
+                f"workers have the code that was sent from {state['sender']}, and not this "
+                f"client's {listed(other)}; cluster.reload() replaces it, for all clients"
+            )
+
+    def _with_new_keys(self, client: Any, method: Any) -> Any:
+        """Wrap `submit` or `map`, so that a call after a reload finds no result from before it."""
+
+        @wraps(method)
+        def call(func: Any, *args: Any, **kwargs: Any) -> Any:
+            self._edits.check()  # Dask sends nothing for a key that it has.
+            if not self._reloads:
+                return method(func, *args, **kwargs)
+            if _is_superseded(func):
+                self._warn_once(
+                    f"{func.__qualname__} is from before {func.__module__} was imported anew, so "
+                    f"its old code is sent; repeat `from {func.__module__} import ...`"
+                )
+            key = kwargs.get("key")
+            is_pure = kwargs.get("pure", True) and not (kwargs.get("actor") or kwargs.get("actors"))
+            if is_pure and method.__name__ == "map" and isinstance(key, str | None):
+                kwargs["key"] = f"{key or funcname(func)}-r{self._reloads}"
+            elif is_pure and key is None:
+                own = {name: it for name, it in kwargs.items() if name not in _OPTIONS}
+                kwargs["key"] = f"{funcname(func)}-{tokenize(self._reloads, func, own, *args)}"
+            elif isinstance(key, str | tuple) and (state := client.futures.get(key)):
+                if state is self._old_futures.get(client.id, {}).get(key):
+                    self._warn(old_result(key))
+            return method(func, *args, **kwargs)
+
+        return call
+
+
+def _is_superseded(function: Any) -> bool:
+    """Whether its module has another of its name by now. It then travels with its own code."""
+    if not isinstance(function, FunctionType) or function.__module__ == "__main__":
+        return False
+    now = getattr(sys.modules.get(function.__module__), function.__qualname__, function)
+    old, new = (getattr(inspect.unwrap(it), "__code__", None) for it in (function, now))
+    return bool(old and new and old != new and old.co_name == new.co_name)
+
+
+def _todays_build(api: Api, cluster_id: str, *, sync: bool) -> dict[str, Any]:
+    return {"revision": secrets.token_hex(8)} | ({"installed": read_installed()} if sync else {})

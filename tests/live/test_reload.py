@@ -1,0 +1,410 @@
+"""Edited code gives a warning, and `reload()` gives it to every worker with nothing lost."""
+
+import asyncio
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import dask
+import dask.array as da
+import distributed
+import pytest
+
+from kluster_runtime import Cluster, KlusterError
+from kluster_runtime.client.sync import code
+from kluster_runtime.errors import TooLarge
+from kluster_runtime.spec import installed
+
+from ..conftest import need
+from ..harness import Site, eventually, free_port, link_packages, run
+from ..packages import only_from, wheel
+
+# The stand-in for an index has none of Dask's optional packages.
+pytestmark = pytest.mark.filterwarnings("ignore:Mismatched versions")
+
+ONE = {"minimum": 1, "maximum": 1}
+SYNC = {"environment": {"sync": True}}
+MODULE = """\
+import enum
+from distributed import WorkerPlugin
+from helper import BASE
+
+class Colour(enum.Enum):
+    RED = 1
+
+class Box:
+    def __init__(self):
+        self.colour, self.count = Colour.RED, 0
+    def answer(self):
+        self.count += 1
+        return BASE, self.colour is Colour.RED, self.count
+
+class Plugin(WorkerPlugin):
+    def answer(self):
+        return BASE
+
+def f(x=0):
+    return BASE + x
+
+def later(event):
+    event.wait()
+    return Box()
+"""
+
+
+@pytest.fixture(scope="module")
+def wheels(tmp_path_factory):
+    """Stands in for an index. Its Dask leads to the one that runs the tests."""
+    folder = tmp_path_factory.mktemp("wheels")
+    linked = link_packages(folder / "linked", "distributed")
+    for name in ("dask", "distributed"):
+        wheel(folder, name, dask.__version__, {f"{name}.pth": str(linked)})
+    for version in ("1.0", "2.0"):
+        wheel(folder, "pure", version)
+    wheel(folder, "user", "1.0", {"user.py": "from pure import VERSION"}, requires=["pure"])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, wheels):
+    settings = {"command_env": {"UV_CONFIG_FILE": only_from(wheels)}}
+    with Site(tmp_path_factory.mktemp("site"), **settings) as running:
+        yield running
+
+
+@pytest.fixture
+def mod(tmp_path, monkeypatch):
+    """A module in the current folder. Its answer comes from the module `helper` beside it."""
+    (folder := tmp_path / "project").mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    Path("mod.py").write_text(MODULE)
+    edit(1)
+    yield importlib.import_module("mod")
+    del sys.modules["mod"], sys.modules["helper"]
+
+
+@pytest.fixture
+def pip(tmp_path, monkeypatch, wheels):
+    """Installs a wheel on the client, which for `sync` has no other packages."""
+    (folder := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(code, "NEVER_RELOADED", code.NEVER_RELOADED | {"tests"})
+    real = installed.distributions
+    monkeypatch.setattr(installed, "distributions", lambda path: real(path={*path} & {str(folder)}))
+
+    def install(name, version):
+        for old in folder.glob(f"{name}-*"):
+            shutil.rmtree(old)
+        shutil.unpack_archive(next(wheels.glob(f"{name}-{version}-*")), folder, "zip")
+
+    return install
+
+
+def edit(base):
+    Path("helper.py").write_text(f"BASE = {base}\n")
+
+
+def base():
+    return importlib.import_module("mod").f()
+
+
+def version_of(name):
+    return importlib.import_module(name).VERSION
+
+
+def on_workers(client, function, *args):
+    return list(client.run(function, *args).values())
+
+
+def jobs(site, cluster):
+    return [it["id"] for it in site.api().jobs(cluster.id)]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"nanny": False} | ONE, {"processes": 2, "cores": 2, "minimum": 2, "maximum": 2} | SYNC],
+    ids=["shared folder, no nanny", "sync, two processes"],
+)
+def test_a_reload_changes_the_code_and_keeps_all_else(site, mod, pip, keys, caplog):
+    with site.cluster(**keys) as cluster, cluster.get_client() as client:
+        count = keys["minimum"]
+        client.wait_for_workers(count)
+        client.hand_over(env={"SECRET": "kept"})
+        client.register_plugin(mod.Plugin(), name="own")
+        first, once = client.submit(mod.f), client.submit(os.urandom, 8)
+        box, scattered = client.submit(mod.Box), client.scatter({"in": [mod.Box()]})["in"]
+        actor = client.submit(mod.Box, actor=True).result()
+        before = first.result(), once.result(), actor.answer().result(), jobs(site, cluster)
+        assert caplog.text == ""
+
+        edit(2)  # The same length, and often within the same second.
+        assert client.submit(mod.f).result() == 1
+        assert "helper.py; call cluster.reload()" in caplog.text
+        caplog.clear()
+        cluster.reload()
+
+        assert on_workers(client, base) == [2] * count
+        assert client.run_on_scheduler(base) == 2
+        assert client.submit(mod.f).result() == 2
+        assert client.gather(client.map(mod.f, [0])) == [2]
+        assert (first.result(), once.result(), jobs(site, cluster)) == (1, before[1], before[3])
+        answers = client.submit(lambda a, b: (a.answer(), b[0].answer()), box, scattered)
+        assert answers.result() == ((2, True, 1),) * 2
+        assert type(box.result()) is mod.Box
+        assert actor.answer().result() == (2, True, 2)
+        assert on_workers(client, lambda dask_worker: dask_worker.plugins["own"].answer())[0] == 2
+        assert on_workers(client, os.getenv, "SECRET") == ["kept"] * count
+        assert caplog.text == ""
+        assert cluster.describe()["groups"]["default"]["last_crash"] is None
+
+
+def test_running_tasks_finish_and_waiting_ones_get_the_new_code(site, mod, caplog):
+    with site.cluster(nanny=False, **ONE) as cluster, distributed.Client(cluster) as client:
+        go_on = distributed.Event()
+        running = client.submit(mod.later, go_on)
+        eventually(
+            lambda: on_workers(client, lambda dask_worker: dask_worker.state.executing_count) == [1]
+        )
+        waiting = client.map(mod.f, range(20))
+        eventually(
+            lambda: client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)) == 21
+        )
+        edit(100)
+        cluster.reload()
+        assert "21 of the tasks had not finished" in caplog.text
+        go_on.set()
+        assert client.gather(waiting) == list(range(100, 120))
+        assert client.submit(lambda it: it.answer(), running).result() == (100, True, 1)
+
+
+def test_an_old_answer_is_never_given_in_silence(site, mod, caplog):
+    with site.cluster(nanny=False, **ONE) as cluster, cluster.get_client() as client:
+        lazy, old_f = dask.delayed(mod.f, pure=True)(), mod.f
+        array = da.zeros(4, chunks=2).map_blocks(mod.f)
+        held = client.compute(lazy), client.submit(mod.f, key="named"), array.persist()
+        distributed.wait(held)
+        edit(2)
+        cluster.reload()
+        assert (held[2].sum().compute(), held[2].compute().sum(), caplog.text) == (4, 4, "")
+        assert array.sum().compute() == 8  # Fused, so with other keys.
+        for again in (
+            lambda: client.compute(lazy),
+            array.persist,
+            lambda: client.submit(mod.f, key="named"),
+        ):
+            distributed.wait(again())
+            assert "from before reload()" in caplog.text
+            caplog.clear()
+
+        Path("mod.py").write_text(MODULE.replace("BASE + x", "BASE - x"))
+        importlib.reload(mod)
+        cluster.reload()
+        client.submit(old_f, 1)
+        assert "repeat `from mod import" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("broken", "told"),
+    [
+        ("BASE = (", r"helper.py, line 1: SyntaxError"),
+        ("BASE = nil", r"NameError.*helper.py, line 1"),
+    ],
+)
+def test_a_failed_reload_says_why_and_changes_nothing(site, mod, pip, broken, told):
+    with site.cluster(nanny=False, **ONE, **SYNC) as cluster, cluster.get_client() as client:
+        distributed.wait(box := client.submit(mod.Box))
+        Path("helper.py").write_text(broken)
+        with pytest.raises(KlusterError, match=told):
+            cluster.reload()
+        assert client.submit(lambda it: (it.answer(), base()), box).result() == ((1, True, 1), 1)
+        edit(3)
+        cluster.reload()
+        assert client.submit(lambda it: it.answer(), box).result()[0] == 3
+
+
+def test_a_result_whose_class_is_gone_is_kept_and_named(site, mod, caplog):
+    with site.cluster(nanny=False, **ONE) as cluster, cluster.get_client() as client:
+        distributed.wait(box := client.submit(mod.Box, key="box"))
+        Path("mod.py").write_text(MODULE.replace("Box", "Crate"))
+        cluster.reload()
+        assert "these keep their old classes: box (" in caplog.text
+        assert client.submit(lambda it: it.answer()[0], box).result() == 1
+
+
+def test_a_short_script_hears_that_a_new_worker_differs(site, mod):
+    program = (
+        "import kluster_runtime, mod; client = kluster_runtime.Cluster.from_name('short').get_client()\n"
+        "print(client.submit(mod.f, 5).result())"
+    )
+    with site.cluster(name="short", nanny=False, **ONE) as cluster:
+        cluster.get_client().submit(mod.f).result()
+        edit(22)
+        done = run(sys.executable, "-c", program, env=site.user_env())
+    assert (done.stdout, done.stderr.count("cluster.reload()")) == ("6\n", 1)
+
+
+def test_sent_code_is_all_that_workers_import_and_later_ones_have_it(site, mod, pip, caplog):
+    Path(".gitignore").write_text("private.py\n")
+    Path("private.py").write_text("")
+    with site.cluster(nanny=True, **SYNC) as cluster:
+        assert "does not send modules that .gitignore names: private.py" in caplog.text
+        edit(2)
+        with distributed.Client(cluster.scheduler_address, security=cluster.security) as plain:
+            plain.register_plugin(mod.Plugin())
+            assert plain.submit(mod.f).result() == 1
+        client = cluster.get_client()
+        assert "helper.py; call cluster.reload()" in caplog.text
+        with pytest.raises(ModuleNotFoundError):
+            client.submit(importlib.import_module, "private").result()
+        cluster.reload()
+        edit(3)
+        client.restart()
+        child = [sys.executable, "-c", "import mod; print(mod.f())"]
+        assert client.submit(base).result() == 2
+        assert client.submit(subprocess.check_output, child, cwd="/").result() == b"2\n"
+
+
+def test_a_borrower_elsewhere_is_told_and_replaces_code_only_by_reload(site, mod, pip, tmp_path):
+    program = (
+        "import kluster_runtime, mod; cluster = kluster_runtime.Cluster.from_name('lent')\n"
+        "print(cluster.get_client().submit(mod.f).result())"
+    )
+    (other := tmp_path / "other").mkdir()
+    (other / "mod.py").write_text("def f(): return 'other'")
+    with site.cluster(name="lent", nanny=False, **ONE, **SYNC) as cluster:
+        done = run(sys.executable, "-c", program, env=site.user_env(), cwd=other)
+        assert done.stdout == "1\n"
+        assert f"{Path.cwd()}, and not this client's" in done.stderr
+        assert cluster.get_client().submit(base).result() == 1
+
+
+def test_an_asynchronous_cluster_sends_only_what_has_changed(site, mod, pip):
+    def spy(dask_scheduler):
+        reload = dask_scheduler.handlers["kluster_reload"]
+
+        def noting(contents, **others):
+            dask_scheduler.sent = list(contents.values())
+            return reload(contents=contents, **others)
+
+        dask_scheduler.handlers["kluster_reload"] = noting
+
+    async def main():
+        async with site.cluster(nanny=False, asynchronous=True, **SYNC) as cluster:
+            client = await distributed.Client(cluster, asynchronous=True)
+            await client.run_on_scheduler(spy)
+            answers = [await client.submit(mod.f)]
+            edit(2)
+            await cluster.reload()
+            answers.append(await client.submit(mod.f))
+            sent = await client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.sent)
+            await client.close()
+            return answers, sent
+
+    assert asyncio.run(main()) == ([1, 2], [b"BASE = 2\n"])
+
+
+def test_too_much_code_is_refused_before_any_job(site, mod, pip, monkeypatch):
+    monkeypatch.setattr(code, "MOST_BYTES", 100)
+    before = len(site.api().clusters(ended=True))
+    with pytest.raises(TooLarge, match="environment.sync: the limit is"):
+        site.cluster(**SYNC)
+    assert len(site.api().clusters(ended=True)) == before
+
+
+def test_over_ssh_jobs_get_no_folder_of_the_clients(site, mod, tmp_path):
+    with site.cluster(nanny=False) as cluster:
+        os.chdir(tmp_path)
+        cluster._api.ssh_url = "ssh://login"
+        assert str(tmp_path) not in cluster.get_client().submit(lambda: sys.path).result()
+        cluster._api.ssh_url = None
+
+
+def test_packages_that_the_client_installs_reach_present_and_later_workers(site, mod, pip):
+    pip("pure", "1.0")
+    pip("user", "1.0")
+    with site.cluster(nanny=False, minimum=1, **SYNC) as cluster, cluster.get_client() as client:
+        assert (held := client.submit(version_of, "user")).result() == "1.0"
+        pids = on_workers(client, os.getpid)
+        pip("pure", "2.0")
+        cluster.reload()
+        assert (on_workers(client, os.getpid), held.result()) == (pids, "1.0")
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        assert on_workers(client, version_of, "user") == ["2.0"] * 2
+        assert client.run_on_scheduler(version_of, "user") == "2.0"
+        child = ["-c", "import pure; print(pure.VERSION)"]
+        in_children = on_workers(client, lambda: subprocess.check_output([sys.executable, *child]))
+        assert in_children == [b"2.0\n"] * 2
+
+
+def compile_extension(version):
+    """The module `native`, in the current folder."""
+    include = sysconfig.get_path("include")
+    need(shutil.which("cc") and Path(include, "Python.h").exists(), "a C compiler and Python.h")
+    text = f"""#include <Python.h>
+    static PyModuleDef module = {{PyModuleDef_HEAD_INIT, "native", NULL, -1}};
+    PyMODINIT_FUNC PyInit_native(void) {{
+        PyObject *made = PyModule_Create(&module);
+        PyModule_AddIntConstant(made, "VERSION", {version});
+        return made;
+    }}"""
+    run("cc", "-shared", "-fPIC", f"-I{include}", "-xc", "-", "-onew", input=text)
+    Path("new").replace("native.so")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"nanny": False} | ONE, {"processes": 2, "cores": 2, "minimum": 2, "maximum": 2}],
+    ids=["no nanny", "two processes"],
+)
+def test_a_changed_extension_gets_new_processes_in_the_same_job(site, mod, keys):
+    compile_extension(1)
+    with site.cluster(**keys) as cluster, cluster.get_client() as client:
+        count = keys["minimum"]
+        client.wait_for_workers(count)
+        client.hand_over(env={"SECRET": "kept"})
+        once, scattered = client.submit(os.urandom, 8), client.scatter(mod.Box())
+        assert client.submit(version_of, "native").result() == 1
+        before = once.result(), jobs(site, cluster)
+        for version in (2, 3):
+            compile_extension(version)
+            edit(version)
+            cluster.reload()
+            assert on_workers(client, version_of, "native") == [version] * count
+        assert client.submit(lambda it: it.answer()[0], scattered).result() == 3
+        assert on_workers(client, os.getenv, "SECRET") == ["kept"] * count
+        assert (once.result(), jobs(site, cluster)) == before
+        assert cluster.describe()["groups"]["default"]["last_crash"] is None
+
+        actor = client.submit(mod.Box, actor=True).result()
+        compile_extension(4)
+        with pytest.raises(
+            KlusterError, match=r"native can change only in a new .* holds an actor"
+        ):
+            cluster.reload()
+        assert actor.answer().result()[0] == 3
+
+
+@pytest.mark.slow
+def test_a_job_with_no_port_for_a_new_worker_is_replaced(site, mod, caplog):
+    compile_extension(1)
+    with site.cluster(nanny=False, worker_port=free_port(), **ONE) as cluster:
+        client = cluster.get_client()
+        assert client.submit(version_of, "native").result() == 1
+        compile_extension(2)
+        cluster.reload()
+        eventually(lambda: "has the old code until another replaces it" in caplog.text)
+
+
+def test_a_personal_cluster_reloads(mod):
+    with Cluster(nanny=False, **ONE) as cluster, cluster.get_client() as client:
+        first = client.submit(mod.f)
+        assert first.result() == 1
+        edit(22)
+        cluster.reload()
+        assert (client.submit(mod.f).result(), first.result()) == (22, 1)
