@@ -396,8 +396,7 @@ class Cluster:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle a reference with no secret. Whoever loads it borrows with their own token."""
-        gateway = self._api.site_url or self._api.ssh_url or "personal"
-        return type(self)._unpickled, (self._started_id(), gateway)
+        return type(self)._unpickled, (self._started_id(), self._api.gateway)
 
     @classmethod
     def _unpickled(cls, cluster_id: str, gateway: str) -> Self:

@@ -238,8 +238,8 @@ def test_a_result_whose_class_is_gone_is_kept_and_named(site, mod, caplog):
 
 def test_a_short_script_hears_that_a_new_worker_differs(site, mod):
     program = (
-        "import kluster_runtime, mod; client = kluster_runtime.Cluster.from_name('short').get_client()\n"
-        "print(client.submit(mod.f, 5).result())"
+        "import kluster_runtime, mod; cluster = kluster_runtime.Cluster.from_name('short')\n"
+        "print(cluster.get_client().submit(mod.f, 5).result())"
     )
     with site.cluster(name="short", nanny=False, **ONE) as cluster:
         cluster.get_client().submit(mod.f).result()
@@ -311,7 +311,7 @@ def test_an_asynchronous_cluster_sends_only_what_has_changed(site, mod, pip):
 def test_too_much_code_is_refused_before_any_job(site, mod, pip, monkeypatch):
     monkeypatch.setattr(code, "MOST_BYTES", 100)
     before = len(site.api().clusters(ended=True))
-    with pytest.raises(TooLarge, match="environment.sync: the limit is"):
+    with pytest.raises(TooLarge, match="sync: the limit is"):
         site.cluster(**SYNC)
     assert len(site.api().clusters(ended=True)) == before
 

@@ -142,7 +142,10 @@ def test_what_real_backends_install_is_sent(laptop, tmp_path, backend, layout):
 
 def test_a_huge_tree_of_data_is_not_searched_and_too_much_code_is_refused(laptop):
     write(laptop.work, ["mod.py", *(f"data/{a}/{b}.csv" for a in range(20) for b in range(50))])
-    count = "import os; real, seen = os.scandir, []\nos.scandir = lambda it: seen.append(str(it)) or real(it)"
+    count = (
+        "import os; real, seen = os.scandir, []\n"
+        "os.scandir = lambda it: seen.append(str(it)) or real(it)"
+    )
     program = f"{count}\n{FIND}print(sum('/work/data' in it for it in seen))"
     assert laptop.run("-c", program).stdout.split("\n")[:2] == ['[["mod.py"], []]', "1"]
 

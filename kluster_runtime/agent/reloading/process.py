@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..startup.builder import build
+from ..startup.builder import build, notes
 from ..startup.node import Fatal
 from ..startup.overlay import add_overlay
 from ..startup.restart import todays_request
@@ -76,8 +76,11 @@ class ProcessCode:
             return next((str(it) for it in there if os.path.exists(it)), str(project / within))  # noqa: PTH110
         return None
 
-    def prepare(self, version: Version) -> list[str]:
-        """Write the files and build the packages. Returns those that need a new process."""
+    def prepare(self, version: Version) -> dict[str, list[str]]:
+        """Write the files and build the packages.
+
+        Returns the packages that are `fixed` for this process's life, and a new build's `notes`.
+        """
         python, path = Path(sys.executable), sys.path
         if self._request and version.build:
             python = build(todays_request(self._request, version.build))
@@ -92,7 +95,8 @@ class ProcessCode:
             compiled & (stale | self.modules.edited_packages())
         )
         self._next = _Prepared(version, self._write(version), python, new, stale - fixed, fixed)
-        return sorted(fixed)
+        is_new = python != Path(sys.executable)
+        return {"fixed": sorted(fixed), "notes": notes(python) if is_new else []}
 
     def _write(self, version: Version) -> str:
         """A new folder each time, since what a running task has started may still read the old."""

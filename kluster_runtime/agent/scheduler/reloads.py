@@ -168,7 +168,9 @@ class Reloads(GuardedPlugin):
         brief, switched, keep = replace(version, contents=lacking), [], False
         try:
             own = asyncio.to_thread(self._own.prepare, brief)
-            fixed = await self._step("prepare", asked, own, after=old.number, **vars(brief))
+            told = await self._step("prepare", asked, own, after=old.number, **vars(brief))
+            fixed = {process: it["fixed"] for process, it in told.items() if it}
+            notes += dict.fromkeys(note for it in told.values() if it for note in it["notes"])
             anew = {about(it)["program"]: it for it in asked if fixed.get(it.address)}
             for worker in asked:
                 if worker.actors and (first := anew.get(about(worker)["program"])):
@@ -176,7 +178,7 @@ class Reloads(GuardedPlugin):
                         f"{', '.join(fixed[first.address])} can change only in a new process, and "
                         f"the worker {worker.name} holds an actor; release that first"
                     )
-            ready = (it for it in asked if fixed.get(it.address) is not None)
+            ready = (it for it in asked if it.address in fixed)
             switched = [it for it in ready if about(it)["program"] not in anew]
             await self._step("switch", switched, asyncio.to_thread(self._own.switch))
             keep = True

@@ -49,7 +49,7 @@ class WorkerCode:
         if version.number <= self._process.number:
             return
         try:
-            if fixed := self._process.prepare(version):
+            if fixed := self._process.prepare(version)["fixed"]:
                 self._worker.hold()
                 self._log(fixed=fixed)
                 return
@@ -62,7 +62,7 @@ class WorkerCode:
         else:
             await self.finish(keep=True)
 
-    async def prepare(self, after: int, **version: Any) -> list[str] | None:
+    async def prepare(self, after: int, **version: Any) -> dict[str, list[str]] | None:
         """None if this worker lacks the version before, of which it would need files."""
         if after != self._process.number:
             return None

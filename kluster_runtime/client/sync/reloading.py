@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import secrets
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,11 +18,11 @@ from distributed.core import rpc
 from ...agent import compat
 from ...agent.reloading import CODE, old_result
 from ...errors import GatewayError, KlusterError
-from ...spec.installed import read_installed
 from ..api import Api, in_a_thread
 from ..progress.notices import log
 from .code import Code, listed
 from .edits import Edits
+from .packages import todays_build
 
 _OPTIONS = frozenset(inspect.signature(Client.submit).parameters)
 
@@ -81,7 +80,7 @@ class ClusterCode:
             raise KlusterError("an earlier release of Kluster has started it; create a new one")
         self._edits.require_valid_syntax()
         code = Code() if state["sync"] else None
-        build = _todays_build(self._api, self._id, sync=state["sync"])
+        build = todays_build(self._api, self._id, sync=state["sync"])
         self._call(send)
 
     async def _send(self, scheduler: Any, state: Any, code: Code | None, build: Any) -> None:
@@ -190,8 +189,9 @@ class ClusterCode:
             elif is_pure and key is None:
                 own = {name: it for name, it in kwargs.items() if name not in _OPTIONS}
                 kwargs["key"] = f"{funcname(func)}-{tokenize(self._reloads, func, own, *args)}"
-            elif isinstance(key, str | tuple) and (state := client.futures.get(key)):
-                if state is self._old_futures.get(client.id, {}).get(key):
+            elif isinstance(key, str | tuple) and key in client.futures:
+                old = self._old_futures.get(client.id, {})
+                if client.futures.get(key) is old.get(key):
                     self._warn(old_result(key))
             return method(func, *args, **kwargs)
 
@@ -205,7 +205,3 @@ def _is_superseded(function: Any) -> bool:
     now = getattr(sys.modules.get(function.__module__), function.__qualname__, function)
     old, new = (getattr(inspect.unwrap(it), "__code__", None) for it in (function, now))
     return bool(old and new and old != new and old.co_name == new.co_name)
-
-
-def _todays_build(api: Api, cluster_id: str, *, sync: bool) -> dict[str, Any]:
-    return {"revision": secrets.token_hex(8)} | ({"installed": read_installed()} if sync else {})
