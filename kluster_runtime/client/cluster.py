@@ -39,7 +39,8 @@ from .report import Report
 from .route import check_route
 from .settings import gateway_for
 from .sync.code import Code
-from .sync.reloading import ClusterCode
+from .sync.packages import todays_build
+from .sync.reloading import code_at
 
 _Arguments = ParamSpec("_Arguments")
 _Method = Callable[Concatenate["Cluster", _Arguments], Any]
@@ -146,7 +147,7 @@ class Cluster:
         else:  # Other objects of this cluster share it, and so keep the entry.
             own = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
             self.security = SECURITY_AT.setdefault(address, own)
-        self._code = ClusterCode(self._api, cluster, address, self.security)
+        self._code = code_at(address, self.name, self.security, shares_files=self.shares_files)
         self.scheduler_address = address
         code, self._first_code = self._first_code, None
         with suppress(KlusterError):  # The first client tries again, and says what is wrong.
@@ -237,7 +238,7 @@ class Cluster:
         try:
             if self.adopted:
                 raise KlusterError("its scheduler is not Kluster's; call client.restart()")
-            self._code.reload()
+            self._code.reload(partial(todays_build, self._api, self.id))
         except KlusterError as error:
             raise type(error)(f"cannot reload the cluster {self.name}: {error}") from None
 
@@ -342,7 +343,7 @@ class Cluster:
 
     def _stop(self) -> None:
         if self._monitor and self._monitor.latest["status"] not in ("STOPPED", "FAILED"):
-            self._monitor.latest = self._api.stop(self.id)
+            self._monitor.latest = self._monitor.stop()
             self._monitor.owns = False
             self._monitor.notices(self._monitor.latest)
 

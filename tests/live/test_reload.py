@@ -256,12 +256,13 @@ def test_sent_code_is_all_that_workers_import_and_later_ones_have_it(site, mod, 
         edit(2)
         with distributed.Client(cluster.scheduler_address, security=cluster.security) as plain:
             plain.register_plugin(mod.Plugin())
-            assert plain.submit(mod.f).result() == 1
+            assert (first := plain.submit(mod.f)).result() == 1
+            assert "helper.py; call cluster.reload()" in caplog.text
+            cluster.reload()
+            assert (plain.submit(mod.f).result(), first.result()) == (2, 1)
         client = cluster.get_client()
-        assert "helper.py; call cluster.reload()" in caplog.text
         with pytest.raises(ModuleNotFoundError):
             client.submit(importlib.import_module, "private").result()
-        cluster.reload()
         edit(3)
         client.restart()
         child = [sys.executable, "-c", "import mod; print(mod.f())"]

@@ -6,9 +6,10 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
+from pathlib import Path
 from types import FunctionType
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from dask.base import tokenize
 from dask.utils import funcname
@@ -18,28 +19,26 @@ from distributed.core import rpc
 from ...agent import compat
 from ...agent.reloading import CODE, old_result
 from ...errors import GatewayError, KlusterError
-from ..api import Api, in_a_thread
+from ..api import in_a_thread
 from ..progress.notices import log
-from .code import Code, listed
+from .code import Code, listed, own_folders
 from .edits import Edits
-from .packages import todays_build
 
 _OPTIONS = frozenset(inspect.signature(Client.submit).parameters)
 
 
 class ClusterCode:
-    """One for each `Cluster` object, and shared by its clients."""
+    """Shared by all of this process's objects and clients of one cluster."""
 
-    def __init__(self, api: Api, cluster: dict[str, Any], address: str, security: Any) -> None:
-        self._api, self._id, self._name = api, cluster["id"], cluster["name"]
-        self._address, self._security = address, security
-        self._edits = Edits(self._warn, shares_files=not api.ssh_url)
+    def __init__(self, address: str, name: str, security: Any, shares_files: bool) -> None:
+        self._address, self._name, self._security = address, name, security
+        self._edits = Edits(self._warn, shares_files=shares_files)
         self._reloads = 0
         self._clients: WeakSet[Any] = WeakSet()
         self._old_futures: dict[object, Any] = {}
         """The states of the clients' futures at the latest reload, by client and key."""
         self._told: set[str] = set()
-        self._is_compared = False
+        self._compared_in: list[Path] | None = None
 
     def _warn(self, text: str) -> None:
         log.warning("Cluster %s: %s", self._name, text)
@@ -70,9 +69,9 @@ class ClusterCode:
                 await self._send(scheduler, state, code, None)
 
         self._call(send)
-        self._is_compared = True
+        self._compared_in = own_folders()
 
-    def reload(self) -> None:
+    def reload(self, todays_build: Callable[..., dict[str, Any]]) -> None:
         async def send(scheduler: Any) -> None:
             await self._send(scheduler, state, code, build)
 
@@ -80,7 +79,7 @@ class ClusterCode:
             raise KlusterError("an earlier release of Kluster has started it; create a new one")
         self._edits.require_valid_syntax()
         code = Code() if state["sync"] else None
-        build = todays_build(self._api, self._id, sync=state["sync"])
+        build = todays_build(sync=state["sync"])
         self._call(send)
 
     async def _send(self, scheduler: Any, state: Any, code: Code | None, build: Any) -> None:
@@ -148,8 +147,8 @@ class ClusterCode:
         if not state:
             return
         self._hear(state["reloads"], state["imported"])
-        if state["sync"] and not self._is_compared:
-            self._is_compared = True
+        if state["sync"] and self._compared_in != own_folders():
+            self._compared_in = own_folders()
             try:
                 code = await asyncio.to_thread(Code)
                 if state["sender"]:
@@ -196,6 +195,21 @@ class ClusterCode:
             return method(func, *args, **kwargs)
 
         return call
+
+
+_code_at: WeakValueDictionary[str, ClusterCode] = WeakValueDictionary()
+
+
+def code_at(address: str, name: str, security: Any, *, shares_files: bool) -> ClusterCode:
+    return _code_at.setdefault(address, ClusterCode(address, name, security, shares_files))
+
+
+def _attach_by_address(client: Any, address: str) -> None:
+    if code := _code_at.get(address):
+        code.attach(client)
+
+
+compat.before_start_by_address(_attach_by_address)
 
 
 def _is_superseded(function: Any) -> bool:
