@@ -23,10 +23,10 @@ from .accounting.throttles import PerUserSemaphore, RateLimiter
 from .model import jobs
 from .model.cluster import Cluster
 from .model.identity import Caller, User, Verb
-from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status
+from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status, unsaved_record
 from .reconcile import job_files, preview
 from .reconcile.backends import unix_groups
-from .reconcile.builds import Build, write_scripts
+from .reconcile.builds import Build, builds_of, write_scripts
 from .reconcile.controller import Controller
 from .reconcile.environments import pin_environment
 from .reconcile.queue import pace
@@ -226,20 +226,41 @@ class Service:
         return lambda asked: effective_spec(asked, self.site, self.backends.kinds, user_groups)
 
     async def build(self, caller: Caller, cluster: Cluster, asked: NewBuilds) -> dict[str, Any]:
-        """Start the builds, and say if one goes on. A personal head has its client run them."""
+        """Start the gateway's builds, and say if one goes on. The others' scripts are written."""
         record = _active(cluster)
-        groups = [SCHEDULER, *record.live_groups]
+        groups, building = [SCHEDULER, *record.live_groups], []
         changes = {key: it for key, it in asked.model_dump(exclude={"spec"}).items() if it}
-        if not self.site.personal:
-            building = [self.controller.builds.holds_up(cluster, it, changes) for it in groups]
-            await cluster.until(lambda: not cluster.building, 2)
-            return {"building": any(building)}
-        if asked.spec:
+        if asked.spec:  # The gateway's own builds start with the new jobs.
             in_effect = await self._in_effect(caller)
             new = CheckedUpdate(record, Update.parse(asked.spec), self.backends, in_effect)
             record, groups = new.record, list(new.given)
-        builds = [Build(record, it, self.backends.of(record, it), changes) for it in groups]
-        return {"building": False, "name": record.name, "scripts": await write_scripts(builds)}
+        else:
+            building = [self.controller.builds.holds_up(cluster, it, changes) for it in groups]
+            await cluster.until(lambda: not cluster.building, 2)
+        scripts = await self._write(caller, builds_of(record, groups, self.backends, changes))
+        return {"id": record.id, "building": any(building), "scripts": scripts}
+
+    async def first_builds(
+        self, caller: Caller, asked: ClusterSpec, folder: str | None
+    ) -> dict[str, Any]:
+        """Name a new folder. If the caller has made it, with the file `shared`, write scripts."""
+        spec = await self.validate(caller, asked)
+        uid, jobs_dir = await self._in_thread(caller.user, self.backends.home_for, caller.user)
+        record = unsaved_record(spec, uid, jobs_dir / (folder or f"build-{secrets.token_hex(16)}"))
+        if not (builds := builds_of(record, spec.shapes(), self.backends)):
+            return {"folder": None, "scripts": []}
+        account, is_shared = builds[0].backend.account(record), False
+        with suppress(OSError):
+            is_shared = bool(folder and await account.tails(record.folder, ["shared"], 1, 1))
+        scripts = await self._write(caller, builds) if is_shared else []
+        return {"folder": str(record.folder), "scripts": scripts}
+
+    async def _write(self, caller: Caller, builds: list[Build]) -> list[str]:
+        """Without its scripts, a build is left to the jobs."""
+        with suppress(OSError):
+            async with self._readings.of(caller.user):
+                return await write_scripts(builds)
+        return []
 
     async def update(self, caller: Caller, cluster: Cluster, update: Update) -> None:
         """Add, change and remove groups: all of it, or nothing."""

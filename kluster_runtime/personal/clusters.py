@@ -17,6 +17,7 @@ from ..backends.account import blocking, own_name, variables
 from ..backends.base import Backend, BackendError, OverQuota
 from ..backends.script import needs_login
 from ..client.api import ACTIVE
+from ..client.sync.building import before_jobs
 from ..errors import ClusterFailed, ClusterNotFound, GatewayError, SpecError
 from ..protocol import is_loopback
 from ..reasons import Reason, described
@@ -24,7 +25,7 @@ from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec, JobShape
 from ..spec.model import quoted
 from ..spec.units import NEVER, format_time
 from ..spec.update import Update
-from .builds import build_before_start, run_builds
+from .builds import build_before_start
 from .files import Lease, Orders, Record
 from .habits import UserDefaults
 from .head_client import Head
@@ -163,20 +164,13 @@ class Personal:
                 body = {
                     "spec": personal_update(update, head.describe(), self.user_defaults).given()
                 }
-                if any(it.environment for it in update.spec.groups.values()):
-                    with suppress(GatewayError):  # An earlier release's head has no such route.
-                        self.on_cluster(name, "POST", "/builds", body)
-            case "POST", "/builds":
-                answer = head.ask(method, rest, body)
-                run_builds(answer.pop("scripts"), answer["name"])
-                return answer
             case "GET", "/logs":
                 return head.logs()
             case "GET", "/report":
                 return report_of(head)
             case "GET", "/connection":
                 return head.connection()
-        return head.ask(method, rest, body)
+        return before_jobs(head.ask, method, rest, body)
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         raise GatewayError("this needs a site's gateway, and you are in personal mode")

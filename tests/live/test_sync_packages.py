@@ -8,7 +8,7 @@ import time
 import dask
 import pytest
 
-from kluster_runtime import Cluster
+from kluster_runtime import Cluster, SpecError
 from kluster_runtime.client.sync.packages import todays_build
 from kluster_runtime.control.model.description import describe
 from kluster_runtime.control.model.records import Status, unsaved_record
@@ -57,6 +57,13 @@ def env(wheels, tmp_path):  # noqa: F811
     return {"UV_CONFIG_FILE": only_from(wheels), "KLUSTER_BUILDS": str(tmp_path / "builds")}
 
 
+@pytest.fixture
+def no_index(tmp_path):
+    """A line of `setup`, which only jobs run."""
+    (empty := tmp_path / "nothing").mkdir()
+    return f"export UV_CONFIG_FILE={only_from(empty)} UV_NO_CACHE=1"
+
+
 def slow_project(folder, seconds):
     backend = project(folder) / "backend.py"
     backend.write_text(f"import time; time.sleep({seconds} / 2)\n{backend.read_text()}")
@@ -86,10 +93,9 @@ def test_a_sites_jobs_have_the_clients_packages_and_each_cluster_lists_the_rest(
 
 
 def test_a_personal_cluster_builds_on_the_login_node_for_nodes_with_no_index(
-    laptop, env, user_of, tmp_path, caplog  # noqa: F811
+    laptop, env, no_index, user_of, tmp_path, caplog  # noqa: F811
 ):  # fmt: skip
-    (empty := tmp_path / "nothing").mkdir()
-    node = {"setup": f"export UV_CONFIG_FILE={only_from(empty)} UV_NO_CACHE=1", "env": env}
+    node = {"setup": no_index, "env": env}
     chosen = {"sync": True, "packages": [slow_project(tmp_path / "slow", 5)]}
     keys = SYNC | node | {"environment": chosen, "scheduler": node, "lease": "4s"}
     with stand_in("pbs") as system:
@@ -109,6 +115,29 @@ def test_a_personal_cluster_builds_on_the_login_node_for_nodes_with_no_index(
             assert len(builds_in(env)) == 3
             cluster.update(groups={"default": {"environment": other | {"packages": ["typo"]}}})
             assert "the build failed" in caplog.text
+
+
+def test_a_sites_client_builds_for_nodes_with_no_index_only_if_it_shares_their_files(
+    laptop, env, no_index, tmp_path, caplog
+):
+    keys = SYNC | {"setup": no_index, "scheduler": {"setup": no_index}}
+    with (
+        stand_in("pbs") as system,
+        Site(tmp_path / "site", "pbs", system.env, command_env=env) as site,
+    ):
+        site.jobs.mkdir(exist_ok=True)
+        with site.cluster(**keys) as cluster:
+            assert on_both(cluster, shared) == ["1.0"] * 2
+            laptop.has("added", "1.0")
+            todays_build(site.api(), cluster.id, sync=True)
+            assert caplog.text.count("building an environment") == len(builds_in(env)) == 2
+
+        # A client on another machine has made the folder on a disk of its own.
+        body = {"spec": load_spec(**keys).given(), "folder": f"build-{'0' * 32}"}
+        assert site.api().mode.call("POST", "/builds", body)["scripts"] == []
+        with pytest.raises(SpecError, match="folder"):
+            site.api().mode.call("POST", "/builds", body | {"folder": cluster.id})
+        assert [it.name for it in site.jobs.iterdir()] == [cluster.id]
 
 
 @pytest.fixture

@@ -80,7 +80,10 @@ def build(request: Mapping[str, Any]) -> Path:
             f"environment: cannot build in {root}: {error}; set KLUSTER_BUILDS to another folder"
         ) from None
     if not (target / "bin" / "python").exists():
-        raise Fatal(f"environment: the Python of {target} is gone; remove that folder")
+        raise Fatal(
+            f"environment: the Python of {target} is gone, or is not on this node; remove that "
+            "folder, or name a Python on a shared disk as python: PATH"
+        )
     return target / "bin" / "python"
 
 

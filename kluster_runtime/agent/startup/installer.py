@@ -20,8 +20,8 @@ _GIT_LOGIN = re.compile(r"(?<=git\+)(https?://)([^\s/]+)@([^\s@#;]+)")
 _SOURCE = re.compile(r"--(?!require|constraint)")
 _NO_INDEX = (
     ". If {host} reaches no package index, name a mirror as UV_DEFAULT_INDEX in env, or have the "
-    "environment built on a login node: personal mode does that by itself, and a site's gateway "
-    "does if its admin sets sudo.builds"
+    "environment built on a login node: create the cluster from one or through ssh://, or ask "
+    "your gateway's admin for sudo.builds"
 )
 
 

@@ -1,18 +1,19 @@
 """Builds environments ahead of their jobs, on the host that submits: nodes may reach no index.
 
-A site's gateway runs such a build as the user, if its admin allows that. In personal mode the
-client runs the same script (`personal/builds.py`), since a head may be on a node itself.
+Each build is a script in the user's folder. A client on a login node runs it
+(`client/sync/building.py`), or else a site's gateway does, as the user, if its admin allows that.
 """
 
 import asyncio
 import hashlib
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ...backends import make_backend, script
+from ...backends.account import variables
 from ...backends.account.logs import last_words
 from ...backends.base import BackendError, JobBatch, JobRef, State, new_tag
 from ...spec.cluster import SCHEDULER, JobShape
@@ -20,7 +21,7 @@ from ..accounting.throttles import PerUserSemaphore
 from ..model.cluster import Cluster
 from ..model.records import ACTIVE, ClusterRecord
 from . import job_files
-from .backends import BackendInstance
+from .backends import BackendInstance, Backends
 from .environments import environment_of
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class Build:
         request = job_files.build_of(record, group, backend.site) or {}
         self.request = request | {key: it for key, it in (changes or {}).items() if key in request}
         self.is_possible = bool(request) and backend.kind.shares_files
+        sudo = backend.site.sudo
+        self.by_gateway = bool(sudo and sudo.builds) and backend.account(record) is not backend.own
         if self.is_possible:
             self._base = environment_of(record, group, backend.site)
             self._env = self._base.env | record.spec.shapes()[group].env
@@ -66,7 +69,7 @@ class Build:
         contents = {
             "builder.zip": job_files.agent_archive(),
             f"{name}.json": json.dumps(self.request).encode(),
-            files[0]: script.env_file(shape.env),
+            files[0]: script.env_file(variables.for_job(account.env) | shape.env),
             files[1]: script.setup_file(shape.setup),
         }
         await account.write(folder, contents)
@@ -74,14 +77,28 @@ class Build:
         return batch
 
 
+def builds_of(
+    record: ClusterRecord,
+    groups: Iterable[str],
+    backends: Backends,
+    changes: Mapping[str, Any] | None = None,
+) -> list[Build]:
+    """The builds for a client to run. `local` needs none, but that the user sees a long one."""
+    wanted = {}
+    for group in groups:
+        build = Build(record, group, backend := backends.of(record, group), changes)
+        is_local = backends.site.backend_kinds().get(backend.name) == "local"
+        if (
+            build.is_possible
+            and not build.by_gateway
+            and (build.request.get("sync") or not is_local)
+        ):
+            wanted[build.name] = build
+    return list(wanted.values())
+
+
 async def write_scripts(builds: list[Build]) -> list[str]:
-    """The scripts of a personal cluster's builds. `local` needs none, but to show a long one."""
-    wanted = {
-        it.name: it
-        for it in builds
-        if it.is_possible and (it.backend.name != "local" or it.request.get("sync"))
-    }
-    return [str((await it.write()).script) for it in wanted.values()]
+    return [str((await it.write()).script) for it in builds]
 
 
 class Builds:
@@ -96,11 +113,10 @@ class Builds:
     ) -> bool:
         """Whether the group's jobs must wait for a build, which this starts."""
         record, sudo = cluster.record, self._controller.site.sudo
-        backend = self._controller.backends.of(record, group)
-        if not (sudo and sudo.builds) or backend.account(record) is backend.own:
+        if not (sudo and sudo.builds):
             return False
-        build = Build(record, group, backend, changes)
-        if not build.is_possible or build.name in cluster.built:
+        build = Build(record, group, self._controller.backends.of(record, group), changes)
+        if not (build.is_possible and build.by_gateway) or build.name in cluster.built:
             return False
         if group not in cluster.building:
             cluster.building.add(group)

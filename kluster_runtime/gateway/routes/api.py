@@ -31,6 +31,11 @@ class _NewCluster(Model):
     leased: bool = False
 
 
+class _FirstBuilds(Model):
+    spec: dict[str, Any] = {}
+    folder: Annotated[str, Field(pattern="^build-[0-9a-f]{32}$")] | None = None
+
+
 class _Update(Model):
     spec: dict[str, Any]
 
@@ -88,6 +93,13 @@ async def scripts(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     asked = ClusterSpec.parse(_NewCluster.parse(await body_of(request)).spec)
     return web.json_response(await request.app[SERVICE].job_scripts(caller, asked))
+
+
+@routes.post(API + "/builds")
+async def first_builds(request: web.Request) -> web.Response:
+    caller, body = await caller_of(request), _FirstBuilds.parse(await body_of(request))
+    asked = ClusterSpec.parse(body.spec)
+    return web.json_response(await request.app[SERVICE].first_builds(caller, asked, body.folder))
 
 
 @routes.get(API + "/clusters")
