@@ -125,7 +125,6 @@ def test_a_sites_client_builds_for_nodes_with_no_index_only_if_it_shares_their_f
         stand_in("pbs") as system,
         Site(tmp_path / "site", "pbs", system.env, command_env=env) as site,
     ):
-        site.jobs.mkdir(exist_ok=True)
         with site.cluster(**keys) as cluster:
             assert on_both(cluster, shared) == ["1.0"] * 2
             laptop.has("added", "1.0")

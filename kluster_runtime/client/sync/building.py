@@ -38,7 +38,7 @@ def before_create(call: Callable[..., Any], spec: Mapping[str, Any]) -> None:
         if not (offered := call("POST", "/builds", {"spec": spec})["folder"]):
             return
         folder = Path(os.path.normpath(offered))
-        if not (folder.is_relative_to(Path.home()) or _is_own(folder.parent)):
+        if not (folder.is_relative_to(Path.home()) or any(map(_is_own, folder.parents[:2]))):
             return
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700)
@@ -71,8 +71,9 @@ def run_builds(scripts: Iterable[str], folder: str) -> None:
 
 
 def _names_an_environment(spec: Mapping[str, Any]) -> bool:
-    shapes = spec, spec.get("scheduler"), *(spec.get("groups") or {}).values()
-    return any(isinstance(it and it.get("environment"), Mapping) for it in shapes)
+    """Whether there is one, at any depth, that is more than a site's name."""
+    inner = {key: it for key, it in spec.items() if isinstance(it, Mapping)}
+    return "environment" in inner or any(map(_names_an_environment, inner.values()))
 
 
 def _is_own(path: Path) -> bool:
