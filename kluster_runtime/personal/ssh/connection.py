@@ -47,7 +47,7 @@ class Connection:
                 if "result" in (answer := json.loads(content)):
                     return answer["result"]
                 if "error" in answer:
-                    error = getattr(errors, answer["kind"], KlusterError)(answer["error"])
+                    error: Any = getattr(errors, answer["kind"], KlusterError)(answer["error"])
                     error.cluster = answer.get("cluster")
                     raise error
                 log.warning("%s", answer["notice"])
