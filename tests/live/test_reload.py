@@ -29,7 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Mismatched versions")
 ONE = {"minimum": 1, "maximum": 1}
 SYNC = {"environment": {"sync": True}}
 MODULE = """\
-import enum
+import enum, time
 from distributed import WorkerPlugin
 from helper import BASE
 
@@ -49,6 +49,10 @@ class Plugin(WorkerPlugin):
 
 def f(x=0):
     return BASE + x
+
+def slowly(*boxes):
+    time.sleep(0.015)
+    return Box()
 
 def later(event):
     event.wait()
@@ -236,7 +240,37 @@ def test_a_result_whose_class_is_gone_is_kept_and_named(site, mod, caplog):
         assert client.submit(lambda it: it.answer()[0], box).result() == 1
 
 
-def test_a_short_script_hears_that_a_new_worker_differs(site, mod):
+def test_tasks_that_flow_through_reloads_lose_nothing_and_end_with_the_new_code(site, mod):
+    with site.cluster(nanny=False, minimum=2, maximum=2) as cluster:
+        client = distributed.Client(cluster)
+        client.wait_for_workers(2)
+        workers = set(client.run(base))
+        boxes = [client.submit(mod.Box, pure=False) for _ in range(300)]
+        steps = [client.submit(mod.slowly, *pair) for pair in zip(boxes, boxes[::-1], strict=True)]
+        distributed.wait(steps, return_when="FIRST_COMPLETED")
+        Path("helper.py").write_text("import time; time.sleep(0.3); BASE = nil")
+        with pytest.raises(KlusterError, match="NameError"):
+            cluster.reload()
+        edit(2)
+        cluster.reload()
+        assert not all(it.done() for it in steps)
+        answers = client.map(lambda it: it.answer()[:2], [*boxes, *steps])
+        assert set(client.gather(answers)) == {(2, True)}
+        assert set(client.run(base)) == workers
+        client.close()
+
+
+def test_a_new_worker_that_imports_an_edit_brings_a_warning_with_no_submit(site, mod, caplog):
+    with site.cluster(nanny=False, minimum=1) as cluster, cluster.get_client() as client:
+        client.submit(base).result()
+        edit(22)
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        assert sorted(on_workers(client, base)) == [1, 22]
+        eventually(lambda: "helper.py; call cluster.reload()" in caplog.text)
+
+
+def test_a_short_script_hears_of_an_edit(site, mod):
     program = (
         "import kluster_runtime, mod; cluster = kluster_runtime.Cluster.from_name('short')\n"
         "print(cluster.get_client().submit(mod.f, 5).result())"
@@ -363,7 +397,7 @@ def compile_extension(version):
     [{"nanny": False} | ONE, {"processes": 2, "cores": 2, "minimum": 2, "maximum": 2}],
     ids=["no nanny", "two processes"],
 )
-def test_a_changed_extension_gets_new_processes_in_the_same_job(site, mod, keys):
+def test_a_changed_extension_gets_new_processes_in_the_same_job(site, mod, keys, caplog):
     compile_extension(1)
     with site.cluster(**keys) as cluster, cluster.get_client() as client:
         count = keys["minimum"]
@@ -381,6 +415,8 @@ def test_a_changed_extension_gets_new_processes_in_the_same_job(site, mod, keys)
         assert on_workers(client, os.getenv, "SECRET") == ["kept"] * count
         assert (once.result(), jobs(site, cluster)) == before
         assert cluster.describe()["groups"]["default"]["last_crash"] is None
+
+        assert caplog.text == ""
 
         actor = client.submit(mod.Box, actor=True).result()
         compile_extension(4)

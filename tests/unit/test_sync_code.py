@@ -187,6 +187,6 @@ def test_ignored_files_are_those_that_git_ignores(tmp_path):
 
 
 def test_a_folder_that_its_repository_ignores_is_still_sent(tmp_path):
-    write(tmp_path, {".git/HEAD": "", ".gitignore": "*", "project/.gitignore": "b.py"})
+    write(tmp_path, {".git/HEAD": "", ".gitignore": "*\nb.py", "project/a.py": ""})
     ignored = Ignored(tmp_path / "project")
     assert [ignored(tmp_path / "project" / it, False) for it in ("a.py", "b.py")] == [False, True]

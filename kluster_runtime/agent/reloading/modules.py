@@ -43,14 +43,17 @@ def is_installed(path: str | Path) -> bool:
     return is_there(Path(path)) or is_there(Path(os.path.realpath(path)))
 
 
+def imported_with(module: str, attribute: str) -> Any:
+    """An imported module's `__file__` or the like. A lazy module would load at `getattr`."""
+    with suppress(Exception):
+        return object.__getattribute__(sys.modules[module], attribute)
+    return None
+
+
 def compiled_packages() -> set[str]:
     """The imported packages with an extension module, which no process can unload."""
-    found = set()
-    for name, module in list(sys.modules.items()):
-        with suppress(Exception):  # Not by its own `getattr`, at which a lazy module would load.
-            if isinstance(object.__getattribute__(module, "__loader__"), ExtensionFileLoader):
-                found.add(top_of(name))
-    return found
+    loaders = {name: imported_with(name, "__loader__") for name in list(sys.modules)}
+    return {top_of(name) for name, it in loaders.items() if isinstance(it, ExtensionFileLoader)}
 
 
 def signature(path: str | Path) -> object:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import Distribution
 from pathlib import Path
@@ -23,7 +23,7 @@ class Package(NamedTuple):
         return set(re.findall(r"(?m)^\w[^,]*\.(?:py|so),.*", record))
 
     def top_names(self) -> set[str]:
-        return {re.split(r"[/.]", line)[0] for line in self.code()}
+        return {_top(line) for line in self.code()}
 
     def requires(self) -> set[str]:
         return {_project(line) for line in Distribution.at(self.metadata).requires or ()}
@@ -67,6 +67,17 @@ def to_unload(old: Packages, new: Packages, imported: set[str]) -> set[str]:
     return set().union(*map(in_use, stale))
 
 
+def without_compiled(files: Mapping[str, str], packages: Packages) -> dict[str, str]:
+    """The files that were sent, but for those that would hide a build of their own project.
+
+    The spec has asked for that build, since it has the extension modules that cannot be sent.
+    """
+    sent = {_project(it.partition("-")[0]) for it in files if it.endswith(".dist-info/METADATA")}
+    lines = (line for name in sent & packages.keys() for line in packages[name].code())
+    built = {_top(line) for line in lines if ".so," in line}
+    return {name: it for name, it in files.items() if _top(name) not in built}
+
+
 def local_projects(packages: Packages) -> dict[str, Path]:
     """The folder that each top-level name was installed from, if from one."""
     found: dict[str, Path] = {}
@@ -77,6 +88,10 @@ def local_projects(packages: Packages) -> dict[str, Path]:
                 folder = Path(unquote(urlsplit(origin["url"]).path))
                 found |= dict.fromkeys(package.top_names(), folder)
     return found
+
+
+def _top(path: str) -> str:
+    return re.split(r"[/.]", path)[0]
 
 
 def _project(text: str) -> str:

@@ -13,6 +13,7 @@ import sysconfig
 import tempfile
 import traceback
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,9 @@ from ..startup.builder import build, notes
 from ..startup.node import Fatal
 from ..startup.overlay import add_overlay
 from ..startup.restart import todays_request
+from ..startup.workdir import creators_folders
 from . import packages, renewal
-from .modules import Source, UserModules, compiled_packages, is_installed, top_of
+from .modules import NEVER_RELOADED, Source, UserModules, compiled_packages, is_installed, top_of
 
 
 @dataclass
@@ -30,8 +32,8 @@ class Version:
     """What all of a cluster's processes are to have."""
 
     number: int = 0
-    files: Mapping[str, str] = field(default_factory=dict)
-    """The digest of each file that a client has sent, by its path in the folder for imports."""
+    files: Mapping[str, str] | None = None
+    """The digest of each file that a client has sent, by its path. None without `sync`."""
     contents: Mapping[str, bytes] = field(default_factory=dict)
     """By digest. On the way to a worker, only those that it lacks."""
     build: Mapping[str, Any] | None = None
@@ -40,7 +42,8 @@ class Version:
 
 @dataclass
 class _Prepared:
-    version: Version
+    number: int
+    files: Mapping[str, str]
     folder: str
     python: Path
     packages: packages.Packages
@@ -56,13 +59,14 @@ class ProcessCode:
         self.number = 0
         self._request = request
         self._files: Mapping[str, str] = {}
+        """Those of the files that are in this process's folder."""
         self._scratch = os.environ["DASK_TEMPORARY_DIRECTORY"]
         self._folder = self._handed_on = ""
         self._packages = packages.packages_in(sys.path)
         self._projects = packages.local_projects(self._packages) if request else {}
         self._next: _Prepared | None = None
         self._undo: Callable[[], None] | None = None
-        self._unloaded: dict[str, Any] = {}
+        self._has_unloaded = False
         self.modules = UserModules(self._origin_of, tell)
 
     def _origin_of(self, name: str, file: str) -> str | None:
@@ -94,45 +98,76 @@ class ProcessCode:
         fixed = (stale & self.modules.preloaded) | (
             compiled & (stale | self.modules.edited_packages())
         )
-        self._next = _Prepared(version, self._write(version), python, new, stale - fixed, fixed)
+        files = version.files and packages.without_compiled(version.files, new)
+        self._next = _Prepared(
+            version.number,
+            files or {},
+            self._write(files, version.contents),
+            python,
+            new,
+            stale - fixed,
+            fixed,
+        )
         is_new = python != Path(sys.executable)
-        return {"fixed": sorted(fixed), "notes": notes(python) if is_new else []}
+        return {
+            "fixed": sorted(fixed - NEVER_RELOADED or fixed),
+            "notes": notes(python) if is_new else [],
+        }
 
-    def _write(self, version: Version) -> str:
+    def _write(self, files: Mapping[str, str] | None, contents: Mapping[str, bytes]) -> str:
         """A new folder each time, since what a running task has started may still read the old."""
-        if version.files == self._files:
+        if files is None or (self._folder and files == self._files):
             return self._folder
         folder = tempfile.mkdtemp(prefix="code-", dir=self._scratch)
         present = {it: Path(self._folder, name) for name, it in self._files.items()}
-        for name, digest in version.files.items():
+        for name, digest in files.items():
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
-            sent = version.contents.get(digest)
+            sent = contents.get(digest)
             path.write_bytes(present[digest].read_bytes() if sent is None else sent)
         return folder
 
     def switch(self) -> None:
-        """Import anew what was imported. That raises if today's code is broken."""
+        """Import anew what was imported. If today's code is broken, raise and keep the old.
+
+        The event loop must wait meanwhile: a message that it could not load would end a worker.
+        """
         new = self._next
         assert new
         staying = compiled_packages()
         own = [name for name in self.modules.names() if top_of(name) not in staying]
         names = {*own, *(name for name in list(sys.modules) if top_of(name) in new.stale)}
-        self._unloaded = {name: sys.modules[name] for name in names}
+        self._retire({name: sys.modules[name] for name in names})
         before = sys.path[:], sys.meta_path[:], self._folder, self._projects
         restore = self.modules.unload(names)
 
         def undo() -> None:
             sys.path[:], sys.meta_path[:], self._folder, self._projects = before
-            self._unloaded = restore()
+            self._retire(restore())
 
+        try:
+            self._enter_packages(new)
+            self._enter_folder(new.folder)
+            importlib.invalidate_caches()
+            with ThreadPoolExecutor(1) as thread:  # As in a task, with no running loop.
+                for name in [*sorted(new.stale), *own]:
+                    thread.submit(_import_again, name).result()
+        except Exception:
+            undo()
+            raise
         self._undo = undo
-        self._enter_packages(new)
-        # First, so that no copy on a shared disk or in the environment is found in its place.
-        sys.path[:] = _moved(sys.path, self._folder, new.folder)
-        self._folder = new.folder
-        importlib.invalidate_caches()
-        for name in [*sorted(new.stale), *own]:
-            _import_again(name)
+
+    def _retire(self, modules: Mapping[str, Any]) -> None:
+        renewal.retire(modules)
+        self._has_unloaded |= bool(modules)
+
+    def _enter_folder(self, folder: str) -> None:
+        """It comes first, so that no copy on a shared disk or among the packages hides it."""
+        if folder and not self._folder:
+            for shared in creators_folders():  # Its files would mix with those that were sent.
+                if shared in sys.path:
+                    del sys.path[max(at for at, it in enumerate(sys.path) if it == shared)]
+        sys.path[:] = _moved(sys.path, self._folder, folder)
+        self._folder = folder
 
     def _enter_packages(self, new: _Prepared) -> None:
         old_site, new_site = _site(sys.executable), _site(new.python)
@@ -147,13 +182,12 @@ class ProcessCode:
         new, undo, self._next, self._undo = self._next, self._undo, None, None
         if new and undo and keep:
             self._hand_on(new)
-            self.number, self._files = new.version.number, new.version.files
+            self.number, self._files = new.number, new.files
             self._packages = new.packages
         elif undo:
             undo()
-        unloaded, self._unloaded = self._unloaded, {}
-        renewal.retire(unloaded)
-        return bool(unloaded)
+        has_unloaded, self._has_unloaded = self._has_unloaded, False
+        return has_unloaded
 
     def _hand_on(self, new: _Prepared) -> None:
         """Give the same to the programs that tasks start."""
@@ -164,7 +198,7 @@ class ProcessCode:
             site.PREFIXES[:] = [sys.prefix]
             multiprocessing.set_executable(sys.executable)
             add_overlay(tempfile.mkdtemp(dir=self._scratch), str(new.python.parent))
-        if new.version.files != self._files:
+        if new.folder != self._handed_on:
             _move_in_variable("PYTHONPATH", self._handed_on, new.folder)
             self._handed_on = new.folder
 

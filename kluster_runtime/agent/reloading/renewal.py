@@ -4,11 +4,11 @@ A value is pickled and loaded again, just as if it had come from a worker with t
 """
 
 import importlib
-import io
 import pickle
 import pkgutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -22,10 +22,11 @@ _old: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 def retire(modules: Mapping[str, Any]) -> None:
-    """Note these unloaded modules, with all that a pickle would have known by its name there."""
+    """Note these unloaded modules, with all that a pickle knows by its name there."""
 
     def note(owner: Any, module: str, prefix: str) -> None:
         _old[id(owner)] = owner
+        _pickle_old_code_by_name()
         for name in list(getattr(owner, "__dict__", ())):
             with suppress(Exception):
                 it = getattr(owner, name)
@@ -37,19 +38,42 @@ def retire(modules: Mapping[str, Any]) -> None:
             note(module, name, "")
 
 
+@cache
+def _pickle_old_code_by_name() -> None:
+    """cloudpickle would copy an old function or class, and so spread the old code."""
+    usual = cloudpickle.CloudPickler.reducer_override
+
+    def reducer_override(pickler: Any, obj: Any) -> Any:
+        if id(obj) in _old:
+            with suppress(Exception):  # Today's code has nothing of that name.
+                if _todays(obj) is not obj:
+                    return _by_name(obj)
+        return usual(pickler, obj)
+
+    cloudpickle.CloudPickler.reducer_override = reducer_override
+
+
+def _by_name(old: Any) -> tuple[Any, tuple[str]]:
+    if hasattr(old, "__qualname__"):
+        return pkgutil.resolve_name, (f"{old.__module__}:{old.__qualname__}",)
+    return importlib.import_module, (old.__name__,)
+
+
+def _todays(old: Any) -> Any:
+    find, name = _by_name(old)
+    return find(*name)
+
+
 def renewed(value: Any) -> Any:
     """The value itself if it has none of the old code. Raises if it does not fit the new."""
-    if not _old:
-        return value
     # Most values have none, and this way their arrays are not even copied.
-    search = _Pickler(Nowhere(), protocol=5, buffer_callback=lambda buffer: None)
+    search = _Search()
     with suppress(Exception):
-        search.dump(value)
-    if not search.found_old:
+        search.dump(value if _old else None)
+    if not [it for it in search.found if _todays(it) is not it]:
         return value
-    file, buffers = io.BytesIO(), list[Any]()
-    _Pickler(file, protocol=5, buffer_callback=buffers.append).dump(value)
-    return pickle.loads(file.getbuffer(), buffers=buffers)
+    buffers: list[Any] = []
+    return pickle.loads(cloudpickle.dumps(value, 5, buffers.append), buffers=buffers)
 
 
 def renew_all(values: Mapping[Any, Any]) -> tuple[dict[Any, Any], list[str]]:
@@ -72,21 +96,22 @@ def renew_in_place(holders: Iterable[tuple[object, Any]]) -> list[str]:
             if (kind := renewed(type(holder))) is not type(holder):
                 object.__setattr__(holder, "__class__", kind)
             attributes = getattr(holder, "__dict__", {})
-            attributes.update(renew_all(dict(attributes))[0])
+            changed, troubles = renew_all(dict(attributes))
+            attributes.update(changed)
+            unfit += [f"{key}.{it}" for it in troubles]
         except Exception as error:
             unfit.append(f"{key} ({error})")
     return unfit
 
 
-class _Pickler(cloudpickle.Pickler):
-    found_old = False
+class _Search(cloudpickle.CloudPickler):
+    def __init__(self) -> None:
+        super().__init__(Nowhere(), protocol=5, buffer_callback=lambda buffer: None)
+        self.found: list[Any] = []
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, Server):  # A plugin may hold its worker, and so all else.
-            raise pickle.PicklingError("it holds a worker or the scheduler")
-        if id(obj) not in _old:
+        if id(obj) in _old:
+            self.found.append(obj)
+        elif not isinstance(obj, Server):  # A plugin may hold its worker, and so all else.
             return super().reducer_override(obj)
-        self.found_old = True
-        if hasattr(obj, "__qualname__"):
-            return pkgutil.resolve_name, (f"{obj.__module__}:{obj.__qualname__}",)
-        return importlib.import_module, (obj.__name__,)
+        return str, ()

@@ -13,13 +13,14 @@ from .. import compat
 from ..reloading import CODE, RELOAD, old_result, private
 from ..reloading.modules import Source
 from ..reloading.process import ProcessCode, Version
-from ..reloading.renewal import renew_all, renew_in_place
+from ..reloading.renewal import renew_in_place
 from ..startup.node import Fatal, Settings
 from ..worker.reloading import CatchUp
 from .guard import GuardedPlugin
 from .placement import about, group_of, job_of
 
 _SCHEDULER = "the scheduler"
+_GONE = "a worker that has left"
 _BEGUN = ("memory", "erred", "processing")
 _UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 
@@ -59,7 +60,7 @@ class Reloads(GuardedPlugin):
     def _describe(self, client: str = "") -> dict[str, Any]:
         """A client that names itself hears of each change."""
         self._clients.add(client)
-        sent = {"sync": self.sync, "sender": self._sender, "files": self._version.files}
+        sent = {"sync": self.sync, "sender": self._sender, "files": self._version.files or {}}
         return self._state() | sent
 
     def _send(self, clients: Iterable[str], **message: Any) -> None:
@@ -102,6 +103,8 @@ class Reloads(GuardedPlugin):
     def log_event(self, topic: str, msg: Any) -> None:
         if topic != CODE or not (worker := self.scheduler.workers.get(msg["worker"])):
             return
+        if about(worker)["program"] in self._handing_over:
+            return
         if "imported" in msg and not self._one_at_a_time.locked():
             self._note(worker.address, Source(*msg["imported"]))
         elif "imported" in msg:  # What a reload imports may still be undone.
@@ -117,7 +120,17 @@ class Reloads(GuardedPlugin):
         self.sync |= about(scheduler.workers[worker]).get("sync", False)
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
+        """What it has computed may live on, and differ from what a new worker computes."""
+        if (has := self._has.get(worker)) and scheduler.tasks:
+            self._set(f"{_GONE} {hash(frozenset(has.values()))}", has.values())
         self._set(worker, ())
+
+    def restart(self, scheduler: Any) -> None:
+        self._forget(it for it in self._has if it.startswith(_GONE))
+
+    def _forget(self, processes: Iterable[str]) -> None:
+        for process in list(processes):
+            self._set(process, ())
 
     def _look_for_old_results(self, client: str, graph: dict[Any, Any]) -> None:
         """A task's key names its function, and so stays the same when that function is edited."""
@@ -148,7 +161,7 @@ class Reloads(GuardedPlugin):
                 return {"error": "another client has reloaded meanwhile; try again"}
             kept = {it: known[it] for it in (files or {}).values()}
             try:
-                await self._change(Version(old.number + 1, files or {}, kept, build), notes)
+                await self._change(Version(old.number + 1, files, kept, build), notes)
             except Fatal as error:
                 return {"error": str(error)}
             finally:
@@ -180,9 +193,11 @@ class Reloads(GuardedPlugin):
                     )
             ready = (it for it in asked if it.address in fixed)
             switched = [it for it in ready if about(it)["program"] not in anew]
-            await self._step("switch", switched, asyncio.to_thread(self._own.switch))
+            await self._step("switch", [], self._switch())  # First, as it names functions to them.
+            await self._step("switch", switched, asyncio.sleep(0))
             keep = True
             self._commit(version, notes)
+            self._forget(self._has)  # Those that stay say what they have, as they finish.
         finally:
             done = await self._step("finish", switched, self._finish(keep), keep=keep)
             for process, it in done.items():
@@ -251,12 +266,13 @@ class Reloads(GuardedPlugin):
         if self._old_tasks and not private.OLD_RESULTS.is_on:
             notes.append("a collection that is computed again may use results of the old code")
 
+    async def _switch(self) -> None:
+        self._own.switch()
+
     async def _finish(self, keep: bool) -> dict[str, Any]:
+        """Its tasks need no renewal: they are only ever pickled."""
         unfit = []
         if self._own.finish(keep=keep):
-            specs = {it: it.run_spec for it in self.scheduler.tasks.values() if it.run_spec}
-            for task, spec in (await asyncio.to_thread(renew_all, specs))[0].items():
-                task.run_spec = spec
             plugins = self.scheduler.plugins.items()
             unfit = renew_in_place(it for it in plugins if not isinstance(it[1], GuardedPlugin))
         return {"unfit": unfit, "has": list(self._own.modules.sources.values())}

@@ -18,16 +18,14 @@ SANDBOX = "KLUSTER_SANDBOX"
 
 
 def creators_folders() -> list[str]:
-    """Over SSH, the creator has no folder here and gives `~`."""
-    return list(map(os.path.expanduser, json.loads(os.environ.get(VARIABLE, "[]"))))
+    return list(json.loads(os.environ.get(VARIABLE, "[]")))
 
 
 def enter_workdir(settings: Settings) -> None:
     """Enter the job's first folder. A node that lacks the creator's folders goes on without."""
     folders = creators_folders()
-    shared = [] if settings["sync"] else folders  # Their files would mix with the ones sent.
     # At the end, so that they shadow nothing in the environment.
-    sys.path.extend(filter(None, [*shared, os.environ.get(SANDBOX)]))
+    sys.path.extend(filter(None, [*folders, os.environ.get(SANDBOX)]))
     if not (chosen := settings["working_directory"]):
         if folders:
             follow(folders[0])

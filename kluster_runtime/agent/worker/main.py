@@ -100,7 +100,7 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
             if self.was_terminated:  # The outcome may be wrong, so another worker gets the task.
                 await asyncio.Event().wait()
             if self.code.switches != number:
-                await self.code.renew_outcome(key, outcome)
+                await self.code.renew_outcome(outcome)
             return outcome
 
         watched = task and self._task_memory

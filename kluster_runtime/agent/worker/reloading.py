@@ -53,8 +53,7 @@ class WorkerCode:
                 self._worker.hold()
                 self._log(fixed=fixed)
                 return
-            self.switches += 1
-            self._process.switch()
+            self.switch()
         except Exception as error:
             self._worker.hold()
             self._log(failed=str(error))
@@ -68,10 +67,10 @@ class WorkerCode:
             return None
         return await asyncio.to_thread(self._process.prepare, Version(**version))
 
-    async def switch(self) -> None:
+    def switch(self) -> None:
         self.settled.clear()
         self.switches += 1
-        await asyncio.to_thread(self._process.switch)
+        self._process.switch()
 
     async def finish(self, keep: bool) -> dict[str, Any]:
         try:
@@ -94,10 +93,10 @@ class WorkerCode:
         holders = [*worker.state.actors.items(), *worker.plugins.items()]
         return unfit + renew_in_place(holders)
 
-    async def renew_outcome(self, key: object, outcome: Any) -> None:
+    async def renew_outcome(self, outcome: Any) -> None:
         """For a task that has run on through a reload, and so has made a value of old classes."""
         await self.settled.wait()
-        with suppress(Exception):  # It has failed, or its class is gone and travels by value.
+        with suppress(Exception):  # It has failed, or its class is gone.
             outcome.value = await asyncio.to_thread(renewed, outcome.value)
 
     async def make_room(self) -> None:

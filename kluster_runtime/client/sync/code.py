@@ -15,16 +15,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from ...agent.reloading.modules import NEVER_RELOADED, digest, is_installed
+from ...agent.reloading.modules import NEVER_RELOADED, digest, imported_with, is_installed
 from ...errors import TooLarge
 from ...spec.installed import Package, packages
 from .ignoring import Ignored
 
 MOST_BYTES = 32 * 2**20
 MOST_FILES = 5000
-_MOST_LOOKED_AT = 100_000
+_MOST_LOOKED_AT = 200_000
 # A folder with no `__init__.py` holds code if that shows among so many of its entries.
-_GLANCE = 500
+_GLANCE = 200
 _COMPILED = (".so", ".pyd", ".dylib", ".dll")
 _NOT_MISSED = (".pyc", ".pyi", ".pyx", ".pxd", ".typed", ".md", ".rst", ".ipynb", ".c", ".h", "~")
 _BY_TOOLS = ("__pycache__", "node_modules", "site-packages")
@@ -54,15 +54,15 @@ class Code:
         own = own_folders()
         self.sender = f"{socket.gethostname()}:{own[0] if own else ''}"
         self._root = Path()
+        self._ignored_in = cache(Ignored)
         self._places: dict[str, list[tuple[Path, Path]]] = defaultdict(list)
         """By module: each file or folder that may be it, and the folder that it was found from."""
         self._find(own)
-        ignored_in = cache(Ignored)
         for name, places in self._places.items():
             # As in Python, the first module or regular package hides all others of its name.
             whole = [it for it in places if it[0].is_file() or _is_package(it[0])]
             for path, self._root in whole[:1] or places:
-                self._take(path, name.replace(".", "/"), ignored_in(self._root), ())
+                self._take(path, name.replace(".", "/"), ())
         for name, path in self._paths.items():  # Only now, so that a refusal is quick.
             try:
                 self._add(name, path.read_bytes())
@@ -88,9 +88,9 @@ class Code:
         for package in to_send:
             self._find_package(package)
         # Other folders on the path may hold anything, so only what is in use is taken from them.
-        for name, module in list(sys.modules.items()):
+        for name in list(sys.modules):
             if "." not in name and name not in self._places:
-                for path in _locations(getattr(module, "__dict__", {}).get("__spec__")):
+                for path in _locations(imported_with(name, "__spec__")):
                     if not is_installed(path) and not _has_packages(path.parent):
                         self._consider(name, path, path.parent)
 
@@ -101,7 +101,7 @@ class Code:
             return
         if _is_compiled(path):
             self._left_out["compiled"].append(path.name)
-        elif _is_code(path, name):
+        elif self._is_code(path, name, root):
             self._places[name].append((path, root))
 
     def _find_package(self, package: Package) -> None:
@@ -127,8 +127,9 @@ class Code:
         if project and not (found or any(it.startswith(os.path.realpath(project)) for it in roots)):
             self._left_out["unfound"].append(package.name)
 
-    def _take(self, path: Path, name: str, ignored: Ignored, above: tuple[Path, ...]) -> None:
+    def _take(self, path: Path, name: str, above: tuple[Path, ...]) -> None:
         """Take a module, or a folder with all the code in it. `name` has no `.py`."""
+        ignored = self._ignored_in(self._root)
         if not path.is_dir():
             if ignored(path, False):
                 self._left_out["ignored"].append(f"{name}.py")
@@ -146,16 +147,27 @@ class Code:
         for entry in self._entries(path):
             inner, inner_name = Path(entry), f"{name}/{entry.name}"
             if entry.is_dir():
-                if _is_code(inner, inner_name.replace("/", ".")):
-                    self._take(inner, inner_name, ignored, (*above, real))
+                if self._is_code(inner, inner_name.replace("/", "."), self._root):
+                    self._take(inner, inner_name, (*above, real))
                 elif has_data and not ignored(inner, True):
                     self._left_out["data"].append(f"{inner_name}/")
             elif entry.name.endswith(".py"):
-                self._take(inner, inner_name.removesuffix(".py"), ignored, above)
+                self._take(inner, inner_name.removesuffix(".py"), above)
             elif _is_compiled(entry):
                 self._left_out["compiled"].append(inner_name)
             elif has_data and not entry.name.endswith(_NOT_MISSED):
                 self._left_out["data"].append(inner_name)
+
+    def _is_code(self, path: Path, module: str, root: Path) -> bool:
+        """A folder without `__init__.py` only gets a glance: it may be a huge tree of data."""
+        if path.suffix == ".py" or _is_package(path):
+            return True
+        if path in _locations(imported_with(module, "__spec__")):
+            return path.is_dir()
+        if module in _BUILT or not path.name.isidentifier() or self._ignored_in(root)(path, True):
+            return False
+        glance = islice(self._entries(path), _GLANCE)
+        return any(it.name.endswith(".py") or (it.is_dir() and _is_package(it)) for it in glance)
 
     def _entries(self, folder: Path) -> Iterator[os.DirEntry[str]]:
         with suppress(OSError), os.scandir(folder) as entries:
@@ -251,8 +263,8 @@ def _locations(spec: object) -> list[Path]:
     return []
 
 
-def _is_package(path: Path) -> bool:
-    return os.path.isfile(path / "__init__.py")  # noqa: PTH113
+def _is_package(path: os.PathLike[str]) -> bool:
+    return os.path.isfile(Path(path, "__init__.py"))  # noqa: PTH113
 
 
 def _is_environment(folder: Path) -> bool:
@@ -266,17 +278,3 @@ def _has_packages(folder: Path) -> bool:
 
 def _is_compiled(file: Path | os.DirEntry[str]) -> bool:
     return file.name.endswith(_COMPILED)
-
-
-def _is_code(path: Path, module: str) -> bool:
-    """A folder without `__init__.py` only gets a glance, since it may be a huge tree of data."""
-    if path.suffix == ".py" or _is_package(path):
-        return True
-    if path in _locations(getattr(sys.modules.get(module), "__spec__", None)):
-        return path.is_dir()
-    with suppress(OSError), os.scandir(path) as entries:
-        return (path.name.isidentifier() and module not in _BUILT) and any(
-            it.name.endswith(".py") or (it.is_dir() and _is_package(Path(it)))
-            for it in islice(entries, _GLANCE)
-        )
-    return False

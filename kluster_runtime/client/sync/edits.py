@@ -12,7 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from ...agent.reloading import RELOAD
-from ...agent.reloading.modules import Source, digest, is_installed, signature
+from ...agent.reloading.modules import (
+    NEVER_RELOADED,
+    Source,
+    digest,
+    imported_with,
+    is_installed,
+    signature,
+    top_of,
+)
 from ...errors import KlusterError
 from .code import listed, own_folders
 
@@ -37,7 +45,9 @@ class Edits:
             known, sources = self._imported, [Source(*it) for it in imported]
             new = {it: self._file_of(it) for it in sources if it not in known}
             self._imported = {it: known.get(it) for it in sources} | new if is_all else known | new
-            self._compare(new)
+            # An edit may show only now, as a new worker imports what an old one has.
+            names = {it.name for it in new}
+            self._compare({it: at for it, at in self._imported.items() if it.name in names})
             self._compare_workers()
 
     def forget(self) -> None:
@@ -103,8 +113,8 @@ class Edits:
 
     def require_valid_syntax(self) -> None:
         """With no worker at hand, nothing else would find a slip before the code is replaced."""
-        spaces = (getattr(it, "__dict__", {}) for it in list(sys.modules.values()))
-        own = (it.get("__file__") for it in spaces if it.get("__name__") != "__main__")
+        names = (it for it in list(sys.modules) if top_of(it) not in {"__main__", *NEVER_RELOADED})
+        own = (imported_with(it, "__file__") for it in names)
         for file in {*own, *map(str, filter(None, list(self._imported.values())))}:
             if isinstance(file, str) and file.endswith(".py") and not is_installed(file):
                 try:
@@ -119,7 +129,7 @@ class Edits:
 def _files_named(module: str) -> list[Path]:
     """The files that may be a module's source. Nothing is imported to find them."""
     top, *rest = module.split(".")
-    if file := getattr(sys.modules.get(module), "__dict__", {}).get("__file__"):
+    if file := imported_with(module, "__file__"):
         files = [Path(file)]
     else:
         spec = importlib.util.find_spec(top)

@@ -17,6 +17,10 @@ class _Rule(NamedTuple):
     ignores: bool
     only_folders: bool
 
+    def matches(self, path: Path, is_folder: bool) -> bool:
+        applies = (is_folder or not self.only_folders) and self.folder in path.parents
+        return applies and bool(self.pattern.fullmatch(path.relative_to(self.folder).as_posix()))
+
 
 class Ignored:
     """Tells what is ignored in and below `root`. The caller skips an ignored folder's contents."""
@@ -26,16 +30,12 @@ class Ignored:
         repositories = [it for it in upwards if (it / ".git").exists()]
         projects = (it for it in upwards if any((it / name).exists() for name in _PROJECT_FILES))
         self._top = repositories[0] if repositories else next(projects, root)
+        self._upwards = upwards
         self._rules = cache(self._read)
-        # A folder that was asked for is sent, such as a project in a home that ignores all.
-        if any(self(it, True) for it in upwards[: upwards.index(self._top)]):
-            self._top = root
-            self._rules.cache_clear()
 
     def __call__(self, path: Path, is_folder: bool) -> bool:
         for rule in reversed(self._rules(path.parent)):
-            applies = is_folder or not rule.only_folders
-            if applies and rule.pattern.fullmatch(path.relative_to(rule.folder).as_posix()):
+            if rule.matches(path, is_folder):
                 return rule.ignores
         return False
 
@@ -48,7 +48,8 @@ class Ignored:
             with suppress(OSError):
                 for line in (folder / name).read_text("utf-8-sig", "replace").splitlines():
                     rules += _parsed(folder, line)
-        return rules
+        # The root itself is wanted, as is a project in a home whose repository ignores all.
+        return [it for it in rules if not (folder in self._upwards and it.matches(folder, True))]
 
 
 def _parsed(folder: Path, line: str) -> list[_Rule]:

@@ -122,7 +122,7 @@ class ClusterCode:
 
         async def connect(*args: Any, **kwargs: Any) -> None:
             await dasks_connect(*args, **kwargs)
-            await self._introduce(client)
+            await self.introduce(client)
 
         def send(msg: dict[str, Any]) -> None:
             if msg["op"] == "update-graph":
@@ -140,7 +140,8 @@ class ClusterCode:
         client.map = self._with_new_keys(client, client.map)
         self._clients.add(client)
 
-    async def _introduce(self, client: Any) -> None:
+    async def introduce(self, client: Any) -> None:
+        """Have a client that has connected hear what the cluster imports."""
         state = None
         with suppress(Exception):  # A scheduler of an earlier release knows no such request.
             state = await client.scheduler.kluster_code(client=client.id)
