@@ -89,7 +89,9 @@ class Matching:
             "as the environment's other keys ask": list(map(replaced, asked)),
             "without all that they require": [without_secrets(it) for it in self._unmet],
             "added, since your packages require them there": [
-                f"{name} {version}" for name, version in self._matched.items() if name not in ours
+                f"{name} {version}"
+                for name, version in self._matched.items()
+                if name not in (*ours, *_DASK)
             ],
         }
         notes = [
