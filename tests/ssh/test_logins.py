@@ -155,7 +155,7 @@ def test_a_login_node_with_no_index_says_so_and_keeps_nothing(bed):
     error = done.stderr.partition("Error: ")[2]
     assert "No matching distribution" in error
     assert "reaches no index" in error
-    assert list((bed.home / ".local/share/kluster/ssh").iterdir()) == []
+    assert list((bed.home / ".local/share/kluster-ssh").iterdir()) == []
 
 
 @pytest.mark.slow
@@ -168,7 +168,7 @@ def test_kluster_is_installed_once_under_the_home(bed):
     env = {"DASK_KLUSTER__SSH_PYTHON": None}
     said = bed.kluster("list", env=env).stderr
     assert "installing Kluster" in said
-    assert "Collecting distributed" in said
+    assert "fetching package 20" in said
     with bed.python(env) as python:
         prefix, release = python("""
             from kluster_runtime.release import version
@@ -176,8 +176,8 @@ def test_kluster_is_installed_once_under_the_home(bed):
             far = cluster.get_client().submit(lambda: (sys.prefix, version())).result()
             far[0], far[1] == version()
         """)
-        assert prefix.startswith(f"{bed.home}/.local/share/kluster/ssh/")
+        assert prefix.startswith(f"{bed.home}/.local/share/kluster-ssh/")
         assert release
         assert "install" not in python.said()
         assert "Mismatch" not in python.said()
-    assert run("ls", "-A", bed.home / ".local/share/kluster/ssh").stdout.count("\n") == 2
+    assert run("ls", "-A", bed.home / ".local/share/kluster-ssh").stdout.count("\n") == 2

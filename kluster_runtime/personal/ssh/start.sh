@@ -39,6 +39,14 @@ make_venv() {
   [ -n "$uv" ] && "$uv" venv --quiet --no-project --python "$1" "$draft/venv" 2>/dev/null
 }
 
+progress() {
+  local word rest count=0
+  while read -r word rest; do
+    [ "$word" != Collecting ] || ((++count % 10)) || say "fetching package $count"
+    [[ "$word $rest" != "Installing collected"* ]] || say "unpacking $count packages"
+  done
+}
+
 fill_venv() {
   local python=$draft/venv/bin/python
   export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS-1}
@@ -51,8 +59,7 @@ fill_venv() {
   done
   # pip goes first, since a site's mirror is named in pip's settings.
   if [ -e "$draft/venv/bin/pip" ]; then
-    "$python" -m pip install --disable-pip-version-check --no-input $pins "$draft/$wheel" |
-      grep --line-buffered -Eo '^(Collecting [[:alnum:]_.-]+|Installing collected packages)'
+    "$python" -m pip install --disable-pip-version-check --no-input $pins "$draft/$wheel" | progress
     return "${PIPESTATUS[0]}"
   fi
   "$uv" pip install --compile-bytecode --python "$python" $pins "$draft/$wheel"
@@ -77,7 +84,7 @@ install() {
 main() {
   restore_path
   [ -z "$chosen" ] || serve_chosen
-  home=${XDG_DATA_HOME:-$HOME/.local/share}/kluster/ssh/$name-$HOSTTYPE
+  home=${XDG_DATA_HOME:-$HOME/.local/share}/kluster-ssh/$name-$HOSTTYPE
   [ ! -x "$home/bin/python" ] || serve "$home/bin/python"
   [ "$(kluster --version 2>/dev/null </dev/null)" != "$release" ] || exec kluster gateway ssh
   install
