@@ -89,6 +89,8 @@ class DemandTracker(GuardedPlugin):
         self._joined.add(job_of(joining))
         if (notice := about(joining).get("notice")) and notice != compat.notice(compat.IN_JOBS):
             scheduler.outbox.tell("workers", f"in the group {group_of(joining)}, {notice}")
+        for note in about(joining).get("unmatched", ()):
+            scheduler.outbox.tell(note, note)
         self.changed.set()
 
     def remove_worker(self, *args: Any, **kwargs: Any) -> None:

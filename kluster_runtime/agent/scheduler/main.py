@@ -13,7 +13,7 @@ from distributed.protocol.pickle import dumps
 
 from .. import compat
 from ..imports import ImportFrom, alias_as_kluster_runtime
-from ..startup import meeting, versions
+from ..startup import builder, meeting, versions
 from ..startup.node import (
     Settings,
     dask_security,
@@ -112,7 +112,7 @@ async def run(settings: Settings, job: str) -> None:
     await scheduler
     endpoint = {"host": host, "port": scheduler.port, "dashboard_port": scheduler.http_server.port}
     hello = {"started": job_start(), "endpoint": endpoint, "versions": versions.here()}
-    link = GatewayLink(settings, scheduler, hello)
+    link = GatewayLink(settings, scheduler, hello | {"notices": builder.notes()})
     scheduler.reloads.drains = link.drains
     FolderFollower(scheduler, follows=settings["follows_client"])
     meeting.announce(settings, f"tls://{host}:{scheduler.port}", versions.here())

@@ -18,7 +18,8 @@ SANDBOX = "KLUSTER_SANDBOX"
 
 
 def creators_folders() -> list[str]:
-    return list(json.loads(os.environ.get(VARIABLE, "[]")))
+    """Over SSH, the creator has no folder here and gives `~`."""
+    return list(map(os.path.expanduser, json.loads(os.environ.get(VARIABLE, "[]"))))
 
 
 def enter_workdir(settings: Settings) -> None:

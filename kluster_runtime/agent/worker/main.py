@@ -20,7 +20,7 @@ from .. import compat
 from ..imports import alias_as_kluster_runtime, routing_client
 from ..scheduler.folders import WORK_IN
 from ..scheduler.needs import MEMORY_EVENT
-from ..startup import meeting, versions, workdir
+from ..startup import builder, meeting, versions, workdir
 from ..startup.node import (
     Fatal,
     Settings,
@@ -183,6 +183,7 @@ async def run(settings: Settings, job: str) -> None:
         "by_hand": settings.get("joined", False),
         "seal": settings["seal"],
         "notice": compat.notice(compat.IN_JOBS),
+        "unmatched": builder.notes(),
         "sync": settings["sync"],
         **succession.about,
     }

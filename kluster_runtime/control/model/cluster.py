@@ -166,7 +166,8 @@ class Cluster:
             self.renewed_at = now
         if record.leased and now > self.renewed_at + spec.lease:
             self.stop(Reason("lease_over", seconds=spec.lease))
-        if record.status is Status.PENDING or (self.linked and self.report.demand):
+        in_use = self.report.demand or self.report.keeps_futures
+        if record.status is Status.PENDING or (self.linked and in_use):
             self.used_at = now
         timeout = (self.report.published and record.published_timeout) or spec.idle_timeout
         if self.linked and now > self.used_at + timeout:

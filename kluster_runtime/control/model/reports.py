@@ -117,6 +117,8 @@ class Report(BaseModel):
     """The time of the latest update that the agent has heard of."""
     clients: Number = 0
     """How many clients are connected, without those inside tasks."""
+    keeps_futures: bool = False
+    """Whether a client that is cut off has futures, and may yet return for them."""
     notices: Notices = []
     """Notices for the user, who is told each once."""
 
