@@ -31,6 +31,7 @@ from . import settings
 from .http import Http, site_ca
 from .progress import showing_progress
 from .sign_in import Credentials, find_credentials
+from .sync import building
 
 Description = dict[str, Any]
 Result = TypeVar("Result")
@@ -312,6 +313,7 @@ class SiteMode:
         return self.call("POST", "/validate/scripts", {"spec": spec})
 
     def create(self, spec: Mapping[str, Any], leased: bool) -> Any:
+        building.before_create(self.call, spec)
         cluster = self.call("POST", "/clusters", {"spec": spec, "leased": leased})
         if leased:
             self._lease_keys[cluster["id"]] = cluster.pop("lease_key")
@@ -328,7 +330,11 @@ class SiteMode:
             return self.on_cluster(cluster_id, "GET")
 
     def on_cluster(self, name: str, method: str, rest: str = "", body: object = None) -> Any:
-        return self.call(method, f"/clusters/{quote(name, safe='', errors='replace')}{rest}", body)
+        def ask(method: str, rest: str, body: object) -> Any:
+            path = f"/clusters/{quote(name, safe='', errors='replace')}{rest}"
+            return self.call(method, path, body)
+
+        return building.before_jobs(ask, method, rest, body)
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         token = self._credentials.token()

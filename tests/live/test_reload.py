@@ -137,6 +137,7 @@ def jobs(site, cluster):
 def test_a_reload_changes_the_code_and_keeps_all_else(site, mod, pip, keys, caplog):
     with site.cluster(**keys) as cluster, cluster.get_client() as client:
         count = keys["minimum"]
+        caplog.clear()
         client.wait_for_workers(count)
         client.hand_over(env={"SECRET": "kept"})
         client.register_plugin(mod.Plugin(), name="own")

@@ -135,7 +135,7 @@ class Launch:
         `folder` is where the cluster's keys will be.
         """
         wanted, environ = _environment_of(spec), dict(os.environ)
-        if wanted and wanted.dask:
+        if wanted and wanted.dask and not wanted.sync:
             environ |= _build_variables(wanted, spec)
         elif wanted and wanted.image and shutil.which("apptainer"):
             # As in the jobs, the host's Python packages stay out.
