@@ -231,11 +231,14 @@ class Channel(compat.CommLike):
 
     async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
         frames = await self.dump(msg, serializers, on_error)
-        if self.closed():
-            raise self._closed_error()
         packets = (_Packet(_DATA, self.number, it) for it in _payloads(frames))
-        # Nobody waits for a batch, such as of submits. Its arrays may change during a cut.
-        self.session.queue(self.number, list(packets) if isinstance(msg, list) else packets)
+        # Nobody waits for a batch, such as of submits. So its arrays may change during a cut, and
+        # an error would only be logged.
+        is_batch = isinstance(msg, list)
+        if not self.closed():
+            self.session.queue(self.number, list(packets) if is_batch else packets)
+        elif not is_batch:
+            raise self._closed_error()
         return sum(map(len, frames))
 
     async def close(self) -> None:

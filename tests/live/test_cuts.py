@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import time
+from contextlib import ExitStack
 
 import dask
 import dask.array as da
@@ -13,9 +14,9 @@ import numpy as np
 import psutil
 import pytest
 
-from kluster_runtime import Cluster, ClusterFailed
-from kluster_runtime.client import resuming, route
-from kluster_runtime.client.api import in_a_thread
+from kluster_runtime import Cluster, ClusterFailed, GatewayError
+from kluster_runtime.client import monitor, resuming, route
+from kluster_runtime.client.api import Api, in_a_thread
 from kluster_runtime.gateway.tls import ensure_certificate
 
 from .. import faults
@@ -36,7 +37,7 @@ import sys, time, kluster_runtime
 with kluster_runtime.Cluster(lease=sys.argv[1], nanny=False, maximum=1) as cluster:
     client = cluster.get_client()
     client.submit(abs, -1).result()
-    future = client.submit(lambda: time.sleep(float(sys.argv[2])) or "done")
+    future = client.submit(lambda it: time.sleep(it) or "done", float(sys.argv[2]))
     time.sleep(0.2)
     print(cluster.id, flush=True)
     try:
@@ -241,6 +242,13 @@ def test_a_lock_stays_its_holders_through_a_cut(site, relay):
             assert not distributed.Lock(lock.name).acquire(timeout=0.1)
 
 
+def test_an_owner_that_exits_without_closing_is_quick_and_quiet(site):
+    program = "import kluster_runtime as k; client = k.Cluster().get_client(); print(flush=True)"
+    with started(program, env=site.user_env()) as owner:
+        owner.stdout.readline()
+        assert owner.communicate(timeout=10) == ("", "")
+
+
 def test_a_program_that_exits_without_closing_frees_at_once(site, shared, onlooker):
     with started(BORROWER, shared.id, env=site.user_env()) as borrower:
         assert borrower.communicate("\n", timeout=60) == ("1\n", "")
@@ -321,18 +329,58 @@ def test_the_lease_is_renewed_after_a_request_has_vanished(site):
         assert owned.describe()["status"] == "RUNNING"
 
 
+def test_a_stop_does_not_wait_out_a_silent_gateway(site, monkeypatch):
+    monkeypatch.setattr(monitor, "_STOP_PATIENCE", 1)
+    with Relay(site.port) as relay:
+        cluster = Cluster(gateway=f"http://{relay.address}", token=site.token())
+        relay.swallow()
+        with pytest.raises(GatewayError, match="does not answer"):
+            cluster.close()
+        relay.mend()
+        cluster.close()
+    assert site.api().describe(cluster.id)["status"] == "STOPPED"
+
+
+@pytest.mark.slow
+def test_ctrl_c_during_a_cut_ends_the_program_soon(site):
+    with Relay(site.port) as relay:
+        env = site.user_env() | {"DASK_KLUSTER__GATEWAY": f"http://{relay.address}"}
+        with started(faults.HEEDS_CTRL_C + OWNER, "1m", "600", env=env) as owner:
+            cluster_id = owner.stdout.readline().strip()
+            relay.swallow()
+            owner.send_signal(signal.SIGINT)
+            assert "does not answer" in owner.communicate(timeout=25)[1]
+    site.api().stop(cluster_id)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["site", "personal"])
-@pytest.mark.parametrize(("lease", "outcome"), [("1m", "done"), ("2s", "lease")])
-def test_a_frozen_owner_goes_on_unless_its_lease_is_over(site, mode, lease, outcome):
+def test_a_frozen_client_goes_on_unless_its_lease_is_over(site, mode):
     env = site.user_env() if mode == "site" else dict(os.environ)
-    with started(OWNER, lease, "5", env=env) as owner:
-        owner.stdout.readline()
-        owner.send_signal(signal.SIGSTOP)
+    api = site.api() if mode == "site" else Api()
+    with ExitStack() as stack:
+        owners = []
+        for lease in ("2m", "2s", "3s"):
+            owners.append(owner := stack.enter_context(started(OWNER, lease, "5", env=env)))
+            cluster_id = owner.stdout.readline().strip()
+            owner.send_signal(signal.SIGSTOP)
+            stack.callback(owner.kill)
+        api.detach(cluster_id)  # The last one's cluster lives on, without its futures.
         time.sleep(25)
-        owner.send_signal(signal.SIGCONT)
-        said, warned = owner.communicate(timeout=40)
-    assert (outcome in said, "Traceback" in warned) == (True, False), said + warned
+        for owner in owners:
+            owner.send_signal(signal.SIGCONT)
+        said, warned = zip(*(it.communicate(timeout=40) for it in owners), strict=True)
+    assert (said[0], "lease of 2s" in said[1], "lease of 3s" in said[2]) == ("done\n", True, True)
+    assert "Traceback" not in str(warned)
+
+
+def test_a_killed_owners_cluster_ends_after_one_lease(site):
+    with started(OWNER, "4s", "600", env=site.user_env()) as owner:
+        cluster_id = owner.stdout.readline().strip()
+        owner.kill()
+    killed_at, api = time.monotonic(), site.api()
+    eventually(lambda: "lease of 4s" in api.describe(cluster_id)["reason"])
+    assert 3 < time.monotonic() - killed_at < 8
 
 
 @pytest.mark.slow

@@ -69,6 +69,7 @@ class ClientSessions:
                 self._keep_locks(session)
         if not session.ending:
             logger.info("A client has been away for the lease, so its futures are released")
+            session.disconnect()  # With no goodbye, so that a client that was frozen asks why.
         self._sessions.pop(name).end()
 
     async def _acquire(self, comm: Any, name: Any, lease_id: str, **arguments: Any) -> Any:
