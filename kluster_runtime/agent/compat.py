@@ -478,6 +478,11 @@ def on_message(client: Any, op: str, handler: Callable[..., None]) -> None:
     client._stream_handlers[op] = handler
 
 
+def does_background_work(client: Any) -> bool:
+    """False from the moment that a client begins to close."""
+    return any(it.is_running() for it in client._periodic_callbacks.values())
+
+
 def stop_background_work(client: Any, ask_scheduler: Callable[..., Any]) -> None:
     """Stop a client's heartbeats and its listening. `scheduler_info` then calls `ask_scheduler`."""
     for callback in client._periodic_callbacks.values():

@@ -12,6 +12,7 @@ import struct
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from typing import Any, NamedTuple
 
 from distributed.comm import CommClosedError
@@ -27,7 +28,7 @@ TICK = 1.0
 SILENCE = 15
 """The ticks without a packet after which a connection that is still open counts as cut."""
 
-_OPEN, _DATA, _CLOSE, _HEARTBEAT, _EXITING, _END = range(6)
+_OPEN, _DATA, _CLOSE, _HEARTBEAT, _GOODBYE = range(5)
 # Kind, channel, size, the packet's number, and the number of the last that was received.
 _HEADER = struct.Struct("!BQIQQ")
 _LENGTH = struct.Struct("!Q")
@@ -51,9 +52,9 @@ class Session:
         """The connection that carries the session now."""
         self.quiet = 0
         """Ticks since the other end was heard. Unlike a clock, they stand while this end does."""
-        self.ending = ""
+        self.ending: Exception | None = None
         self.may_return = True
-        """False once the other end has said that its process exits."""
+        """False once the other end has said goodbye."""
         self._accept = accept
         self._first_comm: Any = None
         self._channel_numbers = itertools.count(1)
@@ -88,23 +89,21 @@ class Session:
         self.quiet += 1
         self._confirm()
 
-    def end(self, reason: str = "the connection was closed") -> None:
-        """Close every channel. The other end is told, if that can be done at once."""
-        self.ending = self.ending or reason
-        self._say(_END)
+    def say_goodbye(self) -> None:
+        """Tell the other end, if that can be done at once, that this connection is the last."""
+        if self.comm and self.comm.stream:
+            with suppress(OSError):
+                self.comm.stream.write(_HEADER.pack(_GOODBYE, 0, 0, 0, 0))
+
+    def end(self, error: Exception | None = None) -> None:
+        """Close every channel. Calls that are under way raise `error`."""
+        self.ending = self.ending or error or CommClosedError("the connection was closed")
+        self.say_goodbye()
         self.disconnect()
         for channel in list(self.channels.values()):
             self.forget(channel)
+        self._unsent.clear()
         self._unconfirmed.clear()
-
-    async def announce_exit(self) -> None:
-        """Have the other end keep nothing once this connection closes."""
-        self._say(_EXITING)
-
-    def _say(self, kind: int) -> None:
-        if self.comm and self.comm.stream:
-            with suppress(OSError):
-                self.comm.stream.write(_HEADER.pack(kind, 0, 0, 0, 0))
 
     def open(self, kind: type["Channel"], deserialize: bool) -> "Channel":
         number = next(self._channel_numbers)
@@ -181,10 +180,9 @@ class Session:
             for start in range(0, size, _READ_BYTES):
                 await stream.read_into(payload[start : start + _READ_BYTES])
                 self.quiet = 0
-            if kind == _END or self.ending:
-                self.end()
+            if self.ending:
                 return
-            self.may_return &= kind != _EXITING
+            self.may_return &= kind != _GOODBYE
             while self._confirmed < confirmed:
                 self._unconfirmed.popleft()
                 self._confirmed += 1
@@ -253,7 +251,7 @@ class Channel(compat.CommLike):
         return self.number not in self.session.channels
 
     def _closed_error(self) -> Exception:
-        return CommClosedError(self.session.ending or f"{self!r} is closed")  # type: ignore[no-any-return]
+        return copy(self.session.ending or CommClosedError(f"{self!r} is closed"))
 
 
 def _payloads(frames: list[memoryview]) -> Iterator[bytes]:

@@ -117,6 +117,9 @@ class Attachment:
         try:
             with self._monitor.hurried():
                 await self._dasks_reconnect(self._client)
+            if self._client.status == "running" and not compat.does_background_work(self._client):
+                self._client.status = "closing"  # Dask has overwritten it, and would close twice.
+                self._client.scheduler_comm.abort()
         finally:
             self._cancel_lost(_LOST)
 
@@ -140,6 +143,7 @@ class Attachment:
             raise ClusterEnded(text)
 
         compat.stop_background_work(client, ended)
+        self._resumer.end(ClusterEnded(text))
         if client.scheduler_comm:
             client.scheduler_comm.abort()
         # Changed in place, since locks, queues and variables hold it too.

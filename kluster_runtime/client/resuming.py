@@ -11,9 +11,12 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
+from distributed.comm import CommClosedError
+
 from ..agent import compat
 from ..agent.session import RESUME, SILENCE, STILL_HERE, TICK, Channel, Session
 from ..spec.units import format_time
+from .api import ACTIVE
 from .monitor import ClusterMonitor
 from .progress.notices import log
 from .route import THROUGH, proxy_answers
@@ -25,6 +28,7 @@ _LONGEST_PAUSE = 2
 # As long as Dask's own client tries. One that is back too late for its futures can still go on.
 _LEAST_PATIENCE = 30
 _CLOSING_TICKS = 2
+_REASON_SECONDS = 5
 
 _sessions: WeakSet["ClientSession"] = WeakSet()
 
@@ -44,7 +48,11 @@ class Resumer:
 
     def why_too_late(self) -> str:
         """Empty unless the client has lost its futures to the lease."""
-        return self._session.ending if self._session and self._session.is_too_late else ""
+        return self._session.too_late if self._session else ""
+
+    def end(self, error: Exception) -> None:
+        if self._session:
+            self._session.end(error)
 
     async def _open(self, dial: Dial, deserialize: bool) -> Channel | None:
         # Dask's progress bars connect with the client's arguments, from a loop of their own.
@@ -63,8 +71,8 @@ class ClientSession(Session):
 
     def __init__(self, dial: Dial, monitor: ClusterMonitor, give_up: Callable[[str], None]) -> None:
         super().__init__()
-        self.is_too_late = False
-        """Whether the scheduler has released this client's futures."""
+        self.too_late = ""
+        """What to say once the scheduler has released this client's futures."""
         self._dial, self._monitor, self._give_up = dial, monitor, give_up
         self._name = secrets.token_hex(16)
         self._cut_for: float | None = None
@@ -83,8 +91,8 @@ class ClientSession(Session):
         threading.Thread(target=self._stand_in, name="kluster-session", daemon=True).start()
         return True
 
-    def end(self, reason: str = "the connection was closed") -> None:
-        super().end(reason)
+    def end(self, error: Exception | None = None) -> None:
+        super().end(error)
         self._has_ended.set()
         for task in self._tasks:
             task.cancel()
@@ -100,9 +108,13 @@ class ClientSession(Session):
 
     def before_exit(self) -> None:
         """Free the futures of a client that is never closed. Its loop is in another thread."""
+
+        async def say_goodbye() -> None:
+            self.say_goodbye()
+
         if self.comm and self._loop.is_running() and os.getpid() == self._pid:
             with suppress(RuntimeError, TimeoutError):
-                asyncio.run_coroutine_threadsafe(self.announce_exit(), self._loop).result(1)
+                asyncio.run_coroutine_threadsafe(say_goodbye(), self._loop).result(1)
 
     async def _connect(self, *, is_new: bool = False) -> Any:
         comm = await self._dial()
@@ -151,8 +163,9 @@ class ClientSession(Session):
                 if self._cut_for is not None:
                     self._cut_for += TICK
                     if self._cut_for > max(self._lease, _LEAST_PATIENCE):
-                        self._lose_futures("Call get_client() for a new client")
-                        self._give_up(self.ending)
+                        self._tell_too_late("Call get_client() for a new client")
+                        self._give_up(self.too_late)
+                        return
         finally:
             self.end()
 
@@ -160,14 +173,16 @@ class ClientSession(Session):
         try:
             while True:
                 await self.carry(self.comm)
-                if self.ending:
+                if self.ending or not self.may_return:
+                    await self._hear_why()
                     return
                 if self.quiet <= SILENCE:
                     self._tell_of_cut()
                 with self._monitor.hurried():
                     answer = await self._connect_again()
                 if not (answer and answer["is_kept"]):
-                    self._lose_futures("Submit them again")
+                    self._tell_too_late("Submit them again")
+                    self.end(CommClosedError(self.too_late))
                     return
                 if answer["was_missed"]:
                     self._tell_of_cut()
@@ -176,6 +191,14 @@ class ClientSession(Session):
                 self._cut_for = None
         finally:
             self.end()
+
+    async def _hear_why(self) -> None:
+        """The scheduler has closed. Calls wait a moment, to raise the cluster's reason."""
+        with self._monitor.hurried(), suppress(TimeoutError):
+            async with asyncio.timeout(_REASON_SECONDS):
+                while self._monitor.latest["status"] in ACTIVE and not self.ending:
+                    await asyncio.sleep(0.05)
+                await asyncio.sleep(0.05)  # The monitor's call is in the loop's queue.
 
     async def _connect_again(self) -> Any:
         pause = 0.05
@@ -200,15 +223,13 @@ class ClientSession(Session):
                 format_time(self._lease),
             )
 
-    def _lose_futures(self, remedy: str) -> None:
-        self.is_too_late = True
-        self.ending = (
+    def _tell_too_late(self, remedy: str) -> None:
+        self.too_late = (
             f"This client was cut off from cluster {self._cluster} for longer than its lease of "
             f"{format_time(self._lease)}, so its futures are gone. {remedy}, and give clusters a "
             "longer `lease` to outlast such cuts"
         )
-        log.warning("%s", self.ending)
-        self.end()
+        log.warning("%s", self.too_late)
 
 
 class ClientChannel(Channel):

@@ -370,8 +370,9 @@ def test_a_frozen_client_goes_on_unless_its_lease_is_over(site, mode):
         for owner in owners:
             owner.send_signal(signal.SIGCONT)
         said, warned = zip(*(it.communicate(timeout=40) for it in owners), strict=True)
-    assert (said[0], "lease of 2s" in said[1], "lease of 3s" in said[2]) == ("done\n", True, True)
-    assert "Traceback" not in str(warned)
+    for text, expected in zip(said, ("done", "lease of 2s", "lease of 3s"), strict=True):
+        assert expected in text, warned
+    assert "Traceback" not in (warned := "".join(warned)), warned
 
 
 def test_a_killed_owners_cluster_ends_after_one_lease(site):

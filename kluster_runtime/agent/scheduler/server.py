@@ -42,14 +42,16 @@ class KlusterScheduler(compat.HookedScheduler):
         self.deaths = WorkerDeaths(self)
         self.shuffles = Shuffles(self)
         self.stuck = StuckWorkers(self)
-        if compat.RESUMING.is_on:
-            ClientSessions(self)
-        else:  # The notice of all other features has no room for it.
-            self.outbox.tell("resuming", compat.notice([compat.RESUMING]))
+        self.sessions = ClientSessions(self)
         if compat.SEALING.is_on:
             register_serialization_family(_LOADED, None, lambda header, frames: frames[0])
             for name in _FIXES.keys() & self.handlers.keys():
                 self.handlers[name] = _explained(self.handlers[name], _FIXES[name])
+
+    async def close(self, *args: Any, **kwargs: Any) -> None:
+        """Say goodbye first, or clients would drop their futures before they know why."""
+        self.sessions.close()
+        await super().close(*args, **kwargs)
 
     def fitting_workers(self, task: Any) -> Any:
         """The workers that could run the task, whether or not they have room. None for all."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from distributed.core import Status
 
+from .. import compat
 from ..session import RESUME, SILENCE, STILL_HERE, TICK, Session
 from .guard import Guard, logger
 
@@ -29,11 +30,16 @@ class ClientSessions:
         self._guard = Guard(scheduler.outbox, "keep a client's connection")
         self._sessions: dict[str, _KeptSession] = {}
         self._dasks_acquire = scheduler.handlers.get("semaphore_acquire")
-        scheduler.handlers |= {
-            RESUME: self._resume,
-            STILL_HERE: self._still_here,
-            "semaphore_acquire": self._acquire,
-        }
+        if compat.RESUMING.is_on:
+            scheduler.handlers[RESUME] = self._resume
+            scheduler.handlers[STILL_HERE] = self._still_here
+            scheduler.handlers["semaphore_acquire"] = self._acquire
+        else:  # The notice of all other features has no room for this one.
+            scheduler.outbox.tell("resuming", compat.notice([compat.RESUMING]))
+
+    def close(self) -> None:
+        for session in self._sessions.values():
+            session.end()
 
     async def _resume(self, comm: Any, name: str, lease: float, is_new: bool) -> Any:
         if is_new:
@@ -46,13 +52,11 @@ class ClientSessions:
         answer = {"is_kept": True, "was_missed": session.quiet > SILENCE / 2}
         session.use(comm)
         session.away = 0
-        try:
-            await comm.write(answer)
-            with self._guard:
-                await session.carry(comm)
-        finally:
-            if self.scheduler.status != Status.running or not session.may_return:
-                session.end()
+        await comm.write(answer)
+        with self._guard:
+            await session.carry(comm)
+        if not session.may_return:
+            session.end()
         return Status.dont_reply
 
     def _still_here(self, name: str) -> None:
