@@ -20,7 +20,8 @@ from kluster_runtime.errors import TooLarge
 from kluster_runtime.spec import installed
 
 from ..conftest import need
-from ..harness import Site, eventually, free_port, link_packages, run
+from ..harness import Site, eventually, free_port, run
+from ..index import index_with_dask
 from ..packages import only_from, wheel
 
 # The stand-in for an index has none of Dask's optional packages.
@@ -58,15 +59,24 @@ def later(event):
     event.wait()
     return Box()
 """
+BACKEND = """\
+import base64, hashlib, zipfile
+
+def build_wheel(folder, *others, **more):
+    name, info, source = "own-1-py3-none-any.whl", "own-1.dist-info", open("src/own.py").read()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(source.encode()).digest()).decode()[:-1]
+    with zipfile.ZipFile(f"{folder}/{name}", "w") as wheel:
+        wheel.writestr("own.py", source)
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: own\\nVersion: 1\\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
+        wheel.writestr(f"{info}/RECORD", f"own.py,sha256={digest},{len(source)}\\n")
+    return name
+"""
 
 
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
-    """Stands in for an index. Its Dask leads to the one that runs the tests."""
-    folder = tmp_path_factory.mktemp("wheels")
-    linked = link_packages(folder / "linked", "distributed")
-    for name in ("dask", "distributed"):
-        wheel(folder, name, dask.__version__, {f"{name}.pth": str(linked)})
+    folder = index_with_dask(tmp_path_factory.mktemp("wheels"))
     for version in ("1.0", "2.0"):
         wheel(folder, "pure", version)
     wheel(folder, "user", "1.0", {"user.py": "from pure import VERSION"}, requires=["pure"])
@@ -241,6 +251,7 @@ def test_a_result_whose_class_is_gone_is_kept_and_named(site, mod, caplog):
         assert client.submit(lambda it: it.answer()[0], box).result() == 1
 
 
+@pytest.mark.slow
 def test_tasks_that_flow_through_reloads_lose_nothing_and_end_with_the_new_code(site, mod):
     with site.cluster(nanny=False, minimum=2, maximum=2) as cluster:
         client = distributed.Client(cluster)
@@ -305,8 +316,11 @@ def test_sent_code_is_all_that_workers_import_and_later_ones_have_it(site, mod, 
         assert client.submit(subprocess.check_output, child, cwd="/").result() == b"2\n"
 
 
-def test_a_borrower_elsewhere_is_told_and_replaces_code_only_by_reload(site, mod, pip, tmp_path):
+def test_a_borrower_elsewhere_is_told_and_replaces_code_only_by_reload(
+    site, mod, pip, tmp_path, caplog
+):
     program = (
+        "from kluster_runtime.spec import installed; installed.distributions = lambda path: []\n"
         "import kluster_runtime, mod; cluster = kluster_runtime.Cluster.from_name('lent')\n"
         "print(cluster.get_client().submit(mod.f).result())"
     )
@@ -316,7 +330,14 @@ def test_a_borrower_elsewhere_is_told_and_replaces_code_only_by_reload(site, mod
         done = run(sys.executable, "-c", program, env=site.user_env(), cwd=other)
         assert done.stdout == "1\n"
         assert f"{Path.cwd()}, and not this client's" in done.stderr
-        assert cluster.get_client().submit(base).result() == 1
+        client = cluster.get_client()
+        assert client.submit(base).result() == 1
+
+        again = f"{program}; cluster.reload()"
+        done = run(sys.executable, "-c", again, env=site.user_env(), cwd=other)
+        assert f"{other} has replaced that from" in done.stderr
+        eventually(lambda: f"{other} has replaced that from" in caplog.text)
+        assert client.submit(base).result() == "other"
 
 
 def test_an_asynchronous_cluster_sends_only_what_has_changed(site, mod, pip):
@@ -376,6 +397,32 @@ def test_packages_that_the_client_installs_reach_present_and_later_workers(site,
         child = ["-c", "import pure; print(pure.VERSION)"]
         in_children = on_workers(client, lambda: subprocess.check_output([sys.executable, *child]))
         assert in_children == [b"2.0\n"] * 2
+
+
+@pytest.mark.slow
+def test_a_local_project_in_packages_is_built_again(site, tmp_path, caplog):
+    project = tmp_path / "project"
+    (project / "src").mkdir(parents=True)
+    (project / "src/own.py").write_text("VERSION = 1")
+    (project / "backend.py").write_text(BACKEND)
+    about = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']"
+    (project / "pyproject.toml").write_text(about)
+    environment = {"dask": dask.__version__, "packages": [str(project)]}
+    with site.cluster(environment=environment, **ONE) as cluster, cluster.get_client() as client:
+        assert (first := client.submit(version_of, "own")).result() == 1
+        (project / "src/own.py").write_text("VERSION = 22")
+        client.submit(version_of, "own")
+        assert "src/own.py; call cluster.reload()" in caplog.text
+
+        (project / "backend.py").write_text("raise SystemExit('no wheel today')")
+        with pytest.raises(KlusterError, match="no wheel today"):
+            cluster.reload()
+        assert on_workers(client, version_of, "own") == [1]
+        (project / "backend.py").write_text(BACKEND)
+        cluster.reload()
+        assert (client.submit(version_of, "own").result(), first.result()) == (22, 1)
+        client.restart()
+        assert client.submit(version_of, "own").result() == 22
 
 
 def compile_extension(version):

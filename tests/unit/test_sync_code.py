@@ -12,13 +12,16 @@ from pathlib import Path
 
 import pytest
 
+from kluster_runtime.agent.reloading.packages import packages_in, without_compiled
 from kluster_runtime.client.sync.ignoring import Ignored
 
 from ..conftest import need
 from ..harness import ROOT, run
+from ..packages import wheel
 
 FIND = """\
 import json
+from kluster_runtime.agent.reloading.packages import packages_in, without_compiled
 from kluster_runtime.client.sync.code import Code
 code = Code()
 print(json.dumps([sorted(code.files), code.notices()]))
@@ -120,6 +123,25 @@ def test_each_kind_of_editable_install_is_sent_with_its_metadata(laptop, tmp_pat
     modules = ["a/__init__.py", "c/__init__.py", "one.py", "plain.py", "space/b/__init__.py"]
     assert files == sorted([*modules, *(f"{it}-1.5.dist-info/METADATA" for it in (*"abc", "lost"))])
     assert "names: a/local.py" in notices and "cannot be found: lost" in notices
+
+
+def test_a_package_from_a_local_wheel_is_sent_whole(laptop, tmp_path):
+    built = wheel(tmp_path / "dist", "own", "1.0", {"own/__init__.py": "", "own/table.csv": ""})
+    run(sys.executable, "-m", "uv", "pip", "install", f"--python={laptop.python}", built)
+    assert laptop.finds() == (
+        ["own-1.0.dist-info/METADATA", "own/__init__.py", "own/table.csv"],
+        "",
+    )
+
+
+def test_sent_code_does_not_hide_a_build_with_its_extension(tmp_path):
+    records = {
+        "fast-1.dist-info/RECORD": "fast/_c.so,,\n",
+        "pure-1.dist-info/RECORD": "pure.py,,\n",
+    }
+    built = packages_in([str(write(tmp_path / "site-packages", records))])
+    kept = ["fast-1.dist-info/METADATA", "pure-1.dist-info/METADATA", "pure.py"]
+    assert list(without_compiled(dict.fromkeys([*kept, "fast/__init__.py"]), built)) == kept
 
 
 @pytest.mark.slow

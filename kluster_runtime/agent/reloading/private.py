@@ -1,7 +1,9 @@
-"""The private interface of Dask's that a reload needs, in the manner of `compat`."""
+"""The private interfaces of Dask's that a reload needs, in the manner of `compat`."""
 
 from collections.abc import Callable
 from typing import Any
+
+import distributed.worker
 
 from .. import compat
 
@@ -10,6 +12,7 @@ _TAKE_GRAPH = "distributed:Scheduler._create_taskstate_from_graph"
 OLD_RESULTS = compat.Feature(
     "the check for results from before a reload", _TAKE_GRAPH + "(dsk, client, ...)"
 )
+compat.FEATURES.remove(OLD_RESULTS)  # If it is off, a reload says so, and not each start.
 
 
 def before_each_graph(scheduler: Any, look: Callable[[str, dict[Any, Any]], None]) -> None:
@@ -22,3 +25,8 @@ def before_each_graph(scheduler: Any, look: Callable[[str, dict[Any, Any]], None
         return original(**arguments)
 
     setattr(scheduler, name, take)
+
+
+def forget_loaded_functions() -> None:
+    """Workers of older releases keep each function that they have loaded, by its pickle."""
+    getattr(distributed.worker, "cache_loads", {}).clear()

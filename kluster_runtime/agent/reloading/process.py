@@ -23,7 +23,7 @@ from ..startup.node import Fatal
 from ..startup.overlay import add_overlay
 from ..startup.restart import todays_request
 from ..startup.workdir import creators_folders
-from . import packages, renewal
+from . import packages, private, renewal
 from .modules import NEVER_RELOADED, Source, UserModules, compiled_packages, is_installed, top_of
 
 
@@ -158,6 +158,7 @@ class ProcessCode:
 
     def _retire(self, modules: Mapping[str, Any]) -> None:
         renewal.retire(modules)
+        private.forget_loaded_functions()
         self._has_unloaded |= bool(modules)
 
     def _enter_folder(self, folder: str) -> None:
