@@ -32,7 +32,7 @@ _OPEN, _DATA, _CLOSE, _HEARTBEAT, _GOODBYE = range(5)
 # Kind, channel, size, the packet's number, and the number of the last that was received.
 _HEADER = struct.Struct("!BQIQQ")
 _LENGTH = struct.Struct("!Q")
-_PACKET_BYTES = 2**19
+_PACKET_BYTES = 2**21
 # A slow link brings this much within SILENCE.
 _READ_BYTES = 2**16
 
@@ -40,7 +40,7 @@ _READ_BYTES = 2**16
 class _Packet(NamedTuple):
     kind: int
     channel: int = 0
-    payload: bytes = b""
+    payload: bytes | memoryview = b""
 
 
 class Session:
@@ -167,12 +167,12 @@ class Session:
         header = _HEADER.pack(kind, channel, len(payload), number, self._received)
         if len(payload) > _READ_BYTES:
             stream.write(header)
-            header = b""
-        # Tornado logs a traceback if a write is cancelled.
-        return asyncio.shield(stream.write(header + payload))
+        else:
+            payload = header + payload
+        return asyncio.shield(stream.write(payload))  # Tornado logs a write that is cancelled.
 
     async def _receive(self, stream: Any) -> None:
-        space = memoryview(bytearray(2 * _PACKET_BYTES))
+        space = compat.new_buffer(2 * _PACKET_BYTES)
         while True:
             header = await stream.read_bytes(_HEADER.size)
             kind, channel, size, number, confirmed = _HEADER.unpack(header)
@@ -229,12 +229,12 @@ class Channel(compat.CommLike):
 
     async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
         frames = await self.dump(msg, serializers, on_error)
-        packets = (_Packet(_DATA, self.number, it) for it in _payloads(frames))
         # Nobody waits for a batch, such as of submits. So its arrays may change during a cut, and
         # an error would only be logged.
         is_batch = isinstance(msg, list)
+        payloads = list(map(bytes, _payloads(frames))) if is_batch else _payloads(frames)
         if not self.closed():
-            self.session.queue(self.number, list(packets) if is_batch else packets)
+            self.session.queue(self.number, (_Packet(_DATA, self.number, it) for it in payloads))
         elif not is_batch:
             raise self._closed_error()
         return sum(map(len, frames))
@@ -254,7 +254,7 @@ class Channel(compat.CommLike):
         return copy(self.session.ending or CommClosedError(f"{self!r} is closed"))
 
 
-def _payloads(frames: list[memoryview]) -> Iterator[bytes]:
+def _payloads(frames: list[memoryview]) -> Iterator[bytes | memoryview]:
     """A message's bytes. Shards of one buffer arrive in one, so that Dask need not join them."""
     buffers = itertools.groupby(frames, lambda it: id(it.obj))
     sizes = json.dumps([list(map(len, shards)) for _, shards in buffers]).encode()
@@ -263,7 +263,7 @@ def _payloads(frames: list[memoryview]) -> Iterator[bytes]:
         for start in range(0, len(frame), _PACKET_BYTES):
             parts.append(frame[start : start + _PACKET_BYTES])
             if (size := size + len(parts[-1])) >= _PACKET_BYTES:
-                yield b"".join(parts)
+                yield b"".join(parts) if parts[1:] else parts[0]
                 parts, size = [], 0
     if parts:
         yield b"".join(parts)

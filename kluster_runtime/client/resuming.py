@@ -9,12 +9,12 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
-from weakref import WeakSet
 
 from distributed.comm import CommClosedError
 
 from ..agent import compat
 from ..agent.session import RESUME, SILENCE, STILL_HERE, TICK, Channel, Session
+from ..agent.startup.node import first_of
 from ..spec.units import format_time
 from .api import ACTIVE
 from .monitor import ClusterMonitor
@@ -30,7 +30,8 @@ _LEAST_PATIENCE = 30
 _CLOSING_TICKS = 2
 _REASON_SECONDS = 5
 
-_sessions: WeakSet["ClientSession"] = WeakSet()
+_sessions: set["ClientSession"] = set()
+_telling = threading.Lock()
 
 
 class Resumer:
@@ -78,7 +79,7 @@ class ClientSession(Session):
         self._cut_for: float | None = None
         """The seconds since the user was told of a cut, counted in ticks."""
         self._ticked_at = time.monotonic()
-        self._has_ended = threading.Event()
+        self._is_silent, self._has_ended = asyncio.Event(), threading.Event()
         self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
         self._cluster, self._lease = monitor.latest["name"], monitor.latest["lease"]
 
@@ -93,6 +94,7 @@ class ClientSession(Session):
 
     def end(self, error: Exception | None = None) -> None:
         super().end(error)
+        _sessions.discard(self)
         self._has_ended.set()
         for task in self._tasks:
             task.cancel()
@@ -100,7 +102,7 @@ class ClientSession(Session):
     async def finish(self) -> None:
         """End once the scheduler has all that was sent. A cut is not waited out."""
         while self.comm and not self.has_delivered:
-            if self.quiet > _CLOSING_TICKS and not self.is_sending:
+            if self.quiet > (SILENCE if self.is_sending else _CLOSING_TICKS):
                 break
             await asyncio.sleep(0.005)
         if not self.channels:
@@ -159,7 +161,7 @@ class ClientSession(Session):
                 self.tick()
                 self._ticked_at = time.monotonic()
                 if self.quiet > SILENCE:
-                    self.disconnect()
+                    self._is_silent.set()
                 if self._cut_for is not None:
                     self._cut_for += TICK
                     if self._cut_for > max(self._lease, _LEAST_PATIENCE):
@@ -172,11 +174,14 @@ class ClientSession(Session):
     async def _stay_connected(self) -> None:
         try:
             while True:
-                await self.carry(self.comm)
+                # A silent connection stays until it is replaced, since it may yet be good.
+                self._is_silent.clear()
+                self._tasks[2:] = [carrying := asyncio.create_task(self.carry(self.comm))]
+                await first_of(asyncio.shield(carrying), self._is_silent.wait())
                 if self.ending or not self.may_return:
                     await self._hear_why()
                     return
-                if self.quiet <= SILENCE:
+                if not self.comm:
                     self._tell_of_cut()
                 with self._monitor.hurried():
                     answer = await self._connect_again()
@@ -186,9 +191,7 @@ class ClientSession(Session):
                     return
                 if answer["was_missed"]:
                     self._tell_of_cut()
-                if self._cut_for is not None:
-                    log.warning("The connection to cluster %s is back", self._cluster)
-                self._cut_for = None
+                self._tell_of_return()
         finally:
             self.end()
 
@@ -203,25 +206,39 @@ class ClientSession(Session):
     async def _connect_again(self) -> Any:
         pause = 0.05
         while True:
+            # A scheduler that is only busy is silent too, but the proxy before it is not.
+            if self._cut_for is None and not await proxy_answers(self._first_comm.peer_address):
+                self._tell_of_cut()
             try:
-                return await asyncio.wait_for(self._connect(), _ATTEMPT_SECONDS)
-            except TimeoutError:
-                # A scheduler that is only busy is silent too, but the proxy before it is not.
-                if self._cut_for is None and not await proxy_answers(self._first_comm.peer_address):
-                    self._tell_of_cut()
+                with suppress(TimeoutError):
+                    return await asyncio.wait_for(self._connect(), _ATTEMPT_SECONDS)
             except Exception:
                 self._tell_of_cut()
                 await asyncio.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
     def _tell_of_cut(self) -> None:
-        if self._cut_for is None:
-            self._cut_for = 0
+        with _telling:
+            is_news = not self._is_any_client_cut()
+            self._cut_for = self._cut_for or 0
+        if is_news:
             log.warning(
                 "The connection to cluster %s is lost; trying again. Its tasks run on, and futures "
                 "are kept for its lease of %s",
                 self._cluster,
                 format_time(self._lease),
             )
+
+    def _tell_of_return(self) -> None:
+        with _telling:
+            was_cut, self._cut_for = self._cut_for is not None, None
+            is_news = was_cut and not self._is_any_client_cut()
+        if is_news:
+            log.warning("The connection to cluster %s is back", self._cluster)
+
+    def _is_any_client_cut(self) -> bool:
+        """The user hears of a cut once, however many clients the cluster has here."""
+        cut = (it for it in _sessions.copy() if it._cut_for is not None)
+        return any(it._monitor.latest["id"] == self._monitor.latest["id"] for it in cut)
 
     def _tell_too_late(self, remedy: str) -> None:
         self.too_late = (
@@ -258,5 +275,5 @@ class ClientChannel(Channel):
 
 @atexit.register
 def _before_exit() -> None:
-    for session in list(_sessions):
+    for session in _sessions.copy():
         session.before_exit()

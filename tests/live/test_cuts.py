@@ -195,6 +195,15 @@ def test_a_busy_scheduler_is_no_cut(borrowed, told, impatient):
 
 
 @pytest.mark.slow
+def test_a_task_that_is_left_with_a_busy_scheduler_runs(borrowed, impatient, tmp_path):
+    with borrowed.get_client() as client:
+        in_a_thread(lambda: client.run_on_scheduler(lambda: time.sleep(9)))
+        time.sleep(6)
+        distributed.fire_and_forget(client.submit(noted, tmp_path, "left"))
+    assert eventually(lambda: runs(tmp_path)) == ["left"]
+
+
+@pytest.mark.slow
 def test_a_slow_transfer_is_no_cut(borrowed, relay, told, impatient):
     client = borrowed.get_client()
     relay.rate = 100_000
@@ -223,13 +232,16 @@ def test_closing_during_a_cut_is_quick(borrowed, relay, told, cut):
     assert "back" not in told()
 
 
-def test_a_client_from_the_clusters_address_resumes(borrowed, relay, told):
+def test_a_client_by_address_resumes_too_and_two_clients_tell_of_one_cut(borrowed, relay, told):
     with distributed.Client(borrowed.scheduler_address) as client:
-        distributed.wait(future := client.submit(abs, -1))
-        relay.reset(new="pass")
-        assert (future.result(30), told()) == (1, ["lost", "back"])
+        futures = [it.submit(abs, -1) for it in (client, borrowed.get_client())]
+        relay.reset()
+        time.sleep(0.5)
+        relay.mend()
+        assert ([it.result(30) for it in futures], told()) == ([1, 1], ["lost", "back"])
 
 
+@pytest.mark.slow
 def test_a_lock_stays_its_holders_through_a_cut(site, relay):
     brief = {"distributed.scheduler.locks.lease-timeout": "4s"}
     env = {"DASK_DISTRIBUTED__SCHEDULER__LOCKS__LEASE_VALIDATION_INTERVAL": "200ms"}

@@ -13,7 +13,7 @@ from tornado.iostream import IOStream
 
 from kluster_runtime.agent.session import Channel, Session
 
-SIZES = [0, 1, 100, 2**16, 2**19 - 50, 2**19, 2**20 + 1, 3 * 2**20]
+SIZES = [0, 1, 100, 2**16, 2**21 - 50, 2**21, 2**21 + 1, 5 * 2**20]
 
 
 def connect(*sessions):
