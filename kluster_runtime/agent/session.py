@@ -210,6 +210,7 @@ class Channel(compat.CommLike):
         self.session, self.number = session, number
         self.inbox: asyncio.Queue[list[memoryview] | None] = asyncio.Queue()
         """The frames of each message that has come, and then None."""
+        self._is_done = False
         self._spaces = _spaces_for_messages(self.inbox.put_nowait)
         self._space = next(self._spaces)
 
@@ -223,6 +224,7 @@ class Channel(compat.CommLike):
 
     async def read(self, deserializers: Any = None) -> Any:
         if (frames := await self.inbox.get()) is None:
+            self._is_done = True
             self.inbox.put_nowait(None)
             raise self._closed_error()
         return await self.load(frames, deserializers)
@@ -231,9 +233,9 @@ class Channel(compat.CommLike):
         frames = await self.dump(msg, serializers, on_error)
         # Nobody waits for a batch, such as of submits. So its arrays may change during a cut, and
         # an error would only be logged.
-        is_batch = isinstance(msg, list)
+        is_batch = isinstance(msg, list) and on_error == "raise"
         payloads = list(map(bytes, _payloads(frames))) if is_batch else _payloads(frames)
-        if not self.closed():
+        if self.is_open:
             self.session.queue(self.number, (_Packet(_DATA, self.number, it) for it in payloads))
         elif not is_batch:
             raise self._closed_error()
@@ -243,12 +245,18 @@ class Channel(compat.CommLike):
         self.abort(flush=True)
 
     def abort(self, *, flush: bool = False) -> None:
-        if not self.closed():
+        self._is_done = True
+        if self.is_open:
             self.session.forget(self, flush=flush)
             self.session.queue(self.number, [_Packet(_CLOSE, self.number)])
 
+    @property
+    def is_open(self) -> bool:
+        return self.number in self.session.channels
+
     def closed(self) -> bool:
-        return self.number not in self.session.channels
+        """Not before all has been read: a scheduler would drop a client's last messages."""
+        return self._is_done
 
     def _closed_error(self) -> Exception:
         return copy(self.session.ending or CommClosedError(f"{self!r} is closed"))

@@ -267,6 +267,10 @@ class ClientChannel(Channel):
         self._has_written = True
         return 0
 
+    def closed(self) -> bool:
+        """Nobody reads an idle channel, and Dask's pool must not use it again."""
+        return not self.is_open
+
     async def close(self) -> None:
         await super().close()
         if not self.session.channels:
