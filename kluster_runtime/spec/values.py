@@ -185,7 +185,10 @@ PythonVersion = Annotated[
 ]
 Package = Annotated[
     str,
-    matching(r"[\w/][ -~]{0,999}(?<!\\)", "is not a package; write it as in numpy or numpy==2.3"),
+    matching(
+        r"[\w/][ -~]{0,999}(?<!\\)",
+        "is not a package; write it as in numpy or numpy==2.3, or give a project's full path",
+    ),
 ]
 Conda = Annotated[
     str,

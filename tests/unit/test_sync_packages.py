@@ -257,6 +257,18 @@ def test_an_edited_project_is_built_again_but_not_within_a_revision(index, tmp_p
     assert version_of(builder.build(request | {"revision": "one"}), "own") == "edited"
 
 
+@pytest.mark.parametrize(
+    "lines", [["own @ file://{}"], ["own @ file://${{PLACE}}"], ["--find-links {}", "own"]]
+)
+def test_a_new_build_never_has_the_old_code(index, tmp_path, monkeypatch, lines):
+    source = project(tmp_path / ("wheels-of-own" if lines[1:] else "my source"))
+    monkeypatch.setenv("PLACE", str(source))
+    request = {"dask": dask.__version__, "packages": [it.format(source) for it in lines]}
+    assert version_of(builder.build(request), "own") == "1.0"
+    wheel(source, "own", "1.0", {"own.py": "VERSION = 'edited'"})
+    assert version_of(builder.build(request), "own") == "edited"
+
+
 def test_an_editable_project_is_built_again_only_for_what_is_compiled(index, tmp_path):
     source = project(tmp_path / "source")
     request = {"dask": dask.__version__, "requirements": {"lines": [f"-e {source.as_uri()}"]}}

@@ -178,15 +178,17 @@ def _fill(
     uv.create(python)
     # A file with hashes pins Dask itself.
     own = [] if "--require-hashes" in lines else [f"dask=={dask}", f"distributed=={dask}"]
-    if not installed:
+    matching = Matching(uv, installed, dask) if installed else None
+    if matching:
+        matching.install()
+    else:
         pinned = {it.partition("==")[0].strip().lower() for it in (*lines, *limits) if "==" in it}
         caps = [it for before, some in _TOO_NEW.items() if release(dask) < before for it in some]
         limits = [*limits, *(it for it in caps if it.partition("<")[0] not in pinned)]
+    if lines or limits or not matching:
         projects.install(uv, lines)
-        return uv.install([*own, *lines], constraints=limits)
-    matching = Matching(uv, installed, dask)
-    matching.install()
-    if lines or limits:
-        projects.install(uv, lines)
-        uv.install([*own, *lines], constraints=limits, excludes=matching.not_named(lines))
-    (uv.env / _NOTES).write_text(json.dumps(matching.notes()))
+        excludes = matching.not_named(lines) if matching else []
+        flags = projects.without_cache(lines)
+        uv.install([*own, *lines], *flags, constraints=limits, excludes=excludes)
+    if matching:
+        (uv.env / _NOTES).write_text(json.dumps(matching.notes()))

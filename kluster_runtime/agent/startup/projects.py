@@ -16,7 +16,7 @@ from .node import Fatal
 
 _LOCAL = re.compile(
     r"(-e +|--find-links +)?([\w.-]+ *(\[.*?\])? *@ *)?"
-    r"((?P<git>git\+)?file:(//(localhost)?)?(?P<url>/[^\s#\[;]*)|(?P<path>/[^\[;]*))"
+    r"((?P<git>git\+)?file:(//(localhost)?)?(?P<url>/[^#\[;]*)|(?P<path>/[^\[;]*))"
 )
 # What tools and runs leave in a project. No wheel has it.
 _LEFT_BEHIND = re.compile(r"\..*|__pycache__|.*\.(egg-info|pyc|ipynb|log|out)")
@@ -31,10 +31,11 @@ _LARGEST_READ = 2**20
 
 
 def path_in(line: str) -> Path | None:
-    if not (found := _LOCAL.match(line)):
+    # uv expands variables, and options such as --hash may follow.
+    if not (found := _LOCAL.match(os.path.expandvars(line).partition(" --")[0].strip())):
         return None
     url = found["url"] and (found["url"].partition("@")[0] if found["git"] else found["url"])
-    return Path(unquote(url) if url else found["path"].strip())
+    return Path((unquote(url) if url else found["path"]).strip())
 
 
 def stamps(lines: Sequence[str]) -> Iterator[str]:
@@ -78,6 +79,13 @@ def install(uv: Installer, lines: Sequence[str]) -> None:
         del uv.variables["DIST_EXTRA_CONFIG"]
         for path in local.values():
             shutil.rmtree(path / scratch, ignore_errors=True)
+
+
+def without_cache(lines: Sequence[str]) -> list[str]:
+    """uv's flags to read the wheels of --find-links folders anew. It caches them by name alone."""
+    folders = filter(None, (path_in(it) for it in lines if it.startswith("--find-links")))
+    names = {wheel.name.partition("-")[0] for it in folders for wheel in it.glob("*.whl")}
+    return [f"--reinstall-package={it}" for it in sorted(names) if re.fullmatch(r"[\w.]+", it)]
 
 
 def _files(top: Path) -> Iterator[Path]:

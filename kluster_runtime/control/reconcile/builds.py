@@ -151,7 +151,7 @@ async def _run(build: Build) -> str:
             with suppress(OSError):
                 await local.cancel(account, [pid])
             return ""
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(1)  # Each poll is a call of sudo.
     # The builder removes a request that it has met.
     is_left = await account.tails(batch.folder, [f"{batch.name}.json"], 1, 1)
     return await last_words(account, batch.folder, f"{batch.name}.0") if is_left else ""
