@@ -77,7 +77,7 @@ class Api:
         return dict(self.mode.scripts(_completed(spec)))
 
     def create(self, spec: Mapping[str, Any], *, leased: bool) -> Description:
-        return self.create_with(lambda keys: self.mode.create(keys, leased), _completed(spec))
+        return self.create_with(partial(self.mode.create, leased=leased), _completed(spec))
 
     def create_under_free_name(self, spec: Mapping[str, Any]) -> Description:
         """Create a leased cluster. If its name is taken, the name gets a random ending."""
@@ -90,16 +90,16 @@ class Api:
                 raise
             return self.create({**spec, "name": f"{name[:56]}-{secrets.token_hex(3)}"}, leased=True)
 
-    def create_with(self, create: Callable[[Any], Any], spec: Mapping[str, Any]) -> Description:
+    def create_with(self, create: Callable[..., Any], spec: Mapping[str, Any]) -> Description:
         """Call `create` with the spec and this process's surroundings. Ctrl-C stops the cluster."""
         from . import surroundings  # They load pydantic, which most commands do without.
 
         keys, notices = surroundings.with_surroundings(spec, shares_folder=not self.ssh_url)
-        if self.ssh_url:
-            self.mode.ask("ping")  # Logs in, in the thread that Ctrl-C reaches.
+        # A login or a build may take minutes, so they run in the thread that Ctrl-C reaches.
+        prepared = self.mode.prepare(keys)
 
         def create_and_tell() -> Description:
-            cluster = _unversioned(create(keys))
+            cluster = _unversioned(create(keys, **prepared))
             kinds = self.backend_kinds(cluster) if self.site_url or self.ssh_url else ()
             unread = partial(unread_by_a_site, reader=self.ssh_url or "A site's gateway")
             for notice in chain(notices, *map(unread, kinds)):
@@ -312,8 +312,12 @@ class SiteMode:
     def scripts(self, spec: Mapping[str, Any]) -> Any:
         return self.call("POST", "/validate/scripts", {"spec": spec})
 
-    def create(self, spec: Mapping[str, Any], leased: bool) -> Any:
+    def prepare(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """Build the spec's environments. Returns more arguments for `create`."""
         building.before_create(self.call, spec)
+        return {}
+
+    def create(self, spec: Mapping[str, Any], leased: bool) -> Any:
         cluster = self.call("POST", "/clusters", {"spec": spec, "leased": leased})
         if leased:
             self._lease_keys[cluster["id"]] = cluster.pop("lease_key")

@@ -5,8 +5,8 @@ import secrets
 import shutil
 import socket
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -25,7 +25,6 @@ from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec, JobShape
 from ..spec.model import quoted
 from ..spec.units import NEVER, format_time
 from ..spec.update import Update
-from .builds import build_before_start
 from .files import Lease, Orders, Record
 from .habits import UserDefaults
 from .head_client import Head
@@ -63,7 +62,27 @@ class Personal:
         asked = personal_spec(ClusterSpec.parse(spec), self.user_defaults, quiet=True)
         return job_scripts(asked, validate_personal(asked))
 
-    def create(self, spec: Mapping[str, Any], leased: bool, adopted: Adopted | None = None) -> Any:
+    def prepare(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """Choose a new cluster's id, and build for it here: nodes may reach no index.
+
+        It has no record yet, and so no lease that a long build could outlast.
+        """
+        cluster_id, asked = secrets.token_hex(16), ClusterSpec.parse(spec)
+        named = asked.environment, *(it.environment for it in asked.shapes().values())
+        if any(it and it.dask for it in named):
+            from .own_backends import build_environments  # Most clusters do without its imports.
+
+            effective = validate_personal(personal_spec(asked, self.user_defaults, quiet=True))
+            kinds = {name: make_backend(name) for name in effective.backends()}
+            for name in kinds if self.checks_backends else ():  # A refusal need not wait.
+                with _using(name):
+                    _place(kinds[name])
+            build_environments(effective, kinds, cluster_id)
+        return {"cluster_id": cluster_id}
+
+    def create(
+        self, spec: Mapping[str, Any], leased: bool, cluster_id: str, adopted: Adopted | None = None
+    ) -> Any:
         given = {key: value for key, value in spec.items() if value is not None}
         named = {"name": f"cluster-{secrets.token_hex(3)}"} | given
         asked = personal_spec(ClusterSpec.parse(named), self.user_defaults)
@@ -75,27 +94,18 @@ class Personal:
         backend = kinds[runs_on]
         peer = adopted_host = urlsplit(adopted.address).hostname if adopted else None
         places = {}
-        try:
-            for name, kind in kinds.items():
+        for name, kind in kinds.items():
+            with _using(name):
                 if kind.transport:
                     _check_for_pods(effective, name, adopted_host)
                     peer = blocking(kind.transport.neighbour(own_account()))
                 if self.checks_backends or name == runs_on:
                     places[name] = _place(kind)
-            name = effective.backend_of(SCHEDULER)  # Its queue is asked about next.
-            if not adopted:
+        if not adopted:
+            with _using(name := effective.backend_of(SCHEDULER)):
                 asked = with_allowed_walltime(asked, SCHEDULER, kinds[name])
                 effective = validate_personal(asked)
-        except (BackendError, OSError) as error:
-            if isinstance(error, FileNotFoundError) and "/" not in str(error.filename or "/"):
-                raise ClusterFailed(
-                    f"{name} cannot be used here: {error.filename} is not on your PATH. Load the "
-                    'batch system\'s module; or, from another machine, give gateway="ssh://LOGIN_NODE"'
-                ) from None
-            raise ClusterFailed(f"{name} cannot be used here: {error}") from None
         self._records.prune()
-        cluster_id = secrets.token_hex(16)
-        build_before_start(effective, kinds, cluster_id)
         folder = self._records.new_folder(cluster_id)
         record = Record(
             runs_on=runs_on,
@@ -204,6 +214,21 @@ def _check_for_pods(spec: ClusterSpec, backend: str, adopted_host: str | None) -
             )
     if adopted_host and is_loopback(adopted_host):
         raise SpecError(f"workers cannot reach {adopted_host}; give the scheduler's own address")
+
+
+@contextmanager
+def _using(backend: str) -> Iterator[None]:
+    """Turn a failure of the backend's commands into an error that says what to do."""
+    try:
+        yield
+    except (BackendError, OSError) as error:
+        why = str(error)
+        if isinstance(error, FileNotFoundError) and "/" not in str(error.filename or "/"):
+            why = (
+                f"{error.filename} is not on your PATH. Load the batch system's module; or, from "
+                'another machine, give gateway="ssh://LOGIN_NODE"'
+            )
+        raise ClusterFailed(f"{backend} cannot be used here: {why}") from None
 
 
 def _place(backend: Backend) -> str:

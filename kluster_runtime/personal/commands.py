@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,6 @@ def adopt(
 ) -> None:
     """Give worker groups to a running scheduler. `kluster delete` leaves it running."""
     from ..spec.cluster import Adopted, load_spec
-    from .clusters import Personal
 
     if bool(address) == bool(scheduler_file):
         raise click.UsageError("give the scheduler's address, or --scheduler-file")
@@ -100,9 +100,7 @@ def adopt(
     scheduler = {"walltime": "never", **spec.get("scheduler", {})}
     spec = {"idle_timeout": "never", **spec, "scheduler": scheduler}
     api = Api("personal")
-    mode = api.mode
-    assert isinstance(mode, Personal)
-    cluster = api.create_with(lambda keys: mode.create(keys, False, adopted), spec)
+    cluster = api.create_with(partial(api.mode.create, leased=False, adopted=adopted), spec)
     cluster = api.await_start(cluster, Notices(output.say))
     (output.print_json if as_json else output.print_cluster)(cluster)
 
@@ -152,7 +150,16 @@ def doctor(
         from .doctor import examine
 
         found = examine(spec, output.say)
+    for shape in (found, found.get("scheduler", {}), *found.get("groups", {}).values()):
+        _drop_what_sync_read(shape.get("environment"))
     click.echo(yaml.safe_dump(found, sort_keys=False), nl=False)
+
+
+def _drop_what_sync_read(environment: Any) -> None:
+    """A spec that is saved must not pin today's packages."""
+    installed = isinstance(environment, dict) and environment.pop("installed", None)
+    if installed and environment["dask"] == installed["versions"].get("distributed"):
+        del environment["dask"]
 
 
 @click.command(hidden=True)

@@ -140,7 +140,7 @@ class Bed:
             "DisableForwarding yes",
             "AuthenticationMethods publickey,keyboard-interactive",
             f"Banner {self.folder}/banner",
-            f"SetEnv LANG=C.UTF-8 {passed_on}",
+            f"SetEnv LANG=C.UTF-8 UV_PYTHON_DOWNLOADS=never {passed_on}",
         )
 
     def _sshd(self, stack, name, address, *settings):

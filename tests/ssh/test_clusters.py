@@ -8,6 +8,7 @@ import sys
 
 import psutil
 import pytest
+import yaml
 
 from ..harness import ROOT, eventually, heads_in, run
 from .bed import BANNER, GATEWAY, ON_CLUSTER, ON_LAPTOP, STRANGER
@@ -77,6 +78,12 @@ def test_the_doctor_examines_the_site_from_its_login_node(bed, slurm):
     assert done.stdout == "backend: slurm\nhead: job\n"
 
 
+def test_the_doctor_prints_sync_as_it_was_typed(bed):
+    bed.write("sync.yml", "{backend: local, environment: {sync: true}}")
+    found = yaml.safe_load(bed.kluster("doctor", "-f", "sync.yml").stdout)
+    assert found["environment"] == {"sync": True}
+
+
 def test_the_client_needs_nothing_that_only_unix_has(bed):
     use = f"""
 from kluster_runtime import Cluster
@@ -118,6 +125,24 @@ def test_a_cut_loses_no_result_and_an_interrupt_is_no_cut(bed):
         assert python("held.result() == first")
         assert bed.logins() == before + 1
     assert sorted(map(int, (bed.home / "runs").read_text().split())) == list(range(12))
+
+
+def test_a_cut_that_swallows_the_answer_to_a_create_gives_one_cluster(bed):
+    with bed.python() as python:
+        assert python("""
+            from kluster_runtime.personal.ssh.connection import Connection, Cut
+            real, lost = Connection.call, []
+            def call(self, verb, *arguments):
+                answer = real(self, verb, *arguments)
+                if verb == "create" and not lost:
+                    lost.append(answer["id"])
+                    raise Cut
+                return answer
+            Connection.call = call
+            cluster = Cluster(gateway=GATEWAY)
+            [it["id"] for it in list_clusters(gateway=GATEWAY)] == [cluster.id] == lost
+        """)
+        python("cluster.close()")
 
 
 @pytest.mark.slow

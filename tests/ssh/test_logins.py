@@ -4,6 +4,8 @@ import json
 import os
 import sys
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import pexpect
 import psutil
@@ -51,6 +53,48 @@ def test_a_refused_login_is_not_repeated_until_the_user_asks_anew(bed):
         assert python("len(list_clusters(gateway=GATEWAY))") == 1
 
 
+@contextmanager
+def with_config(bed, lines):
+    config = (bed.laptop / ".ssh/config").read_text()
+    bed.write(".ssh/config", f"{lines}\n{config}")
+    try:
+        yield
+    finally:
+        bed.write(".ssh/config", config)
+
+
+@pytest.mark.slow
+def test_the_user_may_take_their_time_at_a_jump_hosts_prompt(bed):
+    wait = "case $1 in *@127.0.0.1*) ;; *) /bin/sleep 22 ;; esac"
+    (askpass := bed.write("askpass", f"#!/bin/sh\n{wait}\necho {CODE}\n")).chmod(0o755)
+    with (
+        with_config(bed, "Host jump\n PubkeyAuthentication no"),
+        bed.python({"SSH_ASKPASS": str(askpass)}) as python,
+    ):
+        before = bed.logins()
+        for _ in range(2):
+            assert python("list_clusters(gateway=GATEWAY)") == []
+            bed.hang_up()
+        assert bed.logins() == before + 4
+
+
+@pytest.mark.slow
+def test_shared_connections_are_used_and_hold_up_no_login_once_their_network_has_gone(bed):
+    sharing = "ControlMaster auto\nControlPath ~/.ssh/shared-%n\nControlPersist 60"
+    with with_config(bed, sharing), bed.python() as python:
+        before = bed.logins()
+        try:
+            bed.run("ssh", "-T", "-oRemoteCommand=none", "login", "true", errors="replace")
+            assert (python("list_clusters(gateway=GATEWAY)"), bed.logins()) == ([], before + 1)
+            with bed.network_away():
+                pass
+            assert (python("list_clusters(gateway=GATEWAY)"), bed.logins()) == ([], before + 2)
+        finally:
+            for process in psutil.process_iter(["cmdline"]):
+                if f"ssh: {bed.laptop}/.ssh/shared-" in " ".join(process.info["cmdline"] or ()):
+                    process.kill()
+
+
 def in_a_terminal(bed, *arguments):
     argv = bed.on_laptop(sys.executable, "-m", "kluster_runtime", *arguments, "--gateway", GATEWAY)
     env = {name: it for name, it in bed.env.items() if name not in NO_ASKPASS}
@@ -96,7 +140,8 @@ with run_kernel() as kernel:
 
 def test_a_notebook_asks_in_its_cell_and_only_while_one_runs(bed):
     argv = bed.on_laptop(sys.executable, "-c", NOTEBOOK)
-    env = {name: it for name, it in bed.env.items() if name not in NO_ASKPASS}
+    # Some systems name an askpass for everyone, which ssh does not run without a desktop.
+    env = {name: it for name, it in bed.env.items() if name != "SSH_ASKPASS_REQUIRE"}
     pipes = {"stdin": -1, "stdout": -1, "text": True}
     with psutil.Popen(argv, env=env, cwd=bed.laptop, **pipes) as notebook:
 
@@ -126,7 +171,8 @@ def test_a_notebook_asks_in_its_cell_and_only_while_one_runs(bed):
         ("/usr/bin/python3", "/usr/bin/python3 on .* lacks this release of Kluster"),
     ],
 )
-def test_a_python_that_will_not_do_is_named(bed, python, message):
+def test_a_python_that_will_not_do_is_named(bed, add_to_profile, python, message):
+    add_to_profile("unset PYTHONPATH")
     with (
         bed.python({"DASK_KLUSTER__SSH_PYTHON": python, "PYTHONPATH": None}) as laptop,
         pytest.raises(RuntimeError, match=message),
@@ -141,17 +187,32 @@ def test_other_versions_are_refused_before_the_queue(bed):
         assert python("list_clusters(gateway=GATEWAY)") == []
 
 
-def with_profile(bed, lines):
-    (profile := bed.home / ".bash_profile").write_text(f"{profile.read_text()}{lines}\n")
+def test_a_groups_sync_is_enough_for_a_client_of_other_versions(bed):
+    # A build with no index ends the start, after the check.
+    group = {"environment": {"sync": True}, "env": {"UV_OFFLINE": "1"}}
+    client = {"dask": "2026.1.0", "python": "3.9"}
+    with bed.python() as python, pytest.raises(RuntimeError, match=r"(?s)ClusterFailed.*build"):
+        python(f"Cluster(gateway=GATEWAY, client={client}, groups=dict(a={group}))")
 
 
-def test_a_login_node_with_no_index_says_so_and_keeps_nothing(bed):
-    profile = (bed.home / ".bash_profile").read_text()
-    with_profile(bed, "export PIP_NO_INDEX=1 PIP_CONFIG_FILE=/dev/null UV_OFFLINE=1")
-    try:
-        done = bed.kluster("list", env={"DASK_KLUSTER__SSH_PYTHON": None}, check=False)
-    finally:
-        (bed.home / ".bash_profile").write_text(profile)
+@pytest.fixture
+def add_to_profile(bed):
+    before = (profile := bed.home / ".bash_profile").read_text()
+    yield lambda lines: profile.write_text(f"{profile.read_text()}{lines}\n")
+    profile.write_text(before)
+
+
+def test_a_profile_that_starts_another_shell_is_named_with_a_remedy(bed, add_to_profile):
+    add_to_profile("[ -t 0 ] && exec sh")
+    assert "NAME" in bed.kluster("list").stdout
+    add_to_profile("exec sh")
+    error = bed.kluster("list", check=False).stderr.partition("Error: ")[2]
+    assert "~/.bash_profile exits or starts another shell" in error
+
+
+def test_a_login_node_with_no_index_says_so_and_keeps_nothing(bed, add_to_profile):
+    add_to_profile("export PIP_NO_INDEX=1 PIP_CONFIG_FILE=/dev/null UV_OFFLINE=1 PIP_USER=1")
+    done = bed.kluster("list", env={"DASK_KLUSTER__SSH_PYTHON": None}, check=False)
     error = done.stderr.partition("Error: ")[2]
     assert "No matching distribution" in error
     assert "reaches no index" in error
@@ -160,10 +221,10 @@ def test_a_login_node_with_no_index_says_so_and_keeps_nothing(bed):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_kluster_is_installed_once_under_the_home(bed):
+def test_kluster_is_installed_once_under_the_home(bed, add_to_profile):
     indexes = {it: os.environ[it] for it in os.environ if it.startswith(("PIP_", "UV_DEFAULT"))}
-    with_profile(
-        bed, "unset PYTHONPATH\n" + "".join(f"export {a}={b!r}\n" for a, b in indexes.items())
+    add_to_profile(
+        "unset PYTHONPATH\n" + "".join(f"export {a}={b!r}\n" for a, b in indexes.items())
     )
     env = {"DASK_KLUSTER__SSH_PYTHON": None}
     said = bed.kluster("list", env=env).stderr
@@ -181,3 +242,9 @@ def test_kluster_is_installed_once_under_the_home(bed):
         assert "install" not in python.said()
         assert "Mismatch" not in python.said()
     assert run("ls", "-A", bed.home / ".local/share/kluster-ssh").stdout.count("\n") == 2
+
+    # As when the site has removed the Python that it was made with.
+    (link := Path(prefix, "bin/python")).unlink()
+    link.symlink_to("/gone")
+    assert "installed" in bed.kluster("list", env=env).stderr
+    assert "install" not in bed.kluster("list", env=env).stderr

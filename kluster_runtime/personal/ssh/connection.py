@@ -10,13 +10,18 @@ from typing import Any
 
 from ... import errors
 from ...client.progress.notices import log
+from ...client.settings import ssh_destination
 from ...errors import GatewayError, KlusterError
 from .channels import Channel, in_background
-from .login import Login
+from .login import Login, stop_masters
 from .prompts import Prompts
 
 _LONGEST_PAUSE = 5
 _PAUSE_AFTER_REFUSAL = 30
+# After a cut, an attempt must not hang on a network that has gone. But ssh counts the time at a
+# jump host's prompt too, so a login that may ask the user gets as long as sshd allows by default.
+_TIMEOUT, _TIMEOUT_WITH_PROMPT = 20, 120
+_LONGEST_WITHOUT_PROMPT = 3
 
 
 class Cut(GatewayError):
@@ -31,6 +36,7 @@ class Connection:
         self._logging_in = threading.Lock()
         self._shown: set[str] = set()
         self._error = ""
+        self._timeout: int | None = None
         self._failures = self._refusals = 0
         self._failed_at = self._next_try = 0.0
         self._listeners: dict[tuple[str, bool], socket.socket] = {}
@@ -69,7 +75,7 @@ class Connection:
 
     def _accept(self, listener: socket.socket, key: tuple[str, bool]) -> None:
         def relay(connection: socket.socket) -> None:
-            with connection, suppress(KlusterError):
+            with connection, suppress(KlusterError, RuntimeError):
                 # A prompt may wait for an hour, and Dask's attempts must not pile up behind it.
                 if not self._logging_in.acquire(timeout=_LONGEST_PAUSE):
                     return
@@ -79,7 +85,7 @@ class Connection:
         while self._listeners.get(key) is listener:
             try:
                 in_background(relay, listener.accept()[0])
-            except OSError:
+            except (OSError, RuntimeError):  # Python 3.12 starts no thread as it exits.
                 time.sleep(0.1)
 
     def _open(self, *request: Any) -> Channel:
@@ -96,8 +102,14 @@ class Connection:
         return channels.open(json.dumps(request).encode())
 
     def _log_in(self) -> None:
+        lost, self._login = self._login, None
+        if lost:
+            may_ask = lost.seconds_taken > _LONGEST_WITHOUT_PROMPT
+            if lost.fell_silent and stop_masters(ssh_destination(self.url)):
+                may_ask = True
+            self._timeout = max(self._timeout or 0, _TIMEOUT_WITH_PROMPT if may_ask else _TIMEOUT)
         try:
-            self._login = Login(self.url, self._prompts, self._shown)
+            self._login = Login(self.url, self._prompts, self._shown, self._timeout)
         except GatewayError as error:
             self._error, self._failed_at = str(error), time.monotonic()
             pause = min(self._failures / 2, _LONGEST_PAUSE - 1)

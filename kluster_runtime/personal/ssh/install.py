@@ -5,24 +5,25 @@ import hashlib
 import io
 import shlex
 import zipfile
-from importlib.metadata import distribution, version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, distribution, version
 from pathlib import Path
 
 from ... import release
 from ...agent.startup import versions
 from ...client.settings import setting
 
+STARTED = b"kluster-ssh: started\n"
 WANTS_WHEEL = b"kluster-ssh: send the wheel\n"
-OTHER_RELEASE = (
-    "the Python that kluster.ssh-python names has another release of Kluster; install this one "
-    "there, or remove the setting"
-)
 # Dask warns, or fails, if a client and its cluster differ in these.
-_PINNED = ("dask", "distributed", "cloudpickle", "msgpack", "toolz", "tornado")
+_PINNED = ("dask", "distributed", "cloudpickle", "lz4", "msgpack", "toolz", "tornado")
 
 
 def start_script() -> bytes:
-    python, pins = versions.here()["python"], [f"{it}=={version(it)}" for it in _PINNED]
+    python, pins = versions.here()["python"], []
+    for name in _PINNED:
+        with suppress(PackageNotFoundError):
+            pins.append(f"{name}=={version(name)}")
     digest = hashlib.sha256(repr(pins).encode()).hexdigest()[:6]
     values = {
         "chosen": str(setting("ssh-python") or ""),

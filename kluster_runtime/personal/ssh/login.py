@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -30,10 +31,21 @@ _COMMAND = (
 )
 # Whatever else ssh's config says holds. Its port forwardings belong to the user's own logins.
 _OPTIONS = (
-    "-T", "-x", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oConnectTimeout=20",
+    "-T",
+    "-x",
+    "-oRemoteCommand=none",
+    "-oClearAllForwardings=yes",
     "-oServerAliveInterval=15",
-)  # fmt: skip
+)
 _REFUSALS = ("Permission denied", "Host key verification failed", "Too many authentication")
+_OTHER_RELEASE = (
+    "the Python that kluster.ssh-python names has another release of Kluster; install this one "
+    "there, or remove the setting"
+)
+_NO_SHELL = (
+    "The login worked, but `bash -l` there ran no command. If your ~/.bash_profile exits or starts "
+    "another shell, have it do so only in a terminal, as in: [ -t 0 ] && exec zsh"
+)
 
 
 class LoginFailed(GatewayError):
@@ -42,16 +54,20 @@ class LoginFailed(GatewayError):
 
 
 class Login:
-    def __init__(self, url: str, prompts: Prompts, shown: set[str]) -> None:
-        """Return once the server runs. ssh's lines are shown, unless they are in `shown`."""
+    def __init__(self, url: str, prompts: Prompts, shown: set[str], timeout: int | None) -> None:
+        """Return once the server runs. ssh's lines are shown, unless they are in `shown`.
+
+        `timeout` is for reaching the host, and includes the login at any jump host.
+        """
         self._url, self._shown = url, shown
         self._last_lines: deque[str] = deque(maxlen=20)
         self._to_show: SimpleQueue[str | None] = SimpleQueue()
         self._channels: Channels | None = None
         self._trouble = ""
-        script = install.start_script()
+        self._has_started = self.fell_silent = False
+        script, began = install.start_script(), time.monotonic()
         with prompts.relayed() as variables:
-            self._process = _start_ssh(url, variables)
+            self._process = _start_ssh(url, variables, timeout)
             # If it is still at a prompt then, ending it gives the terminal its echo back.
             atexit.register(self.end)
             try:
@@ -62,6 +78,7 @@ class Login:
                 raise
             finally:
                 atexit.unregister(self.end)
+        self.seconds_taken = time.monotonic() - began
 
     @property
     def channels(self) -> Channels | None:
@@ -83,9 +100,12 @@ class Login:
                 break
             self._show(line)
         if not self._channels:
-            said = "\n".join(self._last_lines) or f"ssh ended with status {self._process.poll()}"
+            # 255 is ssh's own status, and one below 0 is a signal's.
+            if 0 <= (status := self._process.returncode) < 255 and not self._has_started:
+                self._last_lines.append(_NO_SHELL)
+            said = "\n".join(self._last_lines) or f"ssh ended with status {status}"
             error = LoginFailed(f"cannot start Kluster at {self._url}: {self._trouble or said}")
-            error.was_refused = self._process.poll() != 255 or any(it in said for it in _REFUSALS)
+            error.was_refused = status != 255 or any(it in said for it in _REFUSALS)
             raise error
 
     def _show(self, line: str) -> None:
@@ -110,14 +130,16 @@ class Login:
             sink.flush()
         try:
             for line in source:  # Other lines are a start-up file's chatter.
-                if line == install.WANTS_WHEEL:
+                if line == install.STARTED:
+                    self._has_started = True
+                elif line == install.WANTS_WHEEL:
                     sink.write(install.sized_wheel())
                     sink.flush()
                 elif line == READY:
                     self._channels = Channels(source, sink)
                     break
                 elif line.startswith(READY[:-2]):
-                    self._trouble = install.OTHER_RELEASE
+                    self._trouble = _OTHER_RELEASE
                     break
         except OSError:
             pass
@@ -142,14 +164,43 @@ class Login:
             time.sleep(HEARTBEAT_EVERY)
             silent = silent + 1 if channels.bytes_read == heard else 0
             heard = channels.bytes_read
+        self.fell_silent = not channels.has_ended
         self.end()
         channels.end()  # A master connection has copies of the pipes, and may not close them.
 
 
-def _start_ssh(url: str, variables: dict[str, str]) -> "subprocess.Popen[bytes]":
+def stop_masters(destination: list[str], hops_left: int = 5) -> bool:
+    """Have ssh's shared connections to a host and its jump hosts take no more sessions.
+
+    One that has lost its network would hold each new login for many minutes. Its present sessions
+    are left alone. Returns whether there was one.
+    """
+
+    def ssh(*options: str) -> str | None:
+        argv, nothing = [_ssh(), *options, *destination], subprocess.DEVNULL
+        with suppress(subprocess.SubprocessError):
+            return os.fsdecode(
+                subprocess.check_output(argv, stdin=nothing, stderr=nothing, timeout=5)
+            )
+        return None
+
+    jumps = re.search(r"(?m)^proxyjump (\S+)", ssh("-G") or "") if hops_left else None
+    hosts = jumps[1].split(",") if jumps else []
+    stopped = [stop_masters([f"ssh://{it.removeprefix('ssh://')}"], hops_left - 1) for it in hosts]
+    return ssh("-Ostop") is not None or any(stopped)
+
+
+def _ssh() -> str:
     if not (ssh := shutil.which("ssh")):
-        raise GatewayError(f"{url} needs the program ssh, which is not on your PATH")
-    argv, flags = [ssh, *_OPTIONS, *ssh_destination(url), _COMMAND], 0
+        raise GatewayError("an ssh:// gateway needs the program ssh, which is not on your PATH")
+    return ssh
+
+
+def _start_ssh(
+    url: str, variables: dict[str, str], timeout: int | None
+) -> "subprocess.Popen[bytes]":
+    limit = [f"-oConnectTimeout={timeout}"] if timeout else []
+    argv, flags = [_ssh(), *_OPTIONS, *limit, *ssh_destination(url), _COMMAND], 0
     # Ctrl-C, or a notebook's interrupt, goes to ssh too. It must not cost a new login.
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP

@@ -15,7 +15,7 @@ class OverSsh:
         connection_to(url).allow_a_login()
 
     def ask(self, verb: str, *arguments: Any) -> Any:
-        """Make a call that is safe to repeat. A cut often shows only when the next call is made."""
+        """Make a call, and repeat it after a cut, which often shows only at the next call."""
         try:
             return connection_to(self._url).call(verb, *arguments)
         except Cut:
@@ -30,13 +30,15 @@ class OverSsh:
     def scripts(self, spec: Mapping[str, Any]) -> Any:
         return self.ask("scripts", {**_DEFAULTS, **spec})
 
-    def create(self, spec: Mapping[str, Any], leased: bool) -> Any:
+    def prepare(self, spec: Mapping[str, Any]) -> Any:
+        return self.ask("prepare", spec)
+
+    def create(self, spec: Mapping[str, Any], leased: bool, cluster_id: str) -> Any:
         try:
-            return connection_to(self._url).call("create", {**_DEFAULTS, **spec}, leased)
-        except Cut as error:
+            return self.ask("create", {**_DEFAULTS, **spec}, leased, cluster_id)
+        except GatewayError as error:
             raise GatewayError(
-                f"{error} while the cluster was being created; "
-                f"`kluster list --gateway {self._url}` shows whether it was"
+                f"{error}\n`kluster list --gateway {self._url}` shows if the cluster was created"
             ) from None
 
     def clusters(self, ended: bool) -> Any:

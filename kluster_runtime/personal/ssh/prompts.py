@@ -12,6 +12,7 @@ from typing import Any
 
 from ...errors import GatewayError
 
+_ENABLE_ASKPASS = ("DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS_REQUIRE")
 # ssh runs this for each question. The answer comes through a named pipe, and is never on a disk.
 _ASKPASS = """\
 #!/bin/sh
@@ -25,7 +26,9 @@ class Prompts:
     def __init__(self) -> None:
         ipython = sys.modules.get("IPython")
         shell = ipython and ipython.get_ipython()
-        is_ours = hasattr(os, "mkfifo") and not os.environ.get("SSH_ASKPASS")
+        # Some systems set SSH_ASKPASS for everyone, and ssh runs it only on a desktop or by force.
+        has_askpass = os.environ.get("SSH_ASKPASS") and any(map(os.environ.get, _ENABLE_ASKPASS))
+        is_ours = hasattr(os, "mkfifo") and not has_askpass
         self._kernel: Any = is_ours and getattr(shell, "kernel", None)
         self._asking = threading.Lock()
         self._has_asked = False

@@ -25,6 +25,7 @@ from ...spec.cluster import ClusterSpec
 from .channels import Channel, Channels, in_background
 from .login import HEARTBEAT_EVERY, READY
 
+_OF_PERSONAL_MODE = ("validate", "scripts", "prepare", "clusters", "renew", "on_cluster")
 _caller: ContextVar[Channel] = ContextVar("caller")
 
 
@@ -55,14 +56,10 @@ class _Server:
         self.creating: list[object] = []
         mode = self._api.mode
         self._calls: dict[str, Callable[..., Any]] = {
-            "ping": bool,
             "create": self._create,
             "doctor": _doctor,
             "ticket": self._ticket,
-            **{
-                name: getattr(mode, name)
-                for name in ("validate", "scripts", "clusters", "renew", "on_cluster")
-            },
+            **{name: getattr(mode, name) for name in _OF_PERSONAL_MODE},
         }
 
     def accept(self, channel: Channel, request: bytes) -> None:
@@ -84,14 +81,27 @@ class _Server:
         except Exception as error:
             return {"error": f"on {socket.gethostname()}: {error!r}", "kind": "KlusterError"}
 
-    def _create(self, spec: Mapping[str, Any], leased: bool) -> Any:
+    def _create(self, spec: Mapping[str, Any], leased: bool, cluster_id: str) -> Any:
         if leased:
-            _check_versions(ClusterSpec.parse(spec))
+            self._check_versions(spec)
         self.creating.append(spec)
         try:
-            return self._api.mode.create(spec, leased)
+            return self._api.mode.create(spec, leased, cluster_id)
+        except FileExistsError:  # A cut has swallowed the first answer, and the client asks again.
+            return self._api.describe(cluster_id)
         finally:
             self.creating.pop()
+
+    def _check_versions(self, keys: Mapping[str, Any]) -> None:
+        """Refuse now what `get_client()` would refuse after the wait in the queue."""
+        spec, here = ClusterSpec.parse(keys), versions.here()
+        differ = spec.match_versions and versions.differ(client := spec.client.model_dump(), here)
+        if differ and not self._api.mode.validate(keys)["scheduler"]["environment"]:
+            raise VersionMismatch(
+                f"{sys.executable} on {socket.gethostname()} has {versions.named(here)}, and this "
+                f"client has {versions.named(client)}. Add `environment: {{sync: true}}`, or name "
+                "a Python there that has the same as Dask's config key kluster.ssh-python"
+            )
 
     def _ticket(self, name: str, seconds: float) -> str:
         from ..join import Ticket
@@ -122,18 +132,6 @@ async def _add_tls(plain: socket.socket, host: str, port: int | None, ca: str) -
     with closing(writer), suppress(OSError):
         from_head, to_head = await asyncio.open_connection(host, port, ssl=tls_context(ca))
         await asyncio.gather(copy(reader, to_head), copy(from_head, writer))
-
-
-def _check_versions(spec: ClusterSpec) -> None:
-    """Refuse now what `get_client()` would refuse after the wait in the queue."""
-    client, here = spec.client.model_dump(), versions.here()
-    in_this_python = not (spec.environment or spec.scheduler.environment)
-    if in_this_python and spec.match_versions and versions.differ(client, here):
-        raise VersionMismatch(
-            f"{sys.executable} on {socket.gethostname()} has {versions.named(here)}, and this "
-            f"client has {versions.named(client)}. Add `environment: {{sync: true}}`, or name a "
-            "Python there that has the same as Dask's config key kluster.ssh-python"
-        )
 
 
 def _doctor(spec: Mapping[str, Any]) -> Any:

@@ -47,9 +47,12 @@ progress() {
   done
 }
 
-fill_venv() {
-  local python=$draft/venv/bin/python
-  export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS-1}
+# In a subshell. The user's modules and habits must neither stand in for a package nor divert one.
+fill_venv() (
+  python=$draft/venv/bin/python
+  cd "$draft" || exit
+  unset PYTHONPATH
+  export PIP_USER=0 PIP_REQUIRE_VIRTUALENV=0 UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS-1}
   make_venv "$version" || for other in 3.14 3.13 3.12 3.11 none; do
     [ $other != none ] ||
       fail "$HOSTNAME has no Python 3.11 or later that can make a virtual environment, and no uv" \
@@ -63,7 +66,7 @@ fill_venv() {
     return "${PIPESTATUS[0]}"
   fi
   "$uv" pip install --compile-bytecode --python "$python" $pins "$draft/$wheel"
-}
+)
 
 # A virtual environment cannot be moved, so the finished one gets a link. The first to finish wins.
 install() {
@@ -75,13 +78,14 @@ install() {
   fill_venv </dev/null >&2 ||
     fail "the packages could not be installed. If $HOSTNAME reaches no index, name a Python" \
       "there that has Kluster as Dask's config key kluster.ssh-python"
-  [ -e "$home" ] || rm -f "$home"
+  [ -x "$home/bin/python" ] || rm -f "$home" # The site may have removed an earlier one's Python.
   ln -sT "${draft##*/}/venv" "$home" 2>/dev/null || rm -rf "$draft"
   trap - EXIT
   say "installed"
 }
 
 main() {
+  printf '\nkluster-ssh: started\n'
   restore_path
   [ -z "$chosen" ] || serve_chosen
   home=${XDG_DATA_HOME:-$HOME/.local/share}/kluster-ssh/$name-$HOSTTYPE
