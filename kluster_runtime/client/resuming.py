@@ -99,14 +99,12 @@ class ClientSession(Session):
         for task in self._tasks:
             task.cancel()
 
-    async def finish(self) -> None:
-        """End once the scheduler has all that was sent. A cut is not waited out."""
+    async def flush(self) -> None:
+        """Wait until the scheduler has all that was sent. A cut is not waited out."""
         while self.comm and not self.has_delivered:
             if self.quiet > (SILENCE if self.is_sending else _CLOSING_TICKS):
                 break
             await asyncio.sleep(0.005)
-        if not self.channels:
-            self.end()
 
     def before_exit(self) -> None:
         """Free the futures of a client that is never closed. Its loop is in another thread."""
@@ -253,7 +251,7 @@ class ClientChannel(Channel):
     """Answers Dask's handshake itself, which the session has made: a cut must not time it out."""
 
     session: ClientSession
-    _has_read = _has_written = False
+    _has_read = _has_written = _has_batches = False
 
     async def read(self, deserializers: Any = None) -> Any:
         if self._has_read:
@@ -262,6 +260,7 @@ class ClientChannel(Channel):
         return dict(self.remote_info)
 
     async def write(self, msg: Any, serializers: Any = None, on_error: str = "message") -> int:
+        self._has_batches |= isinstance(msg, list)
         if self._has_written:
             return await super().write(msg, serializers, on_error)
         self._has_written = True
@@ -273,8 +272,10 @@ class ClientChannel(Channel):
 
     async def close(self) -> None:
         await super().close()
+        if self._has_batches:  # Other messages have had their answers.
+            await self.session.flush()
         if not self.session.channels:
-            await self.session.finish()
+            self.session.end()
 
 
 @atexit.register
