@@ -39,7 +39,6 @@ from .report import Report
 from .route import check_route
 from .settings import gateway_for
 from .sync.code import Code
-from .sync.packages import todays_build
 from .sync.reloading import code_at
 
 _Arguments = ParamSpec("_Arguments")
@@ -156,7 +155,8 @@ class Cluster:
     def _send_first(self, code: Code | None) -> None:
         if code and not self.adopted:
             self._check_route()
-            self._code.send_first(code)
+            assert self._monitor
+            self._code.send_first(self._monitor, code)
 
     def _check_route(self) -> None:
         context = self.security.get_connection_args("client")["ssl_context"]
@@ -238,7 +238,8 @@ class Cluster:
         try:
             if self.adopted:
                 raise KlusterError("its scheduler is not Kluster's; call client.restart()")
-            self._code.reload(partial(todays_build, self._api, self.id))
+            assert self._monitor
+            self._code.reload(self._monitor)
         except KlusterError as error:
             raise type(error)(f"cannot reload the cluster {self.name}: {error}") from None
 

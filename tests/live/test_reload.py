@@ -15,6 +15,7 @@ import distributed
 import pytest
 
 from kluster_runtime import Cluster, KlusterError
+from kluster_runtime.client.api import in_a_thread
 from kluster_runtime.client.sync import code
 from kluster_runtime.errors import TooLarge
 from kluster_runtime.spec import installed
@@ -23,6 +24,7 @@ from ..conftest import need
 from ..harness import Site, eventually, free_port, run
 from ..index import index_with_dask
 from ..packages import only_from, wheel
+from ..relay import Relay
 
 # The stand-in for an index has none of Dask's optional packages.
 pytestmark = pytest.mark.filterwarnings("ignore:Mismatched versions")
@@ -125,6 +127,10 @@ def edit(base):
 
 def base():
     return importlib.import_module("mod").f()
+
+
+def helpers_base():
+    return importlib.import_module("helper").BASE
 
 
 def version_of(name):
@@ -493,3 +499,135 @@ def test_a_personal_cluster_reloads(mod):
         edit(22)
         cluster.reload()
         assert (client.submit(mod.f).result(), first.result()) == (22, 1)
+
+
+def test_run_warns_of_an_edit(site, mod, caplog):
+    with site.cluster(nanny=False, **ONE) as cluster, cluster.get_client() as client:
+        assert client.submit(mod.f).result() == 1
+        edit(2)
+        assert on_workers(client, mod.f) == [1]
+        eventually(lambda: "helper.py; call cluster.reload()" in caplog.text, 5)
+
+
+def test_a_file_that_takes_a_modules_place_with_its_time_and_size_is_loaded(site, mod):
+    with site.cluster(nanny=False, **ONE) as cluster, cluster.get_client() as client:
+        assert client.submit(mod.f).result() == 1
+        Path("other.py").write_text("BASE = 2\n")
+        shutil.copystat("helper.py", "other.py")
+        Path("other.py").replace("helper.py")
+        cluster.reload()
+        assert client.submit(mod.f).result() == 2
+
+
+def test_a_reload_names_the_functions_that_would_travel_with_old_code(site, mod, caplog):
+    text = (
+        "import dask\nSCALE = 1\n"
+        "def bare(function):\n    return lambda: function()\n"
+        "@dask.delayed\ndef lazy():\n    return 1\n"
+        "@dask.delayed\ndef scaled():\n    return SCALE\n"
+        "@dask.delayed\ndef same():\n    return 0\n"
+        "@bare\ndef wrapped():\n    return 1\n"
+        "def plain():\n    return 1\n"
+        "named = dask.delayed(plain)\n"
+    )
+    Path("mod.py").write_text(text)
+    importlib.reload(mod)
+    with site.cluster(nanny=False, **ONE) as cluster, cluster.get_client():
+        cluster.reload()
+        Path("mod.py").write_text(text.replace("1", "22"))
+        assert "old code" not in caplog.text
+        cluster.reload()
+        assert "the old code of mod.lazy, mod.scaled, mod.wrapped," in caplog.text
+        assert (mod.lazy().compute(), mod.named().compute()) == (1, 22)
+        caplog.clear()
+        importlib.reload(mod)
+        cluster.reload()
+        assert (mod.lazy().compute(), "old code" in caplog.text) == (22, False)
+
+
+@pytest.mark.parametrize("keys", [{}, SYNC], ids=["shared folder", "sync"])
+def test_an_uploaded_file_takes_effect_and_its_edit_is_noticed(site, mod, pip, keys, caplog):
+    with site.cluster(nanny=False, **ONE, **keys) as cluster, cluster.get_client() as client:
+        assert client.submit(helpers_base).result() == 1
+        caplog.clear()
+        for value in (2, 3):
+            edit(value)
+            client.upload_file("helper.py")
+            assert client.submit(helpers_base, pure=False).result() == value
+        assert caplog.text == ""
+        edit(4)
+        cluster.reload()
+        assert client.submit(helpers_base).result() == 3
+        assert "helper.py; upload it again" in caplog.text
+
+
+def test_a_sent_module_that_is_deleted_or_new_is_noticed(site, mod, pip, caplog):
+    Path("gone.py").write_text("VERSION = 1")
+    with site.cluster(nanny=False, **ONE, **SYNC) as cluster, cluster.get_client() as client:
+        Path("gone.py").rename("new.py")
+        assert client.submit(version_of, "gone").result() == 1
+        assert "gone.py; call cluster.reload()" in caplog.text
+        with pytest.raises(ModuleNotFoundError):
+            client.submit(version_of, "new").result()
+        cluster.reload()
+        assert client.submit(version_of, "new").result() == 1
+        with pytest.raises(ModuleNotFoundError):
+            client.submit(version_of, "gone").result()
+
+
+def test_an_edited_preload_gets_new_processes_that_set_it_up(site, mod, caplog):
+    Path("early.py").write_text(
+        "import helper\ndef dask_setup(worker):\n    global VERSION\n    VERSION = helper.BASE"
+    )
+    env = {"DASK_DISTRIBUTED__WORKER__PRELOAD": "['early']"}
+    with site.cluster(nanny=False, env=env, **ONE) as cluster, cluster.get_client() as client:
+        assert (first := client.submit(version_of, "early")).result() == 1
+        cluster.reload()
+        assert on_workers(client, version_of, "early") == [1]
+        edit(2)
+        client.submit(abs, 0)
+        assert "helper.py; call cluster.reload()" in caplog.text
+        cluster.reload()
+        assert (on_workers(client, version_of, "early"), first.result()) == ([2], 1)
+
+
+def test_two_reloads_at_once_and_one_through_a_cut(site, mod, pip):
+    with (
+        Relay(site.port) as relay,
+        dask.config.set({"kluster.proxy-address": relay.address}),
+        site.cluster(nanny=False, **ONE, **SYNC) as cluster,
+        cluster.get_client() as client,
+    ):
+        assert (first := client.submit(mod.f)).result() == 1
+        edit(2)
+        for it in [in_a_thread(cluster.reload), in_a_thread(cluster.reload)]:
+            it.result(60)
+        assert client.submit(mod.f).result() == 2
+
+        slow = "import pathlib, time; pathlib.Path('begun').touch(); time.sleep(1); BASE = 3"
+        Path("helper.py").write_text(slow)
+        reloading = in_a_thread(cluster.reload)
+        eventually(Path("begun").exists)
+        relay.reset()
+        relay.mend()
+        reloading.result(60)
+        assert (client.submit(mod.f).result(), first.result()) == (3, 1)
+
+
+def test_a_reload_ends_with_its_scheduler(site, mod):
+    with site.cluster(nanny=False, lease="1h", **ONE) as cluster:
+        with cluster.get_client() as client:
+            client.submit(mod.f).result()
+            pid = client.run_on_scheduler(os.getpid)
+        Path("helper.py").write_text(f"import os; os.kill({pid}, 9)")
+        with pytest.raises(KlusterError, match="cannot reload"):
+            in_a_thread(cluster.reload).result(60)
+
+
+def test_no_file_is_written_outside_the_folder_for_code(site, mod, pip, tmp_path, monkeypatch):
+    with site.cluster(nanny=False, **ONE, **SYNC) as cluster:
+        for name in (str(tmp_path / "out.py"), f"a{'/..' * 30}{tmp_path}/out.py"):
+            monkeypatch.setattr(code.Code, "_find", lambda self, own, at=name: self._add(at, b"1"))
+            with pytest.raises(KlusterError, match="outside"):
+                cluster.reload()
+    assert not (tmp_path / "out.py").exists()

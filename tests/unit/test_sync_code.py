@@ -21,7 +21,6 @@ from ..packages import wheel
 
 FIND = """\
 import json
-from kluster_runtime.agent.reloading.packages import packages_in, without_compiled
 from kluster_runtime.client.sync.code import Code
 code = Code()
 print(json.dumps([sorted(code.files), code.notices()]))
@@ -98,6 +97,13 @@ def test_modules_beside_the_notebook_are_sent_and_nothing_else(laptop, tmp_path)
     assert notices.count("\n") == 2 and ".gitignore names: pkg/_version.py" in notices
 
 
+def test_a_link_to_a_folder_is_followed_only_to_a_package_or_to_what_is_imported(laptop, tmp_path):
+    write(tmp_path, ["scratch/old/notes.py", "scratch/job.py", "lib/__init__.py", "used/a.py"])
+    for name in ("scratch", "lib", "used"):
+        (laptop.work / name).symlink_to(tmp_path / name)
+    assert laptop.finds("import used.a")[0] == ["lib/__init__.py", "used/a.py"]
+
+
 def test_a_script_takes_its_own_folder_and_not_the_current_one(laptop, tmp_path):
     write(laptop.work, {"run.py": FIND, "mod.py": ""})
     home = write(tmp_path / "home", ["other.py"])
@@ -128,6 +134,9 @@ def test_each_kind_of_editable_install_is_sent_with_its_metadata(laptop, tmp_pat
 def test_a_package_from_a_local_wheel_is_sent_whole(laptop, tmp_path):
     built = wheel(tmp_path / "dist", "own", "1.0", {"own/__init__.py": "", "own/table.csv": ""})
     run(sys.executable, "-m", "uv", "pip", "install", f"--python={laptop.python}", built)
+    outside = write(tmp_path, ["tool.py"]) / "tool.py"  # A record may name any path.
+    with (laptop.site / "own-1.0.dist-info/RECORD").open("a") as record:
+        record.write(f"{outside},,\nown/../{os.path.relpath(outside, laptop.site)},,\n")
     assert laptop.finds() == (
         ["own-1.0.dist-info/METADATA", "own/__init__.py", "own/table.csv"],
         "",

@@ -2,6 +2,8 @@
 
 CODE = "kluster-code"
 """The name of the worker plugin, of workers' events, and of the messages to clients."""
+UPLOADED = "client.upload_file"
+"""The origin of a module that Dask itself has sent. It hides all others of its name."""
 RELOAD = "call cluster.reload() to give all of them today's code"
 
 

@@ -22,7 +22,7 @@ class Source(NamedTuple):
 
     name: str
     origin: str
-    """The file that its user edits. Empty if a client has sent it."""
+    """The file that its user edits. Empty if `sync` has sent it, or else `UPLOADED`."""
     digest: str
 
 
@@ -66,13 +66,16 @@ def signature(path: str | Path) -> object:
 
 
 class UserModules:
-    """An import hook. `origin_of(name, file)` gives a `Source.origin`, or None for others' code."""
+    """An import hook that calls `tell` with each of the user's modules as it is loaded.
+
+    `origin_of(name, file)` gives a `Source.origin`, or None for code that is not the user's.
+    """
 
     def __init__(
         self, origin_of: Callable[[str, str], str | None], tell: Callable[[Source], object]
     ) -> None:
         self.sources: dict[str, Source] = {}
-        self.preloaded = NEVER_RELOADED.union(map(top_of, list(sys.modules)))
+        self.foundation = NEVER_RELOADED.union(map(top_of, list(sys.modules)))
         """The packages that Dask and Kluster themselves run on."""
         self._files: dict[str, tuple[str, object]] = {}
         self._origin_of, self._tell, self._pid = origin_of, tell, os.getpid()
@@ -80,7 +83,7 @@ class UserModules:
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         # A task's forked child has no way to tell.
-        if top_of(name) in self.preloaded or os.getpid() != self._pid:
+        if top_of(name) in self.foundation or os.getpid() != self._pid:
             return None
         spec = spec_from_later_finders(self, name, path, target)
         file = spec.origin if spec and spec.has_location else None
@@ -144,11 +147,8 @@ class _Loader(SourceFileLoader):
         """Python's own check of a .pyc misses an edit within the second that keeps the length."""
         source, cached = self.get_data(self.path), Path(cache_from_source(self.path))
         self._note(digest(source))
-        try:
-            if cached.stat().st_mtime_ns <= Path(self.path).stat().st_mtime_ns:
+        # The source's ctime, since `mv` and `cp -p` bring an old mtime with them.
+        with suppress(OSError):
+            if cached.stat().st_mtime_ns <= Path(self.path).stat().st_ctime_ns:
                 cached.unlink()
-        except FileNotFoundError:
-            pass
-        except OSError:
-            return self.source_to_code(source, self.path)
         return super().get_code(fullname)

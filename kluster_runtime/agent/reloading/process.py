@@ -23,7 +23,7 @@ from ..startup.node import Fatal
 from ..startup.overlay import add_overlay
 from ..startup.restart import todays_request
 from ..startup.workdir import creators_folders
-from . import packages, private, renewal
+from . import UPLOADED, packages, private, renewal
 from .modules import NEVER_RELOADED, Source, UserModules, compiled_packages, is_installed, top_of
 
 
@@ -68,17 +68,22 @@ class ProcessCode:
         self._undo: Callable[[], None] | None = None
         self._has_unloaded = False
         self.modules = UserModules(self._origin_of, tell)
+        self.preloads: set[str] = set()
+        """The top-level names that Dask's `preload` has imported. Only a new process runs that."""
 
     def _origin_of(self, name: str, file: str) -> str | None:
         if self._folder and file.startswith(self._folder + os.sep):
             return ""
-        if not is_installed(file):  # In scratch, Dask itself reloads what `upload_file` sends.
-            return None if file.startswith(self._scratch + os.sep) else file
+        if not is_installed(file):
+            return UPLOADED if self._is_in_scratch(file) else file
         if project := self._projects.get(top_of(name)):
             within = file.rpartition("-packages" + os.sep)[2]
             there = (project / it / within for it in ("src", "lib", "python", ""))
             return next((str(it) for it in there if os.path.exists(it)), str(project / within))  # noqa: PTH110
         return None
+
+    def _is_in_scratch(self, path: str) -> bool:
+        return path.startswith(self._scratch + os.sep)
 
     def prepare(self, version: Version) -> dict[str, list[str]]:
         """Write the files and build the packages.
@@ -94,10 +99,8 @@ class ProcessCode:
         if packages.changed(self._packages, new) & {"dask", "distributed"}:
             raise Fatal("Dask itself has changed, and only a new cluster can have another")
         stale = packages.to_unload(self._packages, new, set(map(top_of, list(sys.modules))))
-        compiled = compiled_packages()
-        fixed = (stale & self.modules.preloaded) | (
-            compiled & (stale | self.modules.edited_packages())
-        )
+        edited = stale | self.modules.edited_packages()
+        fixed = (stale & self.modules.foundation) | (edited & self._staying())
         files = version.files and packages.without_compiled(version.files, new)
         self._next = _Prepared(
             version.number,
@@ -114,6 +117,9 @@ class ProcessCode:
             "notes": notes(python) if is_new else [],
         }
 
+    def _staying(self) -> set[str]:
+        return compiled_packages() | self.preloads
+
     def _write(self, files: Mapping[str, str] | None, contents: Mapping[str, bytes]) -> str:
         """A new folder each time, since what a running task has started may still read the old."""
         if files is None or (self._folder and files == self._files):
@@ -121,7 +127,9 @@ class ProcessCode:
         folder = tempfile.mkdtemp(prefix="code-", dir=self._scratch)
         present = {it: Path(self._folder, name) for name, it in self._files.items()}
         for name, digest in files.items():
-            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            if not (path := Path(folder, name)).resolve().is_relative_to(Path(folder).resolve()):
+                raise Fatal(f"the client has sent {name}, which is outside the folder for code")
+            path.parent.mkdir(parents=True, exist_ok=True)
             sent = contents.get(digest)
             path.write_bytes(present[digest].read_bytes() if sent is None else sent)
         return folder
@@ -133,7 +141,7 @@ class ProcessCode:
         """
         new = self._next
         assert new
-        staying = compiled_packages()
+        staying = self._staying()
         own = [name for name in self.modules.names() if top_of(name) not in staying]
         names = {*own, *(name for name in list(sys.modules) if top_of(name) in new.stale)}
         self._retire({name: sys.modules[name] for name in names})
@@ -162,12 +170,16 @@ class ProcessCode:
         self._has_unloaded |= bool(modules)
 
     def _enter_folder(self, folder: str) -> None:
-        """It comes first, so that no copy on a shared disk or among the packages hides it."""
+        """Only uploaded files come before it, and no copy on a shared disk or in a package."""
         if folder and not self._folder:
             for shared in creators_folders():  # Its files would mix with those that were sent.
                 if shared in sys.path:
                     del sys.path[max(at for at, it in enumerate(sys.path) if it == shared)]
         sys.path[:] = _moved(sys.path, self._folder, folder)
+        if folder:
+            others = (it for it in sys.path if it != folder and not is_installed(it))
+            uploads = list(filter(self._is_in_scratch, others))
+            sys.path[:] = dict.fromkeys([*uploads, *sys.path])
         self._folder = folder
 
     def _enter_packages(self, new: _Prepared) -> None:
@@ -205,6 +217,7 @@ class ProcessCode:
 
 
 def _import_again(name: str) -> None:
+    """Import a module, unless today's code no longer has it."""
     try:
         importlib.import_module(name)
     except (Exception, SystemExit) as error:
@@ -221,6 +234,7 @@ def _site(python: str | Path) -> str:
 
 
 def _moved(path: list[str], old: str, new: str) -> list[str]:
+    """The search path without `old`, and with `new` in front."""
     return [new] * bool(new) + [it for it in path if not old or it != old]
 
 

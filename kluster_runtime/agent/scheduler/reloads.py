@@ -10,7 +10,7 @@ from weakref import WeakSet
 from distributed.protocol.pickle import dumps
 
 from .. import compat
-from ..reloading import CODE, RELOAD, old_result, private
+from ..reloading import CODE, RELOAD, UPLOADED, old_result, private
 from ..reloading.modules import Source
 from ..reloading.process import ProcessCode, Version
 from ..reloading.renewal import renew_in_place
@@ -38,8 +38,11 @@ class Reloads(GuardedPlugin):
         self._sender = ""
         """The host and the folder that the code was sent from."""
         self._has: dict[str, dict[str, Source]] = defaultdict(dict)
+        """The modules that each process has imported, by their names."""
         self._imported: Counter[Source] = Counter()
+        """How many processes have each."""
         self._clients: set[str] = set()
+        """Those that listen. A client of an earlier release would not know the messages."""
         self._old_tasks: WeakSet[Any] = WeakSet()
         self._one_at_a_time = asyncio.Lock()
         self._handing_over: dict[str, asyncio.Future[None]] = {}
@@ -80,18 +83,20 @@ class Reloads(GuardedPlugin):
         elif not before:
             self._has[process][source.name] = source
             self._imported[source] += 1
-            if self._imported[source] == 1:
+            # What a reload imports may still be undone. Clients hear the outcome as it ends.
+            if self._imported[source] == 1 and not self._one_at_a_time.locked():
                 self._send(self._clients, reloads=self._reloads, added=[list(source)])
                 self._tell_clients_by_address(source)
 
     def _tell_clients_by_address(self, source: Source) -> None:
         """They have no way to compare with their disk."""
-        if self._clients.isdisjoint(self.scheduler.client_comms):
+        if source.origin != UPLOADED and self._clients.isdisjoint(self.scheduler.client_comms):
             others = (it.get(source.name, source) for it in self._has.values())
             if any(it.origin == source.origin and it != source for it in others):
                 self._tell(f"workers have different code for {source.name}; {RELOAD}", ())
 
     def _set(self, process: str, sources: Iterable[Any]) -> None:
+        """Replace all that is known of a process's modules."""
         before, has = set(self._imported), {it[0]: Source(*it) for it in sources}
         self._imported -= Counter(self._has.pop(process, {}).values())
         if has:
@@ -105,10 +110,8 @@ class Reloads(GuardedPlugin):
             return
         if about(worker)["program"] in self._handing_over:
             return
-        if "imported" in msg and not self._one_at_a_time.locked():
+        if "imported" in msg:
             self._note(worker.address, Source(*msg["imported"]))
-        elif "imported" in msg:  # What a reload imports may still be undone.
-            self._set(worker.address, [*self._has[worker.address].values(), msg["imported"]])
         elif "has" in msg:
             self._set(worker.address, msg["has"])
         elif "fixed" in msg:
@@ -118,6 +121,8 @@ class Reloads(GuardedPlugin):
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         self.sync |= about(scheduler.workers[worker]).get("sync", False)
+        for source in scheduler.workers[worker].extra.get(CODE, ()):
+            self._note(worker, Source(*source))
 
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         """What it has computed may live on, and differ from what a new worker computes."""

@@ -55,12 +55,13 @@ class GroupWorker(ListensInRange, compat.HookedWorker):
         if about["by_hand"]:
             ignore_leave_signals()
         dask.config.set({"distributed.worker.http.routes": []})
+        self.code = WorkerCode(self, build)
         super().__init__(*args, **kwargs)
         if self.nanny and not about["by_hand"]:
             leaving.outlast_sigterm(self, lambda: self.status is Status.closing_gracefully)
         self._seals = about["seal"]
         self._task_memory = memory.TaskMemory(self) if compat.MEMORY.is_on else None
-        self.code = WorkerCode(self, build)
+        self.code.serve()
         self.handlers["kluster_hold"] = self.hold
         self.stream_handlers[WORK_IN] = self._work_in
         self.startup_information["kluster"] = lambda _: about

@@ -8,7 +8,7 @@ from typing import Any
 from distributed import WorkerPlugin
 
 from ..reloading import CODE
-from ..reloading.modules import Source
+from ..reloading.modules import Source, top_of
 from ..reloading.process import ProcessCode, Version
 from ..reloading.renewal import renew_all, renew_in_place, renewed
 
@@ -27,21 +27,31 @@ class CatchUp(WorkerPlugin):
 
 class WorkerCode:
     def __init__(self, worker: Any, request: Mapping[str, Any] | None) -> None:
+        """Make this before the worker itself, to see what its preloads import."""
         self._worker = worker
         self._process = ProcessCode(request, self._tell)
         self.settled = asyncio.Event()
         """Clear while the code may still change, so that no task starts."""
         self.settled.set()
         self.switches = 0
+
+    def serve(self) -> None:
+        """Call this once the worker has been made."""
+        worker = self._worker
+        self._process.preloads = set(map(top_of, self._process.modules.names()))
+        worker.startup_information[CODE] = lambda _: self._imported()
         for step in (self.prepare, self.switch, self.finish, self.make_room):
             worker.handlers[f"kluster_{step.__name__}"] = step
+
+    def _imported(self) -> list[list[str]]:
+        return list(map(list, list(self._process.modules.sources.values())))
 
     def _tell(self, source: Source) -> None:
         self._log(imported=list(source))
 
     def _log(self, **facts: object) -> None:
         """On the worker's stream, so that the scheduler knows before it hears of a result."""
-        with suppress(ValueError):  # It has no address yet.
+        with suppress(ValueError, AttributeError):  # It has not started, and will say so then.
             self._worker.log_event(CODE, {"worker": self._worker.address, **facts})
 
     async def catch_up(self, version: Version) -> None:
@@ -77,7 +87,7 @@ class WorkerCode:
             unfit = await self._renew() if self._process.finish(keep=keep) else []
         finally:
             self.settled.set()
-        self._log(has=(has := list(map(list, self._process.modules.sources.values()))))
+        self._log(has=(has := self._imported()))
         return {"unfit": unfit, "has": has}
 
     async def _renew(self) -> list[str]:

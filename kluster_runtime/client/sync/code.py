@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -48,12 +48,14 @@ class Code:
         self.files: dict[str, str] = {}
         """The digest of each file, by its path in that folder."""
         self.contents: dict[str, bytes] = {}
-        self._paths: dict[str, Path] = {}
+        self.paths: dict[str, Path] = {}
+        """Where each is here."""
         self._left_out: dict[str, list[str]] = defaultdict(list)
         self._bytes = self._looked_at = 0
         own = own_folders()
         self.sender = f"{socket.gethostname()}:{own[0] if own else ''}"
         self._root = Path()
+        """The folder that is being read, for the message of a refusal and for ignore rules."""
         self._ignored_in = cache(Ignored)
         self._places: dict[str, list[tuple[Path, Path]]] = defaultdict(list)
         """By module: each file or folder that may be it, and the folder that it was found from."""
@@ -63,7 +65,7 @@ class Code:
             whole = [it for it in places if it[0].is_file() or _is_package(it[0])]
             for path, self._root in whole[:1] or places:
                 self._take(path, name.replace(".", "/"), ())
-        for name, path in self._paths.items():  # Only now, so that a refusal is quick.
+        for name, path in self.paths.items():  # Only now, so that a refusal is quick.
             try:
                 self._add(name, path.read_bytes())
             except OSError:
@@ -115,7 +117,8 @@ class Code:
         if not package.editable:  # Its installer has chosen its files, data and all.
             self._root = Path(str(distribution.locate_file("")))
             for file in distribution.files or ():
-                is_own = file.parts[0] != ".." and not file.parts[0].endswith("-info")
+                is_within = ".." not in file.parts and not PureWindowsPath(file).anchor
+                is_own = is_within and not file.parts[0].endswith("-info")
                 if is_own and file.suffix != ".pyc" and file.parts[0] not in self._places:
                     self._count(str(file), Path(file.locate()))
             return
@@ -166,6 +169,8 @@ class Code:
             return path.is_dir()
         if module in _BUILT or not path.name.isidentifier() or self._ignored_in(root)(path, True):
             return False
+        if path.is_symlink():  # Such as `scratch`, which leads out of the project.
+            return False
         glance = islice(self._entries(path), _GLANCE)
         return any(it.name.endswith(".py") or (it.is_dir() and _is_package(it)) for it in glance)
 
@@ -181,18 +186,18 @@ class Code:
                     yield entry
 
     def _count(self, name: str, path: Path) -> None:
-        if name in self._paths or not path.is_file():
+        if name in self.paths or not path.is_file():
             return
-        self._paths[name] = path
+        self.paths[name] = path
         self._bytes += path.stat().st_size
         if self._bytes > MOST_BYTES:
             self._refuse(f"{MOST_BYTES // 2**20} MiB of code")
-        if len(self._paths) > MOST_FILES:
+        if len(self.paths) > MOST_FILES:
             self._refuse(f"{MOST_FILES:,} files of code")
 
     def _refuse(self, limit: str) -> None:
         sizes: dict[str, int] = defaultdict(int)
-        for name, path in self._paths.items():
+        for name, path in self.paths.items():
             sizes[name.partition("/")[0]] += path.stat().st_size
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
         among = f", the largest being {', '.join(largest)}" if largest else ""
@@ -252,7 +257,8 @@ def _editable_modules(package: Package) -> Iterator[tuple[str, Path]]:
     for name in () if mapped else filter(str.isidentifier, names):
         with suppress(ImportError, ValueError):
             for path in _locations(importlib.util.find_spec(name)):
-                yield from [(name, path.resolve())] * (not is_installed(path.resolve()))
+                if not is_installed(path.resolve()):
+                    yield name, path.resolve()
 
 
 def _locations(spec: object) -> list[Path]:

@@ -1,39 +1,35 @@
 """Compares the modules that a cluster has imported with one another, and with the files here."""
 
 import importlib.util
-import sys
 import threading
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...agent.reloading import RELOAD
-from ...agent.reloading.modules import (
-    NEVER_RELOADED,
-    Source,
-    digest,
-    imported_with,
-    is_installed,
-    signature,
-    top_of,
-)
+from ...agent.reloading import RELOAD, UPLOADED
+from ...agent.reloading.modules import Source, digest, imported_with, is_installed, signature
 from ...errors import KlusterError
 from .code import listed, own_folders
+from .old_functions import own_modules, parsed
 
 # A loop of submits spends at most one part in so many on checks.
 _REST = 20
 
 
-class Edits:
+class EditWatcher:
+    """Warns once of each edit that a process of the cluster lacks."""
+
     def __init__(self, warn: Callable[[str], None], *, shares_files: bool) -> None:
         self._warn, self._shares_files = warn, shares_files
+        self.sent: Mapping[str, Path] = {}
+        """Where each file is that this process has sent, by its path on workers."""
         self._imported: dict[Source, Path | None] = {}
-        """Each with its file here."""
+        """The cluster's modules, each with its file here."""
         self._read: dict[Path, tuple[object, str]] = {}
+        """The signature and the digest of each file, when it was last read."""
         self._told: set[object] = set()
         self._lock = threading.RLock()
         self._rests_until = 0.0
@@ -46,9 +42,11 @@ class Edits:
             new = {it: self._file_of(it) for it in sources if it not in known}
             self._imported = {it: known.get(it) for it in sources} | new if is_all else known | new
             # An edit may show only now, as a new worker imports what an old one has.
-            names = {it.name for it in new}
-            self._compare({it: at for it, at in self._imported.items() if it.name in names})
-            self._compare_workers()
+            # An upload reaches one worker after another, so the others are not behind.
+            names = {it.name for it in new if it.origin != UPLOADED}
+            namesakes = {it: at for it, at in self._imported.items() if it.name in names}
+            self._compare(namesakes | new)
+            self._compare_workers(it for it, file in namesakes.items() if not file)
 
     def forget(self) -> None:
         with self._lock:
@@ -76,23 +74,29 @@ class Edits:
             self._compare(touched)
 
     def _compare(self, files: Mapping[Source, Path | None]) -> None:
-        edited = {}
+        edited: dict[str, dict[object, str]] = defaultdict(dict)
         for source, file in files.items():
             if file and (now := self._digest(file)) != source.digest:
-                is_elsewhere = source.origin and Path(source.origin).resolve() != file.resolve()
-                edited[source, now] = str(file) + f" (as {source.origin})" * bool(is_elsewhere)
-        if news := self._news(edited):
-            self._warn(f"workers have other code than is now in {news}; {RELOAD}")
+                remedy, text = RELOAD, str(file)
+                if source.origin == UPLOADED:
+                    remedy = "upload it again, since an uploaded file hides what reload() brings"
+                elif source.origin and Path(source.origin).resolve() != file.resolve():
+                    text += f" (as {source.origin})"
+                edited[remedy][source, now] = text
+        for remedy, findings in edited.items():
+            if news := self._news(findings):
+                self._warn(f"workers have other code than is now in {news}; {remedy}")
 
-    def _compare_workers(self) -> None:
-        """For the modules that have no file here, or the other warning would have been given."""
+    def _compare_workers(self, sources: Iterable[Source]) -> None:
+        """For the modules that have no file here to compare with."""
         digests = defaultdict(set)
-        for source in (it for it, file in self._imported.items() if not file):
-            digests[source[:2]].add(source.digest)
+        for source in sources:
+            digests[source.name, source.origin].add(source.digest)
         if news := self._news({frozenset(it): at[0] for at, it in digests.items() if len(it) > 1}):
             self._warn(f"workers have different code for {news}; {RELOAD}")
 
     def _news(self, findings: dict[Any, str]) -> str:
+        """List the texts of the findings that have not been told yet."""
         news = {text for key, text in findings.items() if key not in self._told}
         self._told.update(findings)
         return listed(sorted(news))
@@ -106,6 +110,10 @@ class Edits:
 
     def _file_of(self, source: Source) -> Path | None:
         """The file that this process would import, or else the one that the workers did."""
+        stem = source.name.replace(".", "/")
+        sent = self.sent.get(f"{stem}/__init__.py") or self.sent.get(f"{stem}.py")
+        if sent and not source.origin:  # It may have been deleted since.
+            return sent
         there = [Path(source.origin)] if source.origin and self._shares_files else []
         with suppress(OSError, ImportError, ValueError):
             return next((it for it in (*_files_named(source.name), *there) if it.is_file()), None)
@@ -113,17 +121,15 @@ class Edits:
 
     def require_valid_syntax(self) -> None:
         """With no worker at hand, nothing else would find a slip before the code is replaced."""
-        names = (it for it in list(sys.modules) if top_of(it) not in {"__main__", *NEVER_RELOADED})
-        own = (imported_with(it, "__file__") for it in names)
-        for file in {*own, *map(str, filter(None, list(self._imported.values())))}:
-            if isinstance(file, str) and file.endswith(".py") and not is_installed(file):
-                try:
-                    with suppress(OSError), warnings.catch_warnings(action="ignore"):
-                        compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)
-                except (SyntaxError, ValueError) as error:
-                    where = f"{file}, line {getattr(error, 'lineno', 1)}"
-                    text = getattr(error, "msg", error)
-                    raise KlusterError(f"{where}: {type(error).__name__}: {text}") from None
+        watched = (str(it) for it in list(self._imported.values()) if it)
+        for file in {*own_modules().values(), *watched}:
+            try:
+                with suppress(OSError):
+                    parsed(file)
+            except (SyntaxError, ValueError) as error:
+                where = f"{file}, line {getattr(error, 'lineno', 1)}"
+                text = getattr(error, "msg", error)
+                raise KlusterError(f"{where}: {type(error).__name__}: {text}") from None
 
 
 def _files_named(module: str) -> list[Path]:

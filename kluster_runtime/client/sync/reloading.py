@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from types import FunctionType
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
@@ -19,10 +19,14 @@ from distributed.core import rpc
 from ...agent import compat
 from ...agent.reloading import CODE, old_result
 from ...errors import GatewayError, KlusterError
-from ..api import in_a_thread
+from ..api import ACTIVE, in_a_thread
+from ..monitor import ClusterMonitor
 from ..progress.notices import log
+from ..resuming import Resumer
 from .code import Code, listed, own_folders
-from .edits import Edits
+from .edits import EditWatcher
+from .old_functions import is_superseded, older_than_their_files
+from .packages import todays_build
 
 _OPTIONS = frozenset(inspect.signature(Client.submit).parameters)
 
@@ -32,7 +36,7 @@ class ClusterCode:
 
     def __init__(self, address: str, name: str, security: Any, shares_files: bool) -> None:
         self._address, self._name, self._security = address, name, security
-        self._edits = Edits(self._warn, shares_files=shares_files)
+        self._edits = EditWatcher(self._warn, shares_files=shares_files)
         self._reloads = 0
         self._clients: WeakSet[Any] = WeakSet()
         self._old_futures: dict[object, Any] = {}
@@ -48,49 +52,62 @@ class ClusterCode:
             self._told.add(text)
             self._warn(text)
 
-    def _call(self, work: Callable[[Any], Any]) -> Any:
-        """Run `work(scheduler)` on a connection of its own. The caller may be in an event loop."""
+    def _call(self, monitor: ClusterMonitor, work: Callable[[Any], Any]) -> Any:
+        """Run `work(scheduler)` on a connection of its own, which outlasts cuts as a client's does.
+
+        The caller may be in an event loop.
+        """
 
         async def connected() -> Any:
             arguments = self._security.get_connection_args("client")
             async with rpc(self._address, connection_args=arguments) as scheduler:
-                return await work(scheduler)
+                as_a_client = SimpleNamespace(connection_args=arguments, rpc=scheduler)
+                resumer = Resumer(as_a_client, monitor, lambda why: None)
+                working = asyncio.ensure_future(work(scheduler))
+                while not (await asyncio.wait([working], timeout=1))[0]:
+                    if monitor.latest["status"] not in ACTIVE:
+                        resumer.end(OSError(f"the cluster has ended: {monitor.latest['reason']}"))
+                return working.result()
 
         try:
             return in_a_thread(lambda: asyncio.run(connected())).result()
         except OSError as error:
-            raise GatewayError(f"the connection to the scheduler failed: {error}") from None
+            cause = error.__cause__ or error
+            raise GatewayError(f"the connection to the scheduler failed: {cause}") from None
 
-    def send_first(self, code: Code) -> None:
+    def send_first(self, monitor: ClusterMonitor, code: Code) -> None:
         """Send the code, unless the cluster has some."""
 
         async def send(scheduler: Any) -> None:
             if (state := await scheduler.kluster_code()) and not state["sender"]:
                 await self._send(scheduler, state, code, None)
 
-        self._call(send)
+        self._call(monitor, send)
         self._compared_in = own_folders()
 
-    def reload(self, todays_build: Callable[..., dict[str, Any]]) -> None:
-        async def send(scheduler: Any) -> None:
-            await self._send(scheduler, state, code, build)
-
-        if not (state := self._call(lambda scheduler: scheduler.kluster_code())):
+    def reload(self, monitor: ClusterMonitor) -> None:
+        if not (state := self._call(monitor, lambda scheduler: scheduler.kluster_code())):
             raise KlusterError("an earlier release of Kluster has started it; create a new one")
         self._edits.require_valid_syntax()
         code = Code() if state["sync"] else None
-        build = todays_build(sync=state["sync"])
-        self._call(send)
+        build = todays_build(monitor.api, monitor.latest["id"], sync=state["sync"])
+        self._call(monitor, lambda scheduler: self._send(scheduler, state, code, build))
+        if names := sorted(set(older_than_their_files())):
+            self._warn(
+                f"this process still has the old code of {listed(names)}, and sends it with each "
+                "task, as it does for any lambda or @dask.delayed function; call importlib.reload "
+                "on the module here too"
+            )
 
     async def _send(self, scheduler: Any, state: Any, code: Code | None, build: Any) -> None:
-        has = set(state["files"].values())
+        """Without `build`, this is the cluster's first code."""
+        has, contents = set(state["files"].values()), code.contents if code else {}
+        self._edits.sent = code.paths if code else {}
         answer = await scheduler.kluster_reload(
             sender=code.sender if code else "",
             clients=[it.id for it in self._clients.copy()],
             files=code and code.files,
-            contents={key: it for key, it in code.contents.items() if key not in has}
-            if code
-            else {},
+            contents={key: it for key, it in contents.items() if key not in has},
             build=build,
         )
         if "error" in answer:
@@ -138,6 +155,8 @@ class ClusterCode:
         compat.on_message(client, CODE, self._hear)
         client.submit = self._with_new_keys(client, client.submit)
         client.map = self._with_new_keys(client, client.map)
+        client.run = self._checking(client.run)
+        client.run_on_scheduler = self._checking(client.run_on_scheduler)
         self._clients.add(client)
 
     async def introduce(self, client: Any) -> None:
@@ -161,13 +180,21 @@ class ClusterCode:
 
     def _compare(self, code: Code, state: Any) -> None:
         """A borrower's code stays here: the owner's tasks rely on theirs."""
-        script = str(getattr(sys.modules["__main__"], "__file__", ""))
+        script = Path(getattr(sys.modules["__main__"], "__file__", None) or "").name
         other = [name for name, it in code.files.items() if state["files"].get(name) != it]
-        if other := sorted(it for it in other if not script.endswith(it)):
+        if other := sorted(it for it in other if it != script):
             self._warn(
                 f"workers have the code that was sent from {state['sender']}, and not this "
                 f"client's {listed(other)}; cluster.reload() replaces it, for all clients"
             )
+
+    def _checking(self, method: Any) -> Any:
+        @wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self._edits.check()
+            return method(*args, **kwargs)
+
+        return call
 
     def _with_new_keys(self, client: Any, method: Any) -> Any:
         """Wrap `submit` or `map`, so that a call after a reload finds no result from before it."""
@@ -177,7 +204,7 @@ class ClusterCode:
             self._edits.check()  # Dask sends nothing for a key that it has.
             if not self._reloads:
                 return method(func, *args, **kwargs)
-            if _is_superseded(func):
+            if is_superseded(func):
                 self._warn_once(
                     f"{func.__qualname__} is from before {func.__module__} was imported anew, so "
                     f"its old code is sent; repeat `from {func.__module__} import ...`"
@@ -211,12 +238,3 @@ def _attach_by_address(client: Any, address: str) -> None:
 
 
 compat.before_start_by_address(_attach_by_address)
-
-
-def _is_superseded(function: Any) -> bool:
-    """Whether its module has another of its name by now. It then travels with its own code."""
-    if not isinstance(function, FunctionType) or function.__module__ == "__main__":
-        return False
-    now = getattr(sys.modules.get(function.__module__), function.__qualname__, function)
-    old, new = (getattr(inspect.unwrap(it), "__code__", None) for it in (function, now))
-    return bool(old and new and old != new and old.co_name == new.co_name)

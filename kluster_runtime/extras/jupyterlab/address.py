@@ -96,12 +96,14 @@ async def _attach(client: Any, cluster: BorrowedCluster) -> None:
     client.scheduler = client.rpc(cluster.scheduler_address)
     assert cluster._monitor
     attachment = Attachment(client, cluster._monitor)
-    cluster._code.attach(client)
+    if not cluster.adopted:
+        cluster._code.attach(client)
     start_preloads = client.preloads.start
 
     async def finish_start() -> None:
         await attachment.tell_place()  # It came too late to see this connection being made.
-        await cluster._code.introduce(client)
+        if not cluster.adopted:
+            await cluster._code.introduce(client)
         await start_preloads()
 
     if compat.FOLLOWING.is_on:
