@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from ..conftest import need
-from ..harness import eventually, free_port, run
+from ..harness import eventually, free_port, processes_in, run
 
 # Every Debian has these accounts, and nothing runs in them.
 ON_CLUSTER, ON_LAPTOP, STRANGER = "games", "news", "uucp"
@@ -122,6 +122,13 @@ class Bed:
 
     def start(self, stack):
         self._write_files()
+
+        @stack.callback
+        def end_clusters():  # One that a test has left would run on for its lease of an hour.
+            for process in processes_in(self.home):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
         run("ip", "netns", "add", self.net)
         stack.callback(run, "ip", "netns", "delete", self.net)
         run("ip", "link", "add", self.link, "type", "veth", "peer", "eth0", "netns", self.net)

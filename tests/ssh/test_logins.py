@@ -122,19 +122,22 @@ def test_ctrl_c_at_the_prompt_leaves_no_ssh_behind(bed):
 
 NOTEBOOK = f"""
 import json, sys, time
-from jupyter_client.manager import run_kernel
+from jupyter_client.manager import start_new_kernel
 
-with run_kernel() as kernel:
+manager, kernel = start_new_kernel()
+try:
     for line in sys.stdin:
         asked, shown = [], []
         def answer(message):
             asked.append([message["content"]["prompt"], message["content"]["password"]])
-            kernel.input("{CODE}")
+            manager.interrupt_kernel() if "# interrupt" in line else kernel.input("{CODE}")
         kernel.execute_interactive(
-            line, allow_stdin=True, stdin_hook=answer, timeout=90,
+            line, allow_stdin=True, stdin_hook=answer, timeout=40,
             output_hook=lambda it: shown.append(it["content"].get("data", it["content"])),
         )
         print(json.dumps([asked, str(shown)]), flush=True)
+finally:
+    manager.shutdown_kernel(now=True)
 """
 
 
@@ -158,8 +161,10 @@ def test_a_notebook_asks_in_its_cell_and_only_while_one_runs(bed):
         bed.hang_up()
         time.sleep(5)
         assert not bed.login_node.children()
+        # Whoever lacks their second factor must get their kernel back.
+        assert cell("held.result()  # interrupt")[0] == question
         asked, shown = cell("held.result()")
-        assert (asked, bed.logins()) == (question, before + 1)
+        assert (asked, bed.logins()) == (question, before + 1), shown
         assert "823543" in shown
         assert cell("cluster.close()")[0] == []
 

@@ -1,12 +1,13 @@
 """Brings ssh's questions to a notebook's cell. In a terminal, ssh asks them by itself."""
 
+import ctypes
 import os
 import shlex
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ class Prompts:
         is_ours = hasattr(os, "mkfifo") and not has_askpass
         self._kernel: Any = is_ours and getattr(shell, "kernel", None)
         self._asking = threading.Lock()
+        self._asker: int | None = None
         self._has_asked = False
         self._in_a_cell = True
         if shell and self._kernel:
@@ -41,8 +43,15 @@ class Prompts:
         self._in_a_cell = True
 
     def _cell_ends(self, result: object) -> None:
-        with self._asking:  # A question can be answered only while its cell runs.
-            self._in_a_cell = False
+        """Wait for the answer to an open question, which can be given only while its cell runs."""
+        self._in_a_cell = False
+        if not isinstance(getattr(result, "error_in_exec", None), KeyboardInterrupt):
+            with suppress(KeyboardInterrupt), self._asking:
+                return
+        # An interrupt reaches only the main thread. Another would wait for its answer for ever.
+        if asker := self._asker:
+            interrupt = ctypes.py_object(KeyboardInterrupt)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(asker), interrupt)
 
     @contextmanager
     def relayed(self) -> Iterator[dict[str, str]]:
@@ -70,15 +79,22 @@ class Prompts:
         question, self._has_asked = file.read_text("utf-8", "replace"), True
         file.unlink()
         with self._asking:
-            self._require_a_cell()
             ask = self._kernel.raw_input if "(yes/no" in question else self._kernel.getpass
             try:
+                self._asker = threading.get_ident()
+                self._require_a_cell()
                 self._answers.write(f"{ask(question)}\n".encode())
+            except KeyboardInterrupt:
+                if threading.current_thread() is threading.main_thread():
+                    raise
+                raise GatewayError("the login was interrupted") from None
             except NotImplementedError:
                 raise GatewayError(
                     f"ssh asks {question.strip()!r}, and nobody can answer in this notebook; "
                     "log in with a key, or share a login by ssh's ControlMaster"
                 ) from None
+            finally:
+                self._asker = None
 
     def _require_a_cell(self) -> None:
         if not self._in_a_cell:
