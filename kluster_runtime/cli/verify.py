@@ -2,7 +2,6 @@
 
 import signal
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -48,18 +47,18 @@ def verify(spec_file: str | None, timeout: float, gateway: str | None) -> None:
         raise _OutOfTime
 
     started = time.monotonic()
-    set_alarm: Callable[[int], object] = getattr(signal, "alarm", bool)
-    if set_alarm is bool:
-        output.say("This system has no alarm signal, so --timeout has no effect; use Ctrl-C")
-    else:
+    if has_alarm := hasattr(signal, "alarm"):
         signal.signal(signal.SIGALRM, give_up)
-    set_alarm(0 if timeout == NEVER else int(timeout) + 1)
+        signal.alarm(0 if timeout == NEVER else int(timeout) + 1)
+    else:
+        output.say("This system has no alarm signal, so --timeout has no effect; use Ctrl-C")
     try:
         with Cluster(spec_file, gateway=gateway) as cluster:
             try:
                 total = _add_up(cluster, Api(gateway))
             finally:
-                set_alarm(0)
+                if has_alarm:
+                    signal.alarm(0)
     except _OutOfTime:
         text = f"no result within {format_time(timeout)}; any wait is named above"
         raise WaitTimeout(text) from None

@@ -23,10 +23,10 @@ from ...spec.units import format_time
 
 log = logging.getLogger("kluster")
 
-_SIGN_OF_LIFE = 30
-_SAID = "kluster: "
-# They move a build, so they must be as the script sets them.
-_NOT_THE_JOBS = ("KLUSTER_BUILDS", "XDG_CACHE_HOME")
+_PROGRESS_EVERY = 30
+_PREFIX = "kluster: "
+# A build must land where jobs look for it, so only the script may set these.
+_BUILD_FOLDERS = ("KLUSTER_BUILDS", "XDG_CACHE_HOME")
 
 
 def before_create(call: Callable[..., Any], spec: Mapping[str, Any]) -> None:
@@ -62,7 +62,7 @@ def before_jobs(ask: Callable[[str, str, Any], Any], method: str, rest: str, bod
 
 
 def run_builds(scripts: Iterable[str], folder: str) -> None:
-    """One that fails stops nothing: a node may have the compiler or the index that this lacks."""
+    """Run the scripts. A failure is a warning: a node may have a compiler that this host lacks."""
     prefix = f"On {socket.gethostname()}"
     for script in map(Path, scripts):
         is_a_build = re.fullmatch(r"build-\w+\.sh", script.name) and script.parent.name == folder
@@ -71,7 +71,7 @@ def run_builds(scripts: Iterable[str], folder: str) -> None:
 
 
 def _names_an_environment(spec: Mapping[str, Any]) -> bool:
-    """Whether there is one, at any depth, that is more than a site's name."""
+    """Whether any part of the spec has an `environment` that is more than a site's name."""
     inner = {key: it for key, it in spec.items() if isinstance(it, Mapping)}
     return "environment" in inner or any(map(_names_an_environment, inner.values()))
 
@@ -89,7 +89,7 @@ def _run(script: Path, prefix: str) -> str:
     with output.open("w") as written, output.open(errors="replace") as read:
         process = subprocess.Popen(
             ["bash", script, "0"],
-            env={name: it for name, it in os.environ.items() if name not in _NOT_THE_JOBS},
+            env={name: it for name, it in os.environ.items() if name not in _BUILD_FOLDERS},
             stdin=subprocess.DEVNULL,
             stdout=written,
             stderr=written,
@@ -99,13 +99,13 @@ def _run(script: Path, prefix: str) -> str:
                 process.wait(0.2)
             lines += read.read().splitlines()
             now = time.monotonic()
-            if not shown_at and any(it.startswith(f"{_SAID}building") for it in lines):
+            if not shown_at and any(it.startswith(f"{_PREFIX}building") for it in lines):
                 log.warning("%s, building an environment, which later clusters reuse", prefix)
                 shown_at = now
-            elif now > (shown_at or began) + _SIGN_OF_LIFE:
+            elif now > (shown_at or began) + _PROGRESS_EVERY:
                 log.warning("%s, still building after %s", prefix, format_time(round(now - began)))
                 shown_at = now
     if process.returncode in (-signal.SIGINT, 128 + signal.SIGINT):
         raise KlusterError("the build of the environment was interrupted")
-    last = lines[-1].removeprefix(_SAID) if lines else "the build was ended"
+    last = lines[-1].removeprefix(_PREFIX) if lines else "the build was ended"
     return last.removeprefix("environment: ") if process.returncode else ""

@@ -33,28 +33,20 @@ import sys; sys.path[0] = sys.argv[1]; from kluster_agent.startup.builder import
 
 
 class Build:
-    """A group's build. `changes` are laid over its request, as `reload()` has its jobs do."""
+    """A group's build, and the script that runs it."""
 
     def __init__(
-        self,
-        record: ClusterRecord,
-        group: str,
-        backend: BackendInstance,
-        changes: Mapping[str, Any] | None = None,
+        self, record: ClusterRecord, group: str, backend: BackendInstance, request: dict[str, Any]
     ) -> None:
-        self.record, self.group, self.backend = record, group, backend
-        request = job_files.build_of(record, group, backend.site) or {}
-        self.request = request | {key: it for key, it in (changes or {}).items() if key in request}
-        self.is_possible = bool(request) and backend.kind.shares_files
+        self.record, self.group, self.backend, self.request = record, group, backend, request
         sudo = backend.site.sudo
         self.by_gateway = bool(sudo and sudo.builds) and backend.account(record) is not backend.own
-        if self.is_possible:
-            self._base = environment_of(record, group, backend.site)
-            self._env = self._base.env | record.spec.shapes()[group].env
-            folders = [self._env.get(it) for it in ("KLUSTER_BUILDS", "XDG_CACHE_HOME")]
-            digest = hashlib.sha256(json.dumps([self.request, folders]).encode()).hexdigest()
-            self.name = f"build-{digest[:12]}"
-            """Groups with the same build have the same name."""
+        self._base = environment_of(record, group, backend.site)
+        self._env = self._base.env | record.spec.shapes()[group].env
+        folders = [self._env.get(it) for it in ("KLUSTER_BUILDS", "XDG_CACHE_HOME")]
+        digest = hashlib.sha256(json.dumps([request, folders]).encode()).hexdigest()
+        self.name = f"build-{digest[:12]}"
+        """Groups with the same build have the same name."""
 
     async def write(self) -> JobBatch:
         """Write its files. The user's `setup` is left out: it is meant for a job's node."""
@@ -77,23 +69,34 @@ class Build:
         return batch
 
 
+def _build_for(
+    record: ClusterRecord, group: str, backends: Backends, changes: Mapping[str, Any] | None
+) -> Build | None:
+    """None if jobs could use no build. `changes` are laid over the request, as in `reload()`."""
+    backend = backends.of(record, group)
+    request = job_files.build_of(record, group, backend.site)
+    if not (request and backend.kind.shares_files):
+        return None
+    request |= {key: it for key, it in (changes or {}).items() if key in request}
+    return Build(record, group, backend, request)
+
+
 def builds_of(
     record: ClusterRecord,
     groups: Iterable[str],
     backends: Backends,
     changes: Mapping[str, Any] | None = None,
 ) -> list[Build]:
-    """The builds for a client to run. `local` needs none, but that the user sees a long one."""
+    """The builds for a client to run. Jobs on `local` run here anyway, and build for themselves.
+
+    But `sync` takes so long that the user must see its progress, so it is built ahead there too.
+    """
     wanted = {}
     for group in groups:
-        build = Build(record, group, backend := backends.of(record, group), changes)
-        is_local = backends.site.backend_kinds().get(backend.name) == "local"
-        if (
-            build.is_possible
-            and not build.by_gateway
-            and (build.request.get("sync") or not is_local)
-        ):
-            wanted[build.name] = build
+        if (build := _build_for(record, group, backends, changes)) and not build.by_gateway:
+            is_local = backends.site.backend_kinds().get(build.backend.name) == "local"
+            if build.request.get("sync") or not is_local:
+                wanted[build.name] = build
     return list(wanted.values())
 
 
@@ -115,8 +118,8 @@ class Builds:
         record, sudo = cluster.record, self._controller.site.sudo
         if not (sudo and sudo.builds):
             return False
-        build = Build(record, group, self._controller.backends.of(record, group), changes)
-        if not (build.is_possible and build.by_gateway) or build.name in cluster.built:
+        build = _build_for(record, group, self._controller.backends, changes)
+        if not (build and build.by_gateway) or build.name in cluster.built:
             return False
         if group not in cluster.building:
             cluster.building.add(group)
