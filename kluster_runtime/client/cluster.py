@@ -232,7 +232,7 @@ class Cluster:
     def reload(self) -> Any:
         """Give every worker today's code and packages, within its job. Results are kept.
 
-        If that fails, as at a syntax error, it raises `KlusterError` and nothing has changed.
+        If they cannot be built or imported, it raises `KlusterError` and nothing has changed.
         """
         self._check_usable()
         try:

@@ -1,16 +1,21 @@
 """Edited code gives a warning, and `reload()` gives it to every worker with nothing lost."""
 
 import asyncio
+import contextvars
 import importlib
+import json
+import logging
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import time
 from pathlib import Path
 
 import dask
 import dask.array as da
+import dask.bag
 import distributed
 import pytest
 
@@ -21,7 +26,7 @@ from kluster_runtime.errors import TooLarge
 from kluster_runtime.spec import installed
 
 from ..conftest import need
-from ..harness import Site, eventually, free_port, run
+from ..harness import ROOT, Site, eventually, free_port, run
 from ..index import index_with_dask
 from ..packages import only_from, wheel
 from ..relay import Relay
@@ -631,3 +636,87 @@ def test_no_file_is_written_outside_the_folder_for_code(site, mod, pip, tmp_path
             with pytest.raises(KlusterError, match="outside"):
                 cluster.reload()
     assert not (tmp_path / "out.py").exists()
+
+
+def test_a_project_that_is_installed_again_in_the_jobs_own_python_is_noticed(
+    site, tmp_path, caplog
+):
+    def install(version):
+        shutil.rmtree(packages, ignore_errors=True)
+        shutil.unpack_archive(
+            wheel(tmp_path, "own", "1", {"own.py": f"VERSION = {version}"}), packages, "zip"
+        )
+        origin = {"url": (tmp_path / "project").as_uri(), "dir_info": {}}
+        (packages / "own-1.dist-info/direct_url.json").write_text(json.dumps(origin))
+
+    packages = tmp_path / "site-packages"
+    install(1)
+    env = {"PYTHONPATH": os.pathsep.join([str(packages), str(ROOT)])}
+    with site.cluster(nanny=False, env=env, **ONE) as cluster, cluster.get_client() as client:
+        assert client.submit(version_of, "own").result() == 1
+        install(22)
+        assert on_workers(client, version_of, "own") == [1]
+        assert "site-packages/own.py; call cluster.reload()" in caplog.text
+        cluster.reload()
+        assert client.submit(version_of, "own").result() == 22
+
+
+def test_joblibs_processes_in_a_task_get_the_new_code(site, mod):
+    def in_processes():
+        import joblib
+
+        slowly = joblib.delayed(lambda: time.sleep(0.2) or base())
+        return set(joblib.Parallel(2, backend="loky")(slowly() for _ in range(8)))
+
+    with site.cluster(**ONE) as cluster, cluster.get_client() as client:
+        assert client.submit(in_processes).result() == {1}
+        edit(22)
+        cluster.reload()
+        assert client.submit(in_processes).result() == {22}
+
+
+def test_a_fused_collection_that_is_held_brings_a_warning_in_the_present_cell(site, mod):
+    cell, told = contextvars.ContextVar("cell", default="present"), []
+    handler = logging.Handler()
+    handler.emit = lambda record: told.append((cell.get(), record.getMessage()))
+    logging.getLogger("kluster").addHandler(handler)
+    cell.set("first")  # As Jupyter's kernel does, to know where output belongs.
+    try:
+        with site.cluster(nanny=False, **ONE) as cluster, cluster.get_client():
+            bag = dask.bag.range(2, 2).map(mod.f)
+            distributed.wait(held := bag.persist())
+            edit(2)
+            cluster.reload()
+            assert (held.compute(), told) == ([1, 2], [])
+            assert bag.compute() == [1, 2]
+            assert [(at, "from before reload()" in text) for at, text in told] == [
+                ("present", True)
+            ]
+    finally:
+        logging.getLogger("kluster").removeHandler(handler)
+
+
+def test_dasks_own_plugins_are_left_as_they_are(site, mod, caplog):
+    def stealing(dask_scheduler):
+        plugin = dask_scheduler.extensions["stealing"]
+        plugin.in_flight_occupancy[next(iter(dask_scheduler.workers.values()))] += 0
+        return {name: id(it) for name, it in vars(plugin).items() if isinstance(it, dict)}
+
+    with site.cluster(nanny=False, **ONE) as cluster, distributed.Client(cluster) as client:
+        distributed.wait(held := client.submit(mod.f))
+        before = client.run_on_scheduler(stealing)
+        cluster.reload()
+        assert (client.run_on_scheduler(stealing), held.result(), caplog.text) == (before, 1, "")
+
+
+def test_a_module_that_calls_the_cluster_as_it_is_imported_does_not_hang_a_reload(site, mod):
+    with site.cluster(nanny=False, **ONE) as cluster, cluster.get_client() as client:
+        held = client.submit(lambda: distributed.get_client() and base())
+        assert held.result() == 1
+        Path("helper.py").write_text("import distributed; BASE = distributed.Event().is_set()")
+        with pytest.raises(KlusterError, match="`import mod` calls the cluster"):
+            in_a_thread(cluster.reload).result(40)
+        assert (held.result(), client.submit(base).result()) == (1, 1)
+        edit(2)
+        cluster.reload()
+        assert client.submit(base).result() == 2

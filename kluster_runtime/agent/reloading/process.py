@@ -11,12 +11,15 @@ import site
 import sys
 import sysconfig
 import tempfile
+import threading
 import traceback
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from distributed.utils import sync
 
 from ..startup.builder import build, notes
 from ..startup.node import Fatal
@@ -25,6 +28,8 @@ from ..startup.restart import todays_request
 from ..startup.workdir import creators_folders
 from . import UPLOADED, packages, private, renewal
 from .modules import NEVER_RELOADED, Source, UserModules, compiled_packages, is_installed, top_of
+
+_SECONDS_TO_HANG = 3
 
 
 @dataclass
@@ -63,7 +68,7 @@ class ProcessCode:
         self._scratch = os.environ["DASK_TEMPORARY_DIRECTORY"]
         self._folder = self._handed_on = ""
         self._packages = packages.packages_in(sys.path)
-        self._projects = packages.local_projects(self._packages) if request else {}
+        self._projects = packages.local_projects(self._packages)
         self._next: _Prepared | None = None
         self._undo: Callable[[], None] | None = None
         self._has_unloaded = False
@@ -77,6 +82,8 @@ class ProcessCode:
         if not is_installed(file):
             return UPLOADED if self._is_in_scratch(file) else file
         if project := self._projects.get(top_of(name)):
+            if not self._request:  # No reload builds it, so it changes when its user installs it.
+                return file
             within = file.rpartition("-packages" + os.sep)[2]
             there = (project / it / within for it in ("src", "lib", "python", ""))
             return next((str(it) for it in there if os.path.exists(it)), str(project / within))  # noqa: PTH110
@@ -156,9 +163,7 @@ class ProcessCode:
             self._enter_packages(new)
             self._enter_folder(new.folder)
             importlib.invalidate_caches()
-            with ThreadPoolExecutor(1) as thread:  # As in a task, with no running loop.
-                for name in [*sorted(new.stale), *own]:
-                    thread.submit(_import_again, name).result()
+            _import_in_a_thread([*sorted(new.stale), *own])
         except Exception:
             undo()
             raise
@@ -186,9 +191,10 @@ class ProcessCode:
         old_site, new_site = _site(sys.executable), _site(new.python)
         if self._request and new_site != old_site:
             sys.path[:] = [new_site if it == old_site else it for it in sys.path]
+        if new.packages != self._packages:
             self._projects = packages.local_projects(new.packages)
-        if new.packages != self._packages and new_site in sys.path:
-            site.addsitedir(new_site)  # For its .pth files.
+            if new_site in sys.path:
+                site.addsitedir(new_site)  # For its .pth files.
 
     def finish(self, *, keep: bool) -> bool:
         """Keep the switch, or undo it. True if the process may hold values of unloaded code."""
@@ -211,9 +217,31 @@ class ProcessCode:
             site.PREFIXES[:] = [sys.prefix]
             multiprocessing.set_executable(sys.executable)
             add_overlay(tempfile.mkdtemp(dir=self._scratch), str(new.python.parent))
+        # joblib keeps its processes between tasks, until it is called with other arguments.
+        if joblib := sys.modules.get("joblib.executor"):
+            vars(joblib)["_executor_args"] = {}
         if new.folder != self._handed_on:
             _move_in_variable("PYTHONPATH", self._handed_on, new.folder)
             self._handed_on = new.folder
+
+
+def _import_in_a_thread(names: list[str]) -> None:
+    """As in a task, with no running loop. This process's loop cannot answer meanwhile."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        thread = pool.submit(threading.get_ident).result()
+        for name in names:
+            importing = pool.submit(_import_again, name)
+            while not wait([importing], _SECONDS_TO_HANG).done:
+                frames = traceback.walk_stack(sys._current_frames()[thread])
+                if any(frame.f_code is sync.__code__ for frame, _ in frames):
+                    raise Fatal(
+                        f"`import {name}` calls the cluster, which cannot answer during a reload; "
+                        "move that call into a function"
+                    )
+            importing.result()
+    finally:
+        pool.shutdown(wait=False)
 
 
 def _import_again(name: str) -> None:

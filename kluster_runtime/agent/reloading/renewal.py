@@ -16,6 +16,7 @@ import cloudpickle
 from distributed.core import Server
 
 from ..parcels import Nowhere
+from .modules import NEVER_RELOADED, top_of
 
 # Weak, so that an old module's data is freed with the last task that uses it.
 _old: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -92,6 +93,8 @@ def renew_in_place(holders: Iterable[tuple[object, Any]]) -> list[str]:
     """For actors and plugins, which must stay the objects that they are, and may not pickle."""
     unfit = []
     for key, holder in holders:
+        if top_of(type(holder).__module__) in NEVER_RELOADED:  # Its state must not be copied.
+            continue
         try:
             if (kind := renewed(type(holder))) is not type(holder):
                 object.__setattr__(holder, "__class__", kind)
@@ -112,6 +115,7 @@ class _Search(cloudpickle.CloudPickler):
     def reducer_override(self, obj: Any) -> Any:
         if id(obj) in _old:
             self.found.append(obj)
-        elif not isinstance(obj, Server):  # A plugin may hold its worker, and so all else.
+        # A plugin may hold its worker or a task's state, and through that all else.
+        elif not isinstance(obj, Server) and top_of(type(obj).__module__) != "distributed":
             return super().reducer_override(obj)
         return str, ()

@@ -139,10 +139,9 @@ class Reloads(GuardedPlugin):
 
     def _look_for_old_results(self, client: str, graph: dict[Any, Any]) -> None:
         """A task's key names its function, and so stays the same when that function is edited."""
-        for key, node in graph.items() if self._old_tasks else ():
+        for key in graph if self._old_tasks else ():
             task = self.scheduler.tasks.get(key)
-            is_old = task in self._old_tasks and task.state in _BEGUN
-            if is_old and not isinstance(node, compat.Alias | compat.DataNode):
+            if task in self._old_tasks and task.state in _BEGUN and _is_computed(key, graph):
                 self._tell(old_result(key), [client])
                 return
 
@@ -276,10 +275,8 @@ class Reloads(GuardedPlugin):
 
     async def _finish(self, keep: bool) -> dict[str, Any]:
         """Its tasks need no renewal: they are only ever pickled."""
-        unfit = []
-        if self._own.finish(keep=keep):
-            plugins = self.scheduler.plugins.items()
-            unfit = renew_in_place(it for it in plugins if not isinstance(it[1], GuardedPlugin))
+        has_unloaded = self._own.finish(keep=keep)
+        unfit = renew_in_place(list(self.scheduler.plugins.items())) if has_unloaded else []
         return {"unfit": unfit, "has": list(self._own.modules.sources.values())}
 
     # New processes, where the old cannot change.
@@ -328,3 +325,11 @@ class Reloads(GuardedPlugin):
         self.scheduler.outbox.changed.set()
         text = f"the job {job_of(worker)} has the old code until another replaces it: {why}"
         self._tell(text, self._clients)
+
+
+def _is_computed(key: Any, graph: dict[Any, Any]) -> bool:
+    """False for data and for a future. A fused task keeps its key as an alias."""
+    node = graph[key]
+    if isinstance(node, compat.Alias):
+        return node.target != key and node.target in graph and _is_computed(node.target, graph)
+    return not isinstance(node, compat.DataNode)

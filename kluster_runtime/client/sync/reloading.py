@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
@@ -45,7 +46,8 @@ class ClusterCode:
         self._compared_in: list[Path] | None = None
 
     def _warn(self, text: str) -> None:
-        log.warning("Cluster %s: %s", self._name, text)
+        # In its own context, a client's loop would write to the notebook's cell that made it.
+        Context().run(log.warning, "Cluster %s: %s", self._name, text)
 
     def _warn_once(self, text: str) -> None:
         if text not in self._told:
