@@ -78,15 +78,18 @@ def _init_sets(owner: Any, attribute: str) -> bool:
 
 
 class Feature:
-    """Something that Kluster can do without. `name` is what the user is told is off."""
+    """Something that Kluster can do without. Unless `quiet`, each start says if `name` is off."""
 
-    def __init__(self, name: str, *interfaces: str, on_old_dask: bool = False) -> None:
+    def __init__(
+        self, name: str, *interfaces: str, on_old_dask: bool = False, quiet: bool = False
+    ) -> None:
         self.name, self.interfaces = name, interfaces
         # Releases before 2025.5 have many of the names, with other meanings.
         too_old = _IS_OLD and not on_old_dask
         self.missing = [] if too_old else [it for it in interfaces if not has(it)]
         self.is_on = not (too_old or self.missing)
-        FEATURES.append(self)
+        if not quiet:
+            FEATURES.append(self)
 
     def overrides(self, base: type) -> Callable[[Method], Method]:
         """Decorate a method, so that `base` keeps its own while this feature is off."""
@@ -265,6 +268,14 @@ RESUMING = Feature(
     "distributed.comm:Comm.handshake_configuration(local, remote)",
     *(f"distributed.comm.tcp:TLS.{it}" for it in ("stream", "_local_addr", "_peer_addr")),
     on_old_dask=True,
+)
+DIRECT_GATHER = Feature(
+    "gathering from workers over SSH",
+    _CLIENT + "_ensure_connected(...)",
+    "distributed.worker:get_data_from_worker(rpc, keys, worker)",
+    "distributed.core:ConnectionPool.remove(addr)",
+    "distributed.core:PooledRPCCall.__getattr__(key)",
+    quiet=True,
 )
 IN_CLIENTS = [ROUTING, SEALING, HAND_OVER, IMPORTS, FOLLOWING, ENDINGS, RESUMING]
 IN_JOBS = [it for it in FEATURES if it not in (FOLLOWING, ENDINGS, RESUMING)]
@@ -498,6 +509,7 @@ _to_frames = _find("distributed.comm.utils:to_frames")
 _from_frames = _find("distributed.comm.utils:from_frames")
 _as_bytes = _find("distributed.utils:ensure_memoryview")
 # Dask's own buffers are not filled with zeros first. It has moved the function once.
+get_data_from_worker = _find("distributed.worker:get_data_from_worker")
 new_buffer: Callable[[int], memoryview] = _find(
     "distributed.comm.tcp:host_array",
     _find("distributed.protocol.utils:host_array", lambda size: memoryview(bytearray(size))),

@@ -366,6 +366,8 @@ class Cluster:
             Attachment(client, self._monitor)
             if not self.adopted:
                 self._code.attach(client)
+                if self._api.ssh_url:
+                    self._api.mode.attach(client)
         return self
 
     def _give_up(self) -> None:

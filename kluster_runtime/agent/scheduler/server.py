@@ -43,6 +43,7 @@ class KlusterScheduler(compat.HookedScheduler):
         self.shuffles = Shuffles(self)
         self.stuck = StuckWorkers(self)
         self.sessions = ClientSessions(self)
+        self.handlers["kluster_gather"] = self._gather_or_locate
         if compat.SEALING.is_on:
             register_serialization_family(_LOADED, None, lambda header, frames: frames[0])
             for name in _FIXES.keys() & self.handlers.keys():
@@ -52,6 +53,16 @@ class KlusterScheduler(compat.HookedScheduler):
         """Say goodbye first, or clients would drop their futures before they know why."""
         self.sessions.close()
         await super().close(*args, **kwargs)
+
+    async def _gather_or_locate(self, keys: Any, below: int, serializers: Any = None) -> Any:
+        """Gather results that are small together. For others, name a worker that holds each."""
+        held = [task for key in keys if (task := self.tasks.get(key)) and task.who_has]
+        if sum(task.get_nbytes() for task in held) < below:
+            return await self.gather(keys=keys, serializers=serializers)
+        holders: dict[str, list[Any]] = {}
+        for task in held:
+            holders.setdefault(next(iter(task.who_has)).address, []).append(task.key)
+        return {"holders": list(holders.items())}
 
     def fitting_workers(self, task: Any) -> Any:
         """The workers that could run the task, whether or not they have room. None for all."""

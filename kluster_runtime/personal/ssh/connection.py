@@ -67,6 +67,13 @@ class Connection:
                 in_background(self._accept, self._listeners[key], key)
             return int(self._listeners[key].getsockname()[1])
 
+    def channel_to(self, address: str) -> Channel | None:
+        """A channel to a worker's address. None if the login node does not reach it."""
+        channel = self._open("connect", address)
+        if not (answer := channel.receive()):
+            raise Cut(f"the connection to {self.url} was lost")
+        return channel if json.loads(answer) is True else None
+
     def close_ports(self, cluster_id: str) -> None:
         for for_http in (True, False):
             if listener := self._listeners.pop((cluster_id, for_http), None):

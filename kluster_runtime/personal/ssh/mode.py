@@ -21,6 +21,11 @@ class OverSsh:
         except Cut:
             return connection_to(self._url).call(verb, *arguments)
 
+    def attach(self, client: Any) -> None:
+        from .gathering import DirectGather  # Commands do without Dask's imports.
+
+        DirectGather(client, connection_to(self._url).channel_to)
+
     def locate(self, cluster_id: str) -> tuple[str, str | None]:
         return f"http://127.0.0.1:{connection_to(self._url).port(cluster_id, for_http=True)}", None
 

@@ -69,6 +69,8 @@ class _Server:
             if verb == "relay":
                 with suppress(KlusterError):  # The cluster has ended.
                     self._relay(channel, *arguments)
+            elif verb == "connect":
+                _connect(channel, *arguments)
             else:
                 channel.send(json.dumps(self._answer(verb, arguments)).encode())
 
@@ -119,6 +121,19 @@ class _Server:
             ours = socket.create_connection((head.hostname, head.port or 0), 15)
             ours.settimeout(None)
         channel.relay(ours)
+
+
+def _connect(channel: Channel, address: str) -> None:
+    """Say whether the worker at that address answers, and then relay to it."""
+    worker = urlsplit(address)
+    try:
+        connection = socket.create_connection((worker.hostname, worker.port or 0), 3)
+    except OSError:
+        channel.send(b"false")
+        return
+    connection.settimeout(None)
+    channel.send(b"true")
+    channel.relay(connection)
 
 
 async def _add_tls(plain: socket.socket, host: str, port: int | None, ca: str) -> None:
