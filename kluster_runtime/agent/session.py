@@ -22,8 +22,6 @@ from .startup.node import first_of
 
 RESUME = "kluster_session"
 """The request after which a connection carries a session. A new packet format needs a new name."""
-STILL_HERE = "kluster_still_here"
-"""The request that stands in for heartbeats while a client's event loop is blocked."""
 TICK = 1.0
 SILENCE = 15
 """The ticks without a packet after which a connection that is still open counts as cut."""

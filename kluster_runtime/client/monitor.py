@@ -64,8 +64,12 @@ class ClusterMonitor:
         # A forked child has a copy of the object, and does not own the cluster.
         if self.owns and os.getpid() == self._pid:
             self.owns = False
-            with suppress(KlusterError):  # The lease runs out by itself.
+            try:
                 self.notices(self.stop(wait=False))
+            except KlusterError as error:
+                if self.latest["status"] in ACTIVE:
+                    name = self.latest["name"]
+                    log.warning("Cluster %s is left to end with its lease: %s", name, error)
 
     def stop(self, *, wait: bool = True) -> Description:
         """Stop the cluster. If a site's gateway is cut off, say so soon."""

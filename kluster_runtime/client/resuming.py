@@ -5,7 +5,6 @@ import atexit
 import os
 import secrets
 import threading
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 from distributed.comm import CommClosedError
 
 from ..agent import compat
-from ..agent.session import RESUME, SILENCE, STILL_HERE, TICK, Channel, Session
+from ..agent.session import RESUME, SILENCE, TICK, Channel, Session
 from ..agent.startup.node import first_of
 from ..spec.units import format_time
 from .api import ACTIVE
@@ -78,8 +77,7 @@ class ClientSession(Session):
         self._name = secrets.token_hex(16)
         self._cut_for: float | None = None
         """The seconds since the user was told of a cut, counted in ticks."""
-        self._ticked_at = time.monotonic()
-        self._is_silent, self._has_ended = asyncio.Event(), threading.Event()
+        self._is_silent = asyncio.Event()
         self._loop, self._pid = asyncio.get_running_loop(), os.getpid()
         self._cluster, self._lease = monitor.latest["name"], monitor.latest["lease"]
 
@@ -89,13 +87,11 @@ class ClientSession(Session):
             return False
         self._tasks = [asyncio.create_task(it) for it in (self._stay_connected(), self._count())]
         _sessions.add(self)
-        threading.Thread(target=self._stand_in, name="kluster-session", daemon=True).start()
         return True
 
     def end(self, error: Exception | None = None) -> None:
         super().end(error)
         _sessions.discard(self)
-        self._has_ended.set()
         for task in self._tasks:
             task.cancel()
 
@@ -136,28 +132,11 @@ class ClientSession(Session):
         await comm.write({"name": self._name, **request})
         return await comm.read()
 
-    def _stand_in(self) -> None:
-        """An asynchronous client shares the user's event loop, which may be blocked for long."""
-
-        async def say_so() -> None:
-            async with asyncio.timeout(_ATTEMPT_SECONDS):
-                comm = await self._dial()
-                try:
-                    await self._ask(comm, op=STILL_HERE)
-                finally:
-                    comm.abort()
-
-        while not (self._has_ended.wait(SILENCE / 3) or self._loop.is_closed()):
-            if time.monotonic() > self._ticked_at + SILENCE / 3:
-                with suppress(OSError, RuntimeError):  # The second, as Python exits.
-                    asyncio.run(say_so())
-
     async def _count(self) -> None:
         try:
             while self.channels or (self.comm and not self.has_delivered):
                 await asyncio.sleep(TICK)
                 self.tick()
-                self._ticked_at = time.monotonic()
                 if self.quiet > SILENCE:
                     self._is_silent.set()
                 if self._cut_for is not None:

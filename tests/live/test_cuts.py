@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import time
-from contextlib import ExitStack
 
 import dask
 import dask.array as da
@@ -16,7 +15,7 @@ import pytest
 
 from kluster_runtime import Cluster, ClusterFailed, GatewayError
 from kluster_runtime.client import monitor, resuming, route
-from kluster_runtime.client.api import Api, in_a_thread
+from kluster_runtime.client.api import in_a_thread
 from kluster_runtime.gateway.tls import ensure_certificate
 
 from .. import faults
@@ -267,15 +266,14 @@ def test_a_program_that_exits_without_closing_frees_at_once(site, shared, onlook
     eventually(lambda: "borrowers" not in keys_on(onlooker), 5)
 
 
-@pytest.mark.parametrize("cut", ["reset", pytest.param("swallow", marks=pytest.mark.slow)])
-def test_after_the_lease_futures_are_freed_and_a_late_client_hears_why(site, cut):
+def test_after_the_lease_futures_are_freed_and_a_late_client_hears_why(site):
     with site.cluster(lease="3s", **LEAN) as cluster, Relay(site.port) as relay:
         onlooker = cluster.get_client()
         with dask.config.set({"kluster.proxy-address": relay.address}):
             borrowed = Cluster.from_name(cluster.id, gateway=site.url, token=site.token())
         with borrowed, borrowed.get_client() as client:
             distributed.wait(held := client.submit(abs, -1))
-            getattr(relay, cut)()
+            relay.reset()
             time.sleep(2)
             assert held.key in keys_on(onlooker)
             eventually(lambda: held.key not in keys_on(onlooker))
@@ -367,24 +365,15 @@ def test_ctrl_c_during_a_cut_ends_the_program_soon(site):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["site", "personal"])
-def test_a_frozen_client_goes_on_unless_its_lease_is_over(site, mode):
+def test_a_frozen_client_goes_on_whatever_its_lease(site, mode):
     env = site.user_env() if mode == "site" else dict(os.environ)
-    api = site.api() if mode == "site" else Api()
-    with ExitStack() as stack:
-        owners = []
-        for lease in ("2m", "2s", "3s"):
-            owners.append(owner := stack.enter_context(started(OWNER, lease, "5", env=env)))
-            cluster_id = owner.stdout.readline().strip()
-            owner.send_signal(signal.SIGSTOP)
-            stack.callback(owner.kill)
-        api.detach(cluster_id)  # The last one's cluster lives on, without its futures.
-        time.sleep(25)
-        for owner in owners:
-            owner.send_signal(signal.SIGCONT)
-        said, warned = zip(*(it.communicate(timeout=40) for it in owners), strict=True)
-    for text, expected in zip(said, ("done", "lease of 2s", "lease of 3s"), strict=True):
-        assert expected in text, warned
-    assert "Traceback" not in (warned := "".join(warned)), warned
+    with started(OWNER, "2s", "5", env=env) as owner:
+        owner.stdout.readline()
+        owner.send_signal(signal.SIGSTOP)
+        time.sleep(25)  # Longer than the silence after which a client connects again.
+        owner.send_signal(signal.SIGCONT)
+        said, warned = owner.communicate(timeout=40)
+    assert ("done" in said, "Traceback" in warned) == (True, False), warned
 
 
 def test_a_killed_owners_cluster_ends_after_one_lease(site):

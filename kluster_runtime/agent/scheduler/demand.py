@@ -12,7 +12,7 @@ from .failures import names_hosts
 from .guard import GuardedPlugin
 from .needs import Needs, needs_of
 from .placement import about, group_of, job_of
-from .sessions import is_away
+from .sessions import is_away, keeps_futures
 
 _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
 # Further kinds of requirement are reported as these are met.
@@ -239,9 +239,7 @@ def outside_clients(scheduler: Any) -> list[str]:
 
 def _clients(scheduler: Any) -> dict[str, Any]:
     """One that is away is not counted, so the cluster's lease runs out when its own does."""
-    away = (scheduler.clients.get(it) for it in scheduler.client_comms if is_away(scheduler, it))
-    keeps_futures = any(it and it.wants_what for it in away)
-    return {"clients": len(outside_clients(scheduler)), "keeps_futures": keeps_futures}
+    return {"clients": len(outside_clients(scheduler)), "keeps_futures": keeps_futures(scheduler)}
 
 
 def _is_matrix_part(task: Any) -> bool:

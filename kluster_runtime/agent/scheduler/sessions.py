@@ -1,4 +1,8 @@
-"""Keeps the session of a client that is cut off, and so its futures, for the cluster's lease."""
+"""Keeps the session of a client that is cut off, and so its futures, for the cluster's lease.
+
+The lease begins when the connection closes. A silent client may only be suspended or busy, and TCP
+closes the connection of one that has gone.
+"""
 
 import asyncio
 from typing import Any
@@ -6,22 +10,24 @@ from typing import Any
 from distributed.core import Status
 
 from .. import compat
-from ..session import RESUME, SILENCE, STILL_HERE, TICK, Session
+from ..session import RESUME, SILENCE, TICK, Session
 from .guard import Guard, logger
 
 
 class _KeptSession(Session):
-    def __init__(self, scheduler: Any) -> None:
+    def __init__(self, scheduler: Any, lease: float) -> None:
         super().__init__(scheduler.handle_comm)
+        self.lease = lease
         self.away = 0.0
-        """The seconds since the cut was noticed."""
+        """The seconds since its connection closed."""
         self.locks: set[tuple[Any, str]] = set()
         """The name and the id of each lock or semaphore that the client has acquired."""
         self.timer: asyncio.Task[None] | None = None
 
     @property
-    def is_cut(self) -> bool:
-        return not self.comm or self.quiet > SILENCE
+    def is_awaited(self) -> bool:
+        """Whether the client seems to be cut off, and not yet for longer than the lease."""
+        return not self.comm or SILENCE < self.quiet <= SILENCE + self.lease / TICK
 
 
 class ClientSessions:
@@ -32,7 +38,6 @@ class ClientSessions:
         self._dasks_acquire = scheduler.handlers.get("semaphore_acquire")
         if compat.RESUMING.is_on:
             scheduler.handlers[RESUME] = self._resume
-            scheduler.handlers[STILL_HERE] = self._still_here
             scheduler.handlers["semaphore_acquire"] = self._acquire
         else:  # The notice of all other features has no room for this one.
             scheduler.outbox.tell("resuming", compat.notice([compat.RESUMING]))
@@ -43,8 +48,8 @@ class ClientSessions:
 
     async def _resume(self, comm: Any, name: str, lease: float, is_new: bool) -> Any:
         if is_new:
-            new = self._sessions[name] = _KeptSession(self.scheduler)
-            new.timer = asyncio.create_task(self._keep(name, lease))
+            new = self._sessions[name] = _KeptSession(self.scheduler, lease)
+            new.timer = asyncio.create_task(self._keep(name))
         session = self._sessions.get(name)
         if not session or session.ending:
             return {"is_kept": False}
@@ -59,21 +64,16 @@ class ClientSessions:
             session.end()
         return Status.dont_reply
 
-    def _still_here(self, name: str) -> None:
-        if session := self._sessions.get(name):
-            session.quiet = session.away = 0
-
-    async def _keep(self, name: str, lease: float) -> None:
+    async def _keep(self, name: str) -> None:
         session = self._sessions[name]
-        while not session.ending and session.away <= lease:
+        while not session.ending and session.away <= session.lease:
             await asyncio.sleep(TICK)
             session.tick()
-            session.away = session.away + TICK if session.is_cut else 0
+            session.away = 0 if session.comm else session.away + TICK
             with self._guard:
                 self._keep_locks(session)
         if not session.ending:
             logger.info("A client has been away for the lease, so its futures are released")
-            session.disconnect()  # With no goodbye, so that a client that was frozen asks why.
         self._sessions.pop(name).end()
 
     async def _acquire(self, comm: Any, name: Any, lease_id: str, **arguments: Any) -> Any:
@@ -93,6 +93,17 @@ class ClientSessions:
 
 
 def is_away(scheduler: Any, client: str) -> bool:
-    """Whether this client is cut off, and may yet return."""
-    session = getattr(scheduler.client_comms[client].comm, "session", None)
-    return bool(session and session.is_cut)
+    """Whether this client's connection has closed, and it may yet return."""
+    session = _session_of(scheduler, client)
+    return bool(session and not session.comm)
+
+
+def keeps_futures(scheduler: Any) -> bool:
+    """Whether a client that is cut off has futures, which an idle timeout must not end."""
+    holders = {name for name, it in scheduler.clients.items() if it.wants_what}
+    sessions = (_session_of(scheduler, name) for name in holders & scheduler.client_comms.keys())
+    return any(it and it.is_awaited for it in sessions)
+
+
+def _session_of(scheduler: Any, client: str) -> _KeptSession | None:
+    return getattr(scheduler.client_comms[client].comm, "session", None)
