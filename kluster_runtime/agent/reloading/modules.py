@@ -75,7 +75,7 @@ class UserModules:
         self, origin_of: Callable[[str, str], str | None], tell: Callable[[Source], object]
     ) -> None:
         self.sources: dict[str, Source] = {}
-        self.foundation = NEVER_RELOADED.union(map(top_of, list(sys.modules)))
+        self.base_packages = NEVER_RELOADED.union(map(top_of, list(sys.modules)))
         """The packages that Dask and Kluster themselves run on."""
         self._files: dict[str, tuple[str, object]] = {}
         self._origin_of, self._tell, self._pid = origin_of, tell, os.getpid()
@@ -83,7 +83,7 @@ class UserModules:
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         # A task's forked child has no way to tell.
-        if top_of(name) in self.foundation or os.getpid() != self._pid:
+        if top_of(name) in self.base_packages or os.getpid() != self._pid:
             return None
         spec = spec_from_later_finders(self, name, path, target)
         file = spec.origin if spec and spec.has_location else None

@@ -54,11 +54,13 @@ class _Prepared:
     packages: packages.Packages
     stale: set[str]
     """The top-level names of the installed packages to import anew."""
-    fixed: set[str]
+    need_restart: set[str]
     """Those that have changed, and that only a new process can import anew."""
 
 
 class ProcessCode:
+    """A reload is `prepare`, `switch` and `finish`, in that order."""
+
     def __init__(self, request: Mapping[str, Any] | None, tell: Callable[[Source], object]) -> None:
         """`request` is that for the job's build, if it has one."""
         self.number = 0
@@ -66,7 +68,7 @@ class ProcessCode:
         self._files: Mapping[str, str] = {}
         """Those of the files that are in this process's folder."""
         self._scratch = os.environ["DASK_TEMPORARY_DIRECTORY"]
-        self._folder = self._handed_on = ""
+        self._folder = self._childrens_folder = ""
         self._packages = packages.packages_in(sys.path)
         self._projects = packages.local_projects(self._packages)
         self._next: _Prepared | None = None
@@ -95,7 +97,7 @@ class ProcessCode:
     def prepare(self, version: Version) -> dict[str, list[str]]:
         """Write the files and build the packages.
 
-        Returns the packages that are `fixed` for this process's life, and a new build's `notes`.
+        Returns the changed packages that `need_restart` of this process, and a new build's `notes`.
         """
         python, path = Path(sys.executable), sys.path
         if self._request and version.build:
@@ -107,7 +109,7 @@ class ProcessCode:
             raise Fatal("Dask itself has changed, and only a new cluster can have another")
         stale = packages.to_unload(self._packages, new, set(map(top_of, list(sys.modules))))
         edited = stale | self.modules.edited_packages()
-        fixed = (stale & self.modules.foundation) | (edited & self._staying())
+        need_restart = (stale & self.modules.base_packages) | (edited & self._staying())
         files = version.files and packages.without_compiled(version.files, new)
         self._next = _Prepared(
             version.number,
@@ -115,16 +117,17 @@ class ProcessCode:
             self._write(files, version.contents),
             python,
             new,
-            stale - fixed,
-            fixed,
+            stale - need_restart,
+            need_restart,
         )
         is_new = python != Path(sys.executable)
         return {
-            "fixed": sorted(fixed - NEVER_RELOADED or fixed),
+            "need_restart": sorted(need_restart - NEVER_RELOADED or need_restart),
             "notes": notes(python) if is_new else [],
         }
 
     def _staying(self) -> set[str]:
+        """The top-level names that this process cannot import anew."""
         return compiled_packages() | self.preloads
 
     def _write(self, files: Mapping[str, str] | None, contents: Mapping[str, bytes]) -> str:
@@ -200,7 +203,7 @@ class ProcessCode:
         """Keep the switch, or undo it. True if the process may hold values of unloaded code."""
         new, undo, self._next, self._undo = self._next, self._undo, None, None
         if new and undo and keep:
-            self._hand_on(new)
+            self._give_to_children(new)
             self.number, self._files = new.number, new.files
             self._packages = new.packages
         elif undo:
@@ -208,7 +211,7 @@ class ProcessCode:
         has_unloaded, self._has_unloaded = self._has_unloaded, False
         return has_unloaded
 
-    def _hand_on(self, new: _Prepared) -> None:
+    def _give_to_children(self, new: _Prepared) -> None:
         """Give the same to the programs that tasks start."""
         if new.python != Path(sys.executable):
             _move_in_variable("PATH", str(Path(sys.executable).parent), str(new.python.parent))
@@ -220,9 +223,9 @@ class ProcessCode:
         # joblib keeps its processes between tasks, until it is called with other arguments.
         if joblib := sys.modules.get("joblib.executor"):
             vars(joblib)["_executor_args"] = {}
-        if new.folder != self._handed_on:
-            _move_in_variable("PYTHONPATH", self._handed_on, new.folder)
-            self._handed_on = new.folder
+        if new.folder != self._childrens_folder:
+            _move_in_variable("PYTHONPATH", self._childrens_folder, new.folder)
+            self._childrens_folder = new.folder
 
 
 def _import_in_a_thread(names: list[str]) -> None:

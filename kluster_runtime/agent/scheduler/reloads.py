@@ -114,7 +114,7 @@ class Reloads(GuardedPlugin):
             self._note(worker.address, Source(*msg["imported"]))
         elif "has" in msg:
             self._set(worker.address, msg["has"])
-        elif "fixed" in msg:
+        elif "need_restart" in msg:
             self._start_anew(worker)
         else:
             self._replace_job(worker, f"it cannot load the cluster's code: {msg['failed']}")
@@ -186,16 +186,17 @@ class Reloads(GuardedPlugin):
         try:
             own = asyncio.to_thread(self._own.prepare, brief)
             told = await self._step("prepare", asked, own, after=old.number, **vars(brief))
-            fixed = {process: it["fixed"] for process, it in told.items() if it}
+            need_restart = {process: it["need_restart"] for process, it in told.items() if it}
             notes += dict.fromkeys(note for it in told.values() if it for note in it["notes"])
-            anew = {about(it)["program"]: it for it in asked if fixed.get(it.address)}
+            anew = {about(it)["program"]: it for it in asked if need_restart.get(it.address)}
             for worker in asked:
                 if worker.actors and (first := anew.get(about(worker)["program"])):
+                    changed = ", ".join(need_restart[first.address])
                     raise Fatal(
-                        f"{', '.join(fixed[first.address])} can change only in a new process, and "
+                        f"{changed} can change only in a new process, and "
                         f"the worker {worker.name} holds an actor; release that first"
                     )
-            ready = (it for it in asked if it.address in fixed)
+            ready = (it for it in asked if it.address in need_restart)
             switched = [it for it in ready if about(it)["program"] not in anew]
             await self._step("switch", [], self._switch())  # First, as it names functions to them.
             await self._step("switch", switched, asyncio.sleep(0))
@@ -209,7 +210,7 @@ class Reloads(GuardedPlugin):
         if unfit := sorted({text for it in done.values() for text in it["unfit"]}):
             more = f" and {len(unfit) - 3} more" * (len(unfit) > 3)
             notes.append(f"these keep their old classes: {', '.join(unfit[:3])}{more}")
-        if names := fixed[_SCHEDULER]:
+        if names := need_restart[_SCHEDULER]:
             notes.append(
                 f"the scheduler keeps its old {', '.join(names)}, which only a new cluster can "
                 "replace. The client of get_client() seals tasks, so that these do not use it"

@@ -59,9 +59,9 @@ class WorkerCode:
         if version.number <= self._process.number:
             return
         try:
-            if fixed := self._process.prepare(version)["fixed"]:
+            if need_restart := self._process.prepare(version)["need_restart"]:
                 self._worker.hold()
-                self._log(fixed=fixed)
+                self._log(need_restart=need_restart)
                 return
             self.switch()
         except Exception as error:

@@ -24,12 +24,12 @@ MOST_BYTES = 32 * 2**20
 MOST_FILES = 5000
 _MOST_LOOKED_AT = 200_000
 # A folder with no `__init__.py` holds code if that shows among so many of its entries.
-_GLANCE = 200
+_ENTRIES_TO_SAMPLE = 200
 _COMPILED = (".so", ".pyd", ".dylib", ".dll")
-_NOT_MISSED = (".pyc", ".pyi", ".pyx", ".pxd", ".typed", ".md", ".rst", ".ipynb", ".c", ".h", "~")
-_BY_TOOLS = ("__pycache__", "node_modules", "site-packages")
-_BUILT = ("build", "dist")
-_OUR_OWN = re.compile(r"(^|[_.])(kluster_runtime|dask|distributed)($|-)")
+_NOT_DATA = (".pyc", ".pyi", ".pyx", ".pxd", ".typed", ".md", ".rst", ".ipynb", ".c", ".h", "~")
+_TOOLS_FOLDERS = ("__pycache__", "node_modules", "site-packages")
+_BUILD_FOLDERS = ("build", "dist")
+_KLUSTER_OR_DASK = re.compile(r"(^|[_.])(kluster_runtime|dask|distributed)($|-)")
 _METADATA = ("entry_points.txt", "top_level.txt")
 _WHY_LEFT_OUT = {
     "compiled": "compiled extensions, which fit only this machine: {}. Name their project in "
@@ -97,6 +97,7 @@ class Code:
                         self._consider(name, path, path.parent)
 
     def _consider(self, name: str, path: Path, root: Path) -> None:
+        """Note a file or folder as a place of the module `name`, if it is code to send."""
         top = name.partition(".")[0]
         is_reserved = top in NEVER_RELOADED or top in sys.stdlib_module_names or top[:2] == "__"
         if is_reserved or not top.isidentifier() or (path, root) in self._places.get(name, ()):
@@ -158,7 +159,7 @@ class Code:
                 self._take(inner, inner_name.removesuffix(".py"), above)
             elif _is_compiled(entry):
                 self._left_out["compiled"].append(inner_name)
-            elif has_data and not entry.name.endswith(_NOT_MISSED):
+            elif has_data and not entry.name.endswith(_NOT_DATA):
                 self._left_out["data"].append(inner_name)
 
     def _is_code(self, path: Path, module: str, root: Path) -> bool:
@@ -167,11 +168,15 @@ class Code:
             return True
         if path in _locations(imported_with(module, "__spec__")):
             return path.is_dir()
-        if module in _BUILT or not path.name.isidentifier() or self._ignored_in(root)(path, True):
+        if (
+            module in _BUILD_FOLDERS
+            or not path.name.isidentifier()
+            or self._ignored_in(root)(path, True)
+        ):
             return False
         if path.is_symlink():  # Such as `scratch`, which leads out of the project.
             return False
-        glance = islice(self._entries(path), _GLANCE)
+        glance = islice(self._entries(path), _ENTRIES_TO_SAMPLE)
         return any(it.name.endswith(".py") or (it.is_dir() and _is_package(it)) for it in glance)
 
     def _entries(self, folder: Path) -> Iterator[os.DirEntry[str]]:
@@ -181,11 +186,12 @@ class Code:
                 if self._looked_at > _MOST_LOOKED_AT:
                     self._root = folder
                     self._refuse(f"{_MOST_LOOKED_AT:,} files to look through")
-                is_plain = entry.name.isprintable() and entry.name not in _BY_TOOLS
+                is_plain = entry.name.isprintable() and entry.name not in _TOOLS_FOLDERS
                 if is_plain and not entry.name.startswith("."):
                     yield entry
 
     def _count(self, name: str, path: Path) -> None:
+        """Choose a file to send, within the limits."""
         if name in self.paths or not path.is_file():
             return
         self.paths[name] = path
@@ -230,7 +236,7 @@ def _linked_folders() -> Iterator[Path]:
     """The folders that .pth files put on the path, as most editable installs do."""
     for site in filter(is_installed, sys.path):
         for file in sorted(Path(site).glob("*.pth")):
-            if not _OUR_OWN.search(file.stem):
+            if not _KLUSTER_OR_DASK.search(file.stem):
                 with suppress(OSError, ValueError):
                     for line in file.read_text().splitlines():
                         if line.strip() and not line.startswith(("#", "import ", "import\t")):

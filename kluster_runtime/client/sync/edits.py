@@ -16,7 +16,7 @@ from .code import listed, own_folders
 from .old_functions import own_modules, parsed
 
 # A loop of submits spends at most one part in so many on checks.
-_REST = 20
+_PAUSE_FACTOR = 20
 
 
 class EditWatcher:
@@ -32,8 +32,8 @@ class EditWatcher:
         """The signature and the digest of each file, when it was last read."""
         self._told: set[object] = set()
         self._lock = threading.RLock()
-        self._rests_until = 0.0
-        self._later: threading.Timer | None = None
+        self._paused_until = 0.0
+        self._deferred_check: threading.Timer | None = None
 
     def note(self, imported: Iterable[Any], *, is_all: bool) -> None:
         """Take in what the cluster has imported. It says so before it reports a task's end."""
@@ -54,23 +54,23 @@ class EditWatcher:
 
     def check(self) -> None:
         """Warn of edits. With many modules or a slow disk, it may put that off for a moment."""
-        if not self._imported or self._later:
+        if not self._imported or self._deferred_check:
             return
-        if (left := self._rests_until - time.monotonic()) > 0.005:
+        if (left := self._paused_until - time.monotonic()) > 0.005:
             # No daemon, so that a script that ends meanwhile still hears.
-            self._later = threading.Timer(left, self._check_now)
-            self._later.daemon = False
+            self._deferred_check = threading.Timer(left, self._check_now)
+            self._deferred_check.daemon = False
             with suppress(RuntimeError):  # The process is ending.
-                self._later.start()
+                self._deferred_check.start()
         else:
             self._check_now()
 
     def _check_now(self) -> None:
         with self._lock:
-            began, self._later = time.monotonic(), None
+            began, self._deferred_check = time.monotonic(), None
             files = self._imported.items()
             touched = {it: at for it, at in files if at and signature(at) != self._read[at][0]}
-            self._rests_until = time.monotonic() + _REST * (time.monotonic() - began)
+            self._paused_until = time.monotonic() + _PAUSE_FACTOR * (time.monotonic() - began)
             self._compare(touched)
 
     def _compare(self, files: Mapping[Source, Path | None]) -> None:

@@ -114,13 +114,13 @@ class ClusterCode:
         )
         if "error" in answer:
             raise KlusterError(answer["error"])
-        self._hear(answer["reloads"], answer["imported"])
+        self._apply_report(answer["reloads"], answer["imported"])
         for notice in code.notices() if code else ():
             self._warn_once(notice)
         for note in answer["notes"]:
             self._warn(note)
 
-    def _hear(
+    def _apply_report(
         self, reloads: int = 0, imported: Any = None, added: Any = (), text: str = ""
     ) -> None:
         """Take in what the scheduler says. That may come late, by another client's connection."""
@@ -141,7 +141,7 @@ class ClusterCode:
 
         async def connect(*args: Any, **kwargs: Any) -> None:
             await dasks_connect(*args, **kwargs)
-            await self.introduce(client)
+            await self.subscribe(client)
 
         def send(msg: dict[str, Any]) -> None:
             if msg["op"] == "update-graph":
@@ -154,21 +154,21 @@ class ClusterCode:
 
         dasks_connect = compat.replace_method(client, "connect", connect)
         dasks_send = compat.replace_method(client, "send", send)
-        compat.on_message(client, CODE, self._hear)
+        compat.on_message(client, CODE, self._apply_report)
         client.submit = self._with_new_keys(client, client.submit)
         client.map = self._with_new_keys(client, client.map)
         client.run = self._checking(client.run)
         client.run_on_scheduler = self._checking(client.run_on_scheduler)
         self._clients.add(client)
 
-    async def introduce(self, client: Any) -> None:
+    async def subscribe(self, client: Any) -> None:
         """Have a client that has connected hear what the cluster imports."""
         state = None
         with suppress(Exception):  # A scheduler of an earlier release knows no such request.
             state = await client.scheduler.kluster_code(client=client.id)
         if not state:
             return
-        self._hear(state["reloads"], state["imported"])
+        self._apply_report(state["reloads"], state["imported"])
         if state["sync"] and self._compared_in != own_folders():
             self._compared_in = own_folders()
             try:

@@ -103,7 +103,7 @@ async def _attach(client: Any, cluster: BorrowedCluster) -> None:
     async def finish_start() -> None:
         await attachment.tell_place()  # It came too late to see this connection being made.
         if not cluster.adopted:
-            await cluster._code.introduce(client)
+            await cluster._code.subscribe(client)
         await start_preloads()
 
     if compat.FOLLOWING.is_on:
