@@ -277,6 +277,11 @@ DIRECT_GATHER = Feature(
     "distributed.core:PooledRPCCall.__getattr__(key)",
     quiet=True,
 )
+OLD_RESULTS = Feature(
+    "the check for results from before a reload",
+    _SCHEDULER + "_create_taskstate_from_graph(dsk, client, ...)",
+    quiet=True,  # A reload says so.
+)
 IN_CLIENTS = [ROUTING, SEALING, HAND_OVER, IMPORTS, FOLLOWING, ENDINGS, RESUMING]
 IN_JOBS = [it for it in FEATURES if it not in (FOLLOWING, ENDINGS, RESUMING)]
 
@@ -483,6 +488,22 @@ def replace_method(client: Any, role: str, replacement: Callable[..., Any]) -> A
     original = getattr(client, _CLIENT_METHODS[role])
     setattr(client, _CLIENT_METHODS[role], replacement)
     return original
+
+
+def before_each_graph(scheduler: Any, look: Callable[[str, dict[Any, Any]], None]) -> None:
+    """Call `look(client, tasks)`. A plugin cannot tell a graph's tasks from its futures."""
+    original = scheduler._create_taskstate_from_graph
+
+    def take(**arguments: Any) -> Any:
+        look(arguments["client"], arguments["dsk"])
+        return original(**arguments)
+
+    scheduler._create_taskstate_from_graph = take
+
+
+def forget_loaded_functions() -> None:
+    """Workers of older releases keep each function that they have loaded, by its pickle."""
+    _find("distributed.worker:cache_loads", {}).clear()
 
 
 def on_message(client: Any, op: str, handler: Callable[..., None]) -> None:

@@ -20,7 +20,7 @@ from ..agent import compat
 from ..agent.scheduler.folders import WORK_IN
 from ..errors import ClusterFailed
 from .monitor import ClusterMonitor, monitor_of
-from .progress.notices import log
+from .progress.notices import log, warn_from_loop
 from .resuming import Resumer
 
 _DASKS_ERRORS = dict.fromkeys([compat.FutureCancelledError, compat.ClosedClientError])
@@ -60,7 +60,7 @@ class Attachment:
         if compat.FOLLOWING.is_on:
             self._dasks_connect = compat.replace_method(client, "connect", self._connect)
             self._dasks_run = compat.replace_method(client, "run", self._run_on_workers)
-            compat.on_message(client, WORK_IN, lambda text: log.warning("%s", text))
+            compat.on_message(client, WORK_IN, lambda text: warn_from_loop("%s", text))
         if compat.ENDINGS.is_on:
             reconnect = compat.replace_method(client, "reconnect", self._connect_again)
             # Unwrapped, since Dask's wrapper logs a traceback when the attempt is called off.

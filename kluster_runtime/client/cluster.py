@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial, wraps
@@ -38,7 +38,7 @@ from .progress.notices import EnoughWorkers, log
 from .report import Report
 from .route import check_route
 from .settings import gateway_for
-from .sync.code import Code
+from .sync.code import Code, code_for
 from .sync.reloading import code_at
 
 _Arguments = ParamSpec("_Arguments")
@@ -83,7 +83,7 @@ class Cluster:
         api = Api(gateway_for(asked.get("backend"), gateway), token)
 
         def create() -> Description:
-            self._first_code = _code_for(asked)  # First, so that too much is refused at once.
+            self._first_code = code_for(asked)  # First, so that too much is refused at once.
             return api.create(asked, leased=True)
 
         self._begin(api, create, True, asynchronous)
@@ -264,7 +264,7 @@ class Cluster:
         have changed are drained and replaced, so their results are kept.
         """
         asked = Update.load(spec, **spec_keys).given()
-        self._send_first(_code_for(asked))
+        self._send_first(code_for(asked))
         cluster = self._api.update(self.id, asked)
         assert self._monitor
         self._monitor.notices(cluster)
@@ -423,13 +423,6 @@ class Cluster:
             with suppress(KlusterError):  # What was last heard is better than a traceback.
                 cluster = self._api.describe(self.id)
         return as_html(cluster, self._api.site_url)
-
-
-def _code_for(keys: Mapping[str, Any]) -> Code | None:
-    """This process's code, if an environment among a spec's keys has `sync`."""
-    shapes = keys, keys.get("scheduler"), *(keys.get("groups") or {}).values()
-    chosen = (it.get("environment") for it in shapes if it)
-    return Code() if any(isinstance(it, Mapping) and it.get("sync") for it in chosen) else None
 
 
 def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:

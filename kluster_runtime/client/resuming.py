@@ -16,9 +16,10 @@ from ..agent.session import RESUME, SILENCE, TICK, Channel, Session
 from ..agent.startup.node import first_of
 from ..spec.units import format_time
 from .api import ACTIVE
+from .connector import THROUGH
 from .monitor import ClusterMonitor
-from .progress.notices import log
-from .route import THROUGH, proxy_answers
+from .progress.notices import warn_from_loop
+from .route import proxy_answers
 
 Dial = Callable[[], Awaitable[Any]]
 
@@ -198,7 +199,7 @@ class ClientSession(Session):
             is_news = not self._is_any_client_cut()
             self._cut_for = self._cut_for or 0
         if is_news:
-            log.warning(
+            warn_from_loop(
                 "The connection to cluster %s is lost; trying again. Its tasks run on, and futures "
                 "are kept for its lease of %s",
                 self._cluster,
@@ -210,7 +211,7 @@ class ClientSession(Session):
             was_cut, self._cut_for = self._cut_for is not None, None
             is_news = was_cut and not self._is_any_client_cut()
         if is_news:
-            log.warning("The connection to cluster %s is back", self._cluster)
+            warn_from_loop("The connection to cluster %s is back", self._cluster)
 
     def _is_any_client_cut(self) -> bool:
         """The user hears of a cut once, however many clients the cluster has here."""
@@ -223,7 +224,7 @@ class ClientSession(Session):
             f"{format_time(self._lease)}, so its futures are gone. {remedy}, and give clusters a "
             "longer `lease` to outlast such cuts"
         )
-        log.warning("%s", self.too_late)
+        warn_from_loop("%s", self.too_late)
 
 
 class ClientChannel(Channel):

@@ -150,6 +150,7 @@ def test_the_plan_has_no_clock_and_no_io():
     [
         ("kluster_runtime.cli", {"distributed", "aiohttp", "pydantic", "kluster_runtime.gateway"}),
         ("kluster_runtime.gateway.process.daemon", {"distributed", "dask", "graphql"}),
+        ("kluster_runtime.extras.workflow.run", {"distributed"}),
         ("kluster_runtime.client.cluster", {"dask_gateway_server", "ansible"}),
     ],
 )

@@ -21,12 +21,13 @@ from typing import Any
 
 from distributed.utils import sync
 
+from .. import compat
 from ..startup.builder import build, notes
 from ..startup.node import Fatal
 from ..startup.overlay import add_overlay
 from ..startup.restart import todays_request
 from ..startup.workdir import creators_folders
-from . import UPLOADED, packages, private, renewal
+from . import UPLOADED, packages, renewal
 from .modules import NEVER_RELOADED, Source, UserModules, compiled_packages, is_installed, top_of
 
 _SECONDS_TO_HANG = 3
@@ -174,7 +175,7 @@ class ProcessCode:
 
     def _retire(self, modules: Mapping[str, Any]) -> None:
         renewal.retire(modules)
-        private.forget_loaded_functions()
+        compat.forget_loaded_functions()
         self._has_unloaded |= bool(modules)
 
     def _enter_folder(self, folder: str) -> None:

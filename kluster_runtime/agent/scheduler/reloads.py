@@ -10,7 +10,7 @@ from weakref import WeakSet
 from distributed.protocol.pickle import dumps
 
 from .. import compat
-from ..reloading import CODE, RELOAD, UPLOADED, old_result, private
+from ..reloading import CODE, RELOAD, UPLOADED, old_result
 from ..reloading.modules import Source
 from ..reloading.process import ProcessCode, Version
 from ..reloading.renewal import renew_in_place
@@ -52,8 +52,8 @@ class Reloads(GuardedPlugin):
         scheduler.handlers["kluster_code"] = self._describe
         scheduler.handlers["kluster_build"] = lambda: self._version.build
         scheduler.handlers["kluster_reload"] = self._reload
-        if private.OLD_RESULTS.is_on:
-            private.before_each_graph(scheduler, self.guard.wrap(self._look_for_old_results))
+        if compat.OLD_RESULTS.is_on:
+            compat.before_each_graph(scheduler, self.guard.wrap(self._look_for_old_results))
 
     # What each process has imported.
 
@@ -268,7 +268,7 @@ class Reloads(GuardedPlugin):
                 f"{count} of the tasks had not finished. Those that were running finish with the "
                 "old code, and the others get the new"
             )
-        if self._old_tasks and not private.OLD_RESULTS.is_on:
+        if self._old_tasks and not compat.OLD_RESULTS.is_on:
             notes.append("a collection that is computed again may use results of the old code")
 
     async def _switch(self) -> None:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextvars import Context
 
 from ...errors import ClusterFailed, WaitTimeout
 from ..api import Description, require_active
@@ -12,6 +13,11 @@ Say = Callable[[str], None]
 
 # Every job waits for a moment, and that is not news.
 _QUIET_SECONDS = 2
+
+
+def warn_from_loop(text: str, *values: object) -> None:
+    """Warn from a client's loop, whose own context leads to the notebook's cell that made it."""
+    Context().run(log.warning, text, *values)
 
 
 def _is_held_up(about: Description) -> bool:

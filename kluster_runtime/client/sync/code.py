@@ -7,11 +7,12 @@ import re
 import socket
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path, PureWindowsPath
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -44,7 +45,8 @@ _WHY_LEFT_OUT = {
 class Code:
     """The files of one folder on the workers' import path, gathered from all their places here."""
 
-    def __init__(self) -> None:
+    def __init__(self, own: list[Path] | None = None) -> None:
+        """`own` takes the place of this process's own folders."""
         self.files: dict[str, str] = {}
         """The digest of each file, by its path in that folder."""
         self.contents: dict[str, bytes] = {}
@@ -52,7 +54,7 @@ class Code:
         """Where each is here."""
         self._left_out: dict[str, list[str]] = defaultdict(list)
         self._bytes = self._looked_at = 0
-        own = own_folders()
+        own = own or own_folders()
         self.sender = f"{socket.gethostname()}:{own[0] if own else ''}"
         self._root = Path()
         """The folder that is being read, for the message of a refusal and for ignore rules."""
@@ -211,6 +213,13 @@ class Code:
             f"environment.sync: the limit is {limit}, and {self._root} takes it past that{among}. "
             "Work in a folder of the project's own, or name in .gitignore what workers do not need"
         )
+
+
+def code_for(keys: Mapping[str, Any], own: list[Path] | None = None) -> Code | None:
+    """The code to send, if an environment among a spec's keys has `sync`."""
+    shapes = keys, keys.get("scheduler"), *(keys.get("groups") or {}).values()
+    chosen = (it.get("environment") for it in shapes if it)
+    return Code(own) if any(isinstance(it, Mapping) and it.get("sync") for it in chosen) else None
 
 
 def listed(names: list[str]) -> str:

@@ -5,7 +5,6 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
 from functools import wraps
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +21,7 @@ from ...agent.reloading import CODE, old_result
 from ...errors import GatewayError, KlusterError
 from ..api import ACTIVE, in_a_thread
 from ..monitor import ClusterMonitor
-from ..progress.notices import log
+from ..progress.notices import warn_from_loop
 from ..resuming import Resumer
 from .code import Code, listed, own_folders
 from .edits import EditWatcher
@@ -46,8 +45,7 @@ class ClusterCode:
         self._compared_in: list[Path] | None = None
 
     def _warn(self, text: str) -> None:
-        # In its own context, a client's loop would write to the notebook's cell that made it.
-        Context().run(log.warning, "Cluster %s: %s", self._name, text)
+        warn_from_loop("Cluster %s: %s", self._name, text)
 
     def _warn_once(self, text: str) -> None:
         if text not in self._told:

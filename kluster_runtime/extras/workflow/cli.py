@@ -1,5 +1,6 @@
 """`kluster run`."""
 
+import signal
 import sys
 from typing import Any
 
@@ -31,6 +32,8 @@ def run(
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND with a cluster of its own, at DASK_SCHEDULER_URI, and exit with its status."""
+    if not hasattr(signal, "SIGHUP"):
+        raise click.ClickException("run needs Unix's signals; in your script, use Cluster()")
     from ...spec.cluster import load_spec
     from .command import NotRunnable
     from .run import run_with_cluster

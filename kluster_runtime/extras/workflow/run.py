@@ -18,6 +18,7 @@ from ...client.api import Api, Description
 from ...client.monitor import ClusterMonitor
 from ...client.progress.notices import Say
 from ...client.surroundings import with_env
+from ...client.sync.code import Code, code_for
 from ...errors import ClusterFailed, KlusterError, SpecError
 from ...private_files import write_private
 from ...spec.cluster import ClusterSpec
@@ -40,7 +41,9 @@ def run_with_cluster(
     """Run the command with a cluster of its own. Return its exit status, as a shell gives it."""
     spec = in_own_job(spec, gateway, say)
     gateway = settings.gateway_for(spec.backend, gateway)
-    api, asked = Api(gateway), for_command(spec, command)
+    api = Api(gateway)
+    asked = for_command(spec, command, shares_files=not api.ssh_url)
+    code = code_for(asked, _folders(command)[-1:])
     kinds = api.backend_kinds(api.validate(asked))  # A refusal need not wait for a build.
     asked = without_needless_image(asked, kinds, say)
     with ExitStack() as stack:
@@ -66,6 +69,8 @@ def run_with_cluster(
         write_private(key, keys["tls_key"])
         remote = api.scheduler_address(cluster["id"], keys)
         address = stack.enter_context(forwarding(remote, keys["tls_cert"], keys["tls_key"]))
+        if code:
+            _send_code(code, monitor, remote, keys)
         say(f"Cluster {cluster['name']} ({cluster['id']}) runs until the command ends")
         environ = launch.environ | _dask_settings(address, cert, key)
         environ["KLUSTER_CLUSTER"] = cluster["id"]
@@ -107,6 +112,16 @@ def _started(api: Api, cluster_id: str, asked: Keys) -> Description:
         ) from None
 
 
+def _send_code(code: Code, monitor: ClusterMonitor, address: str, keys: Keys) -> None:
+    """The command's own client may be Dask's, which knows nothing of `sync`."""
+    from ...client.attachment import GatewaySecurity  # Other runs do without Dask's imports.
+    from ...client.sync.reloading import ClusterCode
+
+    security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
+    sender = ClusterCode(address, monitor.latest["name"], security, shares_files=False)
+    sender.send_first(monitor, code)
+
+
 def _dask_settings(address: str, cert: Path, key: Path) -> dict[str, str]:
     import dask.config
 
@@ -133,12 +148,17 @@ def _stop(monitor: ClusterMonitor, signals: Signals, say: Say) -> None:
         say(f"Cluster {monitor.latest['name']} is left to end with its lease: {error}")
 
 
-def for_command(spec: ClusterSpec, command: Sequence[str]) -> Keys:
-    """The spec's keys, with jobs that start in this folder and import from beside the script."""
+def _folders(command: Sequence[str]) -> list[Path]:
+    """The current folder, and then the script's if there is one."""
     # Unlike Path's, this check takes a word of any length.
     scripts = [Path(word) for word in command if word.endswith(".py") and os.path.isfile(word)]  # noqa: PTH113
-    folders = [Path.cwd(), *(script.resolve().parent for script in scripts[:1])]
-    variable = {workdir.VARIABLE: json.dumps(list(map(str, folders)))}
+    return [Path.cwd(), *(script.resolve().parent for script in scripts[:1])]
+
+
+def for_command(spec: ClusterSpec, command: Sequence[str], *, shares_files: bool = True) -> Keys:
+    """The spec's keys, with jobs that start in this folder and import from beside the script."""
+    folders = json.dumps(list(map(str, _folders(command))))
+    variable = {workdir.VARIABLE: folders} if shares_files else {}
     # The command may work alone for hours between tasks, and the lease ends what is abandoned.
     return with_env({"idle_timeout": "never"} | spec.given(), variable)
 
