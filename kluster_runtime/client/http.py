@@ -40,7 +40,7 @@ class Http:
     ) -> None:
         self.url, self._ca, self._timeout = url, ca, timeout
         self._direct = direct or is_loopback(urlsplit(url).hostname or "")
-        self._opener = self._new_opener()
+        self._opener: OpenerDirector | None = self._new_opener()
 
     def _new_opener(self) -> OpenerDirector:
         has_tls = urlsplit(self.url).scheme == "https"
@@ -65,7 +65,7 @@ class Http:
         except OSError as cause:
             if isinstance(cause, ssl.SSLCertVerificationError):
                 tls_context.cache_clear()  # The next call trusts what has been added or renewed.
-                self._opener = self._new_opener()
+                self._opener = None
                 fix = "give its authority's certificate as Dask's config key kluster.ca-file"
             else:
                 fix = "check the URL, and that the gateway runs"
@@ -76,9 +76,10 @@ class Http:
 
     def exchange(self, request: Request) -> tuple[int, Any]:
         """Send a request. Return the answer's status, and its JSON or else None."""
+        self._opener = opener = self._opener or self._new_opener()
         try:
             try:
-                response = self._opener.open(request, timeout=self._timeout)
+                response = opener.open(request, timeout=self._timeout)
             except HTTPError as error:
                 response = error
             with response:

@@ -6,7 +6,6 @@ import json
 import os
 import pickle
 import sys
-import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -149,7 +148,7 @@ def test_many_borrowers_share_one_poll_and_all_see_the_cluster_end(maker, monkey
 
     def noted(api, name):
         if name == made.id:
-            askers.append(threading.current_thread())
+            askers.append(api)
         return describe(api, name)
 
     monkeypatch.setattr(Api, "describe", noted)

@@ -139,7 +139,6 @@ class Bed:
             run("ip", "-n", self.net, "link", "set", device, "up")
         self._give_address()
         self._sshd(stack, "jump", self.jump_address, f"PermitOpen 127.0.0.1:{self.port}")
-        passed_on = " ".join(f'"{it}={os.environ[it]}"' for it in _PASSED_ON if os.environ.get(it))
         self.login_node = self._sshd(
             stack,
             "login",
@@ -147,10 +146,11 @@ class Bed:
             "DisableForwarding yes",
             "AuthenticationMethods publickey,keyboard-interactive",
             f"Banner {self.folder}/banner",
-            f"SetEnv LANG=C.UTF-8 UV_PYTHON_DOWNLOADS=never {passed_on}",
         )
 
     def _sshd(self, stack, name, address, *settings):
+        passed_on = " ".join(f'"{it}={os.environ[it]}"' for it in _PASSED_ON if os.environ.get(it))
+        settings = *settings, f"SetEnv LANG=C.UTF-8 UV_PYTHON_DOWNLOADS=never {passed_on}"
         (config := self.folder / f"{name}.conf").write_text(
             f"ListenAddress {address}:{self.port}\nHostKey {self.folder}/host-key\nPidFile none\n"
             f"AuthorizedKeysFile {self.folder}/user-key.pub\nStrictModes no\nUsePAM yes\n"

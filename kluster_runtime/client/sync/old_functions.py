@@ -3,6 +3,7 @@
 import ast
 import inspect
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,9 @@ from dask.delayed import Delayed
 
 from ...agent.reloading.modules import NEVER_RELOADED, imported_with, is_installed, top_of
 
+# Neither Python 3.11's parser nor its filters of warnings may be used by two threads at once.
+_parsing = threading.Lock()
+
 
 def own_modules() -> dict[str, str]:
     """The file of each of the user's modules that this process has imported."""
@@ -26,7 +30,7 @@ def own_modules() -> dict[str, str]:
 
 
 def parsed(file: str) -> tuple[ast.Module, CodeType]:
-    with warnings.catch_warnings(action="ignore"):
+    with _parsing, warnings.catch_warnings(action="ignore"):
         tree = ast.parse(Path(file).read_bytes(), file)
         return tree, compile(tree, file, "exec", dont_inherit=True)
 

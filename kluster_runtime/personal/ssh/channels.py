@@ -48,12 +48,14 @@ class Channel:
             self._channels.write(_CREDIT, self._number)
         return content
 
-    def close(self) -> None:
+    def close(self, *, tell: bool = True) -> None:
+        """Behind a jump host, a frame that gets no answer holds up the next one for 40 ms."""
         if self._channels.open_ones.pop(self._number, None):
             self._is_closed = True
             self.inbox.put(b"")
             self.credit.release()
-            self._channels.write(_CLOSE, self._number)
+            if tell:
+                self._channels.write(_CLOSE, self._number)
 
     def relay(self, connection: socket.socket) -> None:
         """Copy both ways, until the channel or the connection closes. Then close the other."""
@@ -129,7 +131,7 @@ class Channels:
                     elif kind == _CREDIT:
                         channel.credit.release(_CREDIT_EVERY)
                     else:
-                        channel.close()
+                        channel.close(tell=False)
         except (EOFError, OSError):
             pass
         finally:

@@ -51,6 +51,7 @@ class Connection:
         with closing(self._open(verb, *arguments)) as channel:
             while content := channel.receive():
                 if "result" in (answer := json.loads(content)):
+                    channel.close(tell=False)
                     return answer["result"]
                 if "error" in answer:
                     error: Any = getattr(errors, answer["kind"], KlusterError)(answer["error"])

@@ -73,6 +73,7 @@ class _Server:
                 _connect(channel, *arguments)
             else:
                 channel.send(json.dumps(self._answer(verb, arguments)).encode())
+                channel.close(tell=False)
 
     def _answer(self, verb: str, arguments: list[Any]) -> dict[str, Any]:
         try:
