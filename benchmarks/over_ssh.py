@@ -54,7 +54,7 @@ def starts(bed: Bed, host: str, runs: int) -> dict[str, list[float]]:
     for turn in range(runs + 1):
         for start in (over_ssh, on_the_login_node)[:: -1 if turn % 2 else 1]:
             eventually(lambda: not run("squeue", "--noheader").stdout)
-            time.sleep(turn * 0.37 % 1)  # Slurm starts jobs on a tick of one second.
+            time.sleep(turn / runs)  # Slurm starts jobs once a second, so try every phase of that.
             seconds[start.__name__].append(float(start()))
     return {name: found[1:] for name, found in seconds.items()}  # The first is not a second start.
 
@@ -82,7 +82,7 @@ def main() -> None:
     runs = parser.parse_args().runs
     with new_bed() as bed:
         for way, host in HOSTS.items():
-            for name, seconds in (starts(bed, host, runs) | gathers(bed, host, runs)).items():
+            for name, seconds in (starts(bed, host, 2 * runs) | gathers(bed, host, runs)).items():
                 figures = [round(of(seconds), 2) for of in (statistics.median, min, max)]
                 print(json.dumps({"way": way, "measure": name, "median, least, most": figures}))
 
