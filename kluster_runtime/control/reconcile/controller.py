@@ -53,6 +53,8 @@ class Controller:
         self.paused_profiles = store.paused_profiles()
         self.on_end: list[Callable[[Cluster], Awaitable[None]]] = []
         """Each is awaited when a cluster's last job has ended."""
+        self.on_settled: list[Callable[[Cluster, float], None]] = []
+        """Each is called with the time, after a cluster was reconciled."""
         self._by_user: dict[User, dict[str, Cluster]] = defaultdict(dict)
         self._limits = LimitTracker(self.site.limits.per_user)
         self._stored: dict[str, str] = {}
@@ -184,6 +186,8 @@ class Controller:
             except KlusterError as error:
                 cluster.tell(str(error), now)
             self._publish(cluster)
+            for hook in self.on_settled:
+                hook(cluster, now)
 
     async def _stay_present(self) -> None:
         while True:
