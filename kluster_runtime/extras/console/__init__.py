@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from aiohttp import web
 
-from . import sign_in, views
+from . import cluster_view, sign_in, views
 
 _TYPES = {
     ".html": "text/html",
@@ -34,6 +34,7 @@ def attach(app: web.Application) -> None:
     """Serve the console. Its files name each other by relative paths, so any prefix works."""
     sign_in.attach(app)
     views.attach(app)
+    cluster_view.attach(app)
     # Read now: an upgrade replaces the files before it restarts the gateway.
     for file in (files(__package__) / "static").iterdir():
         if kind := _TYPES.get(PurePath(file.name).suffix):
