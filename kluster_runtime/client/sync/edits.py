@@ -17,6 +17,8 @@ from .old_functions import own_modules, parsed
 
 # A loop of submits spends at most one part in so many on checks.
 _PAUSE_FACTOR = 20
+# What checks may take before the first pause. A busy machine stretches one now and then.
+_FREE_SECONDS = 0.5
 
 
 class EditWatcher:
@@ -53,7 +55,7 @@ class EditWatcher:
             self._imported, self._told = {}, set()
 
     def check(self) -> None:
-        """Warn of edits. With many modules or a slow disk, it may put that off for a moment."""
+        """Warn of edits. In a long loop of submits, it may put that off for a moment."""
         if not self._imported or self._deferred_check:
             return
         if (left := self._paused_until - time.monotonic()) > 0.005:
@@ -70,7 +72,8 @@ class EditWatcher:
             began, self._deferred_check = time.monotonic(), None
             files = self._imported.items()
             touched = {it: at for it, at in files if at and signature(at) != self._read[at][0]}
-            self._paused_until = time.monotonic() + _PAUSE_FACTOR * (time.monotonic() - began)
+            paid_until = max(self._paused_until, began - _PAUSE_FACTOR * _FREE_SECONDS)
+            self._paused_until = paid_until + _PAUSE_FACTOR * (time.monotonic() - began)
             self._compare(touched)
 
     def _compare(self, files: Mapping[Source, Path | None]) -> None:
