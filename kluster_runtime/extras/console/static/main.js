@@ -6,7 +6,7 @@ import { home } from "./home.js";
 import { title } from "./parts.js";
 import { arrive, hasSession, signOut, signOuts } from "./session.js";
 import { site } from "./site.js";
-import { app, tell } from "./state.js";
+import { app, ignoreRepeats, tell } from "./state.js";
 import { welcome } from "./welcome.js";
 import { sentence } from "./words.js";
 
@@ -114,4 +114,5 @@ async function follow() {
 addEventListener("hashchange", follow);
 signOuts.onmessage = enter;
 document.addEventListener("visibilitychange", () => view && !document.hidden && app.refresh());
+ignoreRepeats();
 follow();

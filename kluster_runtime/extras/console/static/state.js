@@ -2,6 +2,8 @@
 
 import { call } from "./session.js";
 
+const DOUBLE_PRESS = 500;
+
 export const app = {
   /** The gateway's last answer for the current view. */
   data: null,
@@ -49,17 +51,37 @@ export function choose(values) {
   return app.refresh();
 }
 
-/** A submit handler that gets the form's fields, and ignores a second submit while it works. */
+/** A submit handler that gets the form's fields. Two quick presses of its button are one. */
 export function submitted(work) {
   return async (event) => {
     event.preventDefault();
-    const form = event.target;
-    if (form.ariaBusy) return;
+    const { target: form, submitter: button } = event;
+    if (form.ariaBusy || button?.ariaDisabled) return;
     form.ariaBusy = "true";
+    // The answer can come before a second tap or key, and turn Pause into Resume.
+    if (button && !document.activeElement.matches("input")) {
+      button.ariaDisabled = "true";
+      setTimeout(() => (button.ariaDisabled = null), DOUBLE_PRESS);
+    }
     try {
       await work(new FormData(form), form);
     } finally {
       form.ariaBusy = null;
     }
   };
+}
+
+/** Drop the rest of a double-click on a button, whatever has been drawn under it meanwhile. */
+export function ignoreRepeats() {
+  let onButton = false;
+  function drop(event) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+  addEventListener("mousedown", (event) => {
+    if (event.detail < 2) onButton = Boolean(event.target.closest("button"));
+    else if (onButton) drop(event);
+  }, true);
+  addEventListener("click", (event) => event.detail > 1 && onButton && drop(event), true);
+  addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && drop(event));
 }
