@@ -28,7 +28,7 @@ from ..protocol import API
 from ..spec.local_files import with_files_read
 from ..spec.units import format_time, parse_time
 from . import settings
-from .http import Http, site_ca
+from .http import Http, Unanswered, site_ca
 from .progress import showing_progress
 from .sign_in import Credentials, find_credentials
 from .sync import building
@@ -318,10 +318,33 @@ class SiteMode:
         return {}
 
     def create(self, spec: Mapping[str, Any], leased: bool) -> Any:
-        cluster = self.call("POST", "/clusters", {"spec": spec, "leased": leased})
+        body, key = {"spec": spec, "leased": leased}, secrets.token_hex(16)
+        send = partial(self.call, "POST", "/clusters", body, key)
+        # Asked before and after: what loses the answer may be an upgrade, or a rollback.
+        may_repeat = self._honours_keys()
+        try:
+            cluster = send()
+        except Unanswered as error:
+            if not (cluster := may_repeat and self._repeat(send)):
+                raise GatewayError(
+                    f"{error}. The cluster may have been created; `kluster list` shows if it has"
+                ) from None
         if leased:
             self._lease_keys[cluster["id"]] = cluster.pop("lease_key")
         return cluster
+
+    def _honours_keys(self) -> bool:
+        return bool(self.call("GET", "/whoami").get("idempotency_keys"))
+
+    def _repeat(self, send: Callable[[], Any]) -> Any:
+        """Send a request again until it is answered. None if that takes too long, or is unsafe."""
+        logging.getLogger("kluster").warning("The gateway's answer was lost; asking again")
+        deadline = time.monotonic() + _OUTAGE
+        while time.monotonic() < deadline:
+            with suppress(GatewayError):
+                return send() if self._honours_keys() else None
+            time.sleep(0.5)
+        return None
 
     def clusters(self, ended: bool) -> Any:
         return self.call("GET", "/clusters?all" if ended else "/clusters")
@@ -340,14 +363,14 @@ class SiteMode:
 
         return building.before_jobs(ask, method, rest, body)
 
-    def call(self, method: str, path: str, body: object = None) -> Any:
+    def call(self, method: str, path: str, body: object = None, key: str | None = None) -> Any:
         token = self._credentials.token()
         try:
-            return self._http.call(method, API + path, token, body)
+            return self._http.call(method, API + path, token, body, key)
         except AuthError:
             if (renewed := self._credentials.token(refused=token)) == token:
                 raise
-        return self._http.call(method, API + path, renewed, body)
+        return self._http.call(method, API + path, renewed, body, key)
 
 
 def in_a_thread(work: Callable[[], Result]) -> Future[Result]:

@@ -27,6 +27,10 @@ from .settings import setting
 _PAUSES = (0.1, 0.2, 0.5, 1, 1, 2, 2, 5, 5, 0)
 
 
+class Unanswered(GatewayError):
+    """A request with an idempotency key got no answer of the gateway's, and may have been done."""
+
+
 class _NoRedirects(HTTPRedirectHandler):
     """Follows no redirect, which would carry the token elsewhere."""
 
@@ -48,8 +52,11 @@ class Http:
         proxies = ProxyHandler({} if self._direct else None)
         return build_opener(proxies, HTTPSHandler(context=context), _NoRedirects)
 
-    def call(self, method: str, path: str, token: str | None, body: object = None) -> Any:
-        headers = {"Content-Type": "application/json"}
+    def call(
+        self, method: str, path: str, token: str | None, body: object = None, key: str | None = None
+    ) -> Any:
+        headers = {"Content-Type": "application/json", **({"Idempotency-Key": key} if key else {})}
+        lost = Unanswered if key else GatewayError
         if token:
             headers["Authorization"] = f"Bearer {token}"
         data = None if body is None else json.dumps(body).encode()
@@ -69,9 +76,9 @@ class Http:
                 fix = "give its authority's certificate as Dask's config key kluster.ca-file"
             else:
                 fix = "check the URL, and that the gateway runs"
-            raise GatewayError(f"cannot reach the gateway at {self.url}: {cause}; {fix}") from None
+            raise lost(f"cannot reach the gateway at {self.url}: {cause}; {fix}") from None
         if status >= 300 or answer is None:
-            raise self._refusal(status, answer)
+            raise self._refusal(status, answer, lost)
         return answer
 
     def exchange(self, request: Request) -> tuple[int, Any]:
@@ -93,7 +100,7 @@ class Http:
         except ValueError:
             return status, None
 
-    def _refusal(self, status: int, answer: Any) -> KlusterError:
+    def _refusal(self, status: int, answer: Any, lost: type[GatewayError]) -> KlusterError:
         if isinstance(answer, dict) and "kind" in answer:
             kind: type[KlusterError] = getattr(errors, answer["kind"], KlusterError)
             if "environment.sync: unknown key" in answer["error"]:  # Kluster 0.1 gives no code.
@@ -106,9 +113,10 @@ class Http:
             return SpecError("the spec is over the gateway's limit of 1 MiB")
         if status == 405:
             return GatewayError(f"{self.url} runs an earlier release of Kluster, which lacks this")
-        what = "is down or restarting" if status > 500 else "is no working Kluster gateway"
+        if status > 500:
+            return lost(f"{self.url} is down or restarting (HTTP {status})")
         unless = ", or runs an earlier release that lacks this" if status == 404 else ""
-        return GatewayError(f"{self.url} {what} (HTTP {status}){unless}")
+        return GatewayError(f"{self.url} is no working Kluster gateway (HTTP {status}){unless}")
 
 
 def site_ca() -> str | None:

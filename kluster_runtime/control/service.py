@@ -23,7 +23,15 @@ from .accounting.throttles import PerUserSemaphore, RateLimiter
 from .model import jobs
 from .model.cluster import Cluster
 from .model.identity import Caller, User, Verb
-from .model.records import ACTIVE, FOREVER, ClusterRecord, GroupState, Status, unsaved_record
+from .model.records import (
+    ACTIVE,
+    FOREVER,
+    ClusterRecord,
+    CreateRequest,
+    GroupState,
+    Status,
+    unsaved_record,
+)
 from .reconcile import job_files, preview
 from .reconcile.backends import unix_groups
 from .reconcile.builds import Build, builds_of, write_scripts
@@ -80,6 +88,7 @@ class Service:
         self.rates = RateLimiter(self.site.limits.requests_per_second)
         self._lookups = PerUserSemaphore(1)
         self._readings = PerUserSemaphore(2)
+        self._same_key = PerUserSemaphore(1)
 
     async def user_groups(self, caller: Caller) -> frozenset[str]:
         if not self.site.profiles:
@@ -96,6 +105,31 @@ class Service:
         async with self._lookups.of(caller.user):  # It may ask the batch system.
             return await preview.job_scripts(asked, spec, uid, jobs_dir, self.backends)
 
+    async def create_once(
+        self, caller: Caller, asked: ClusterSpec, key: str | None, *, leased: bool
+    ) -> Cluster:
+        """Create a cluster, or give the one that this user and app have created with `key`."""
+        if key is None:
+            return await self.create(caller, asked, leased=leased)
+        request = CreateRequest.of(key, caller.app, [asked.given(), leased])
+        async with self._same_key.of((caller.user, request.key)):
+            if not (cluster := self._created_with(caller.user, request.key)):
+                return await self.create(caller, asked, leased=leased, request=request)
+        if cluster.record.request != request:
+            raise SpecError(
+                f"Idempotency-Key: it has created the cluster {cluster.record.name}, from another "
+                "request; use a new key for each new cluster"
+            )
+        cluster.renewed_at = time.time()  # Its creator could not renew the lease until now.
+        return cluster
+
+    def _created_with(self, user: User, key: str) -> Cluster | None:
+        for cluster in self.controller.of_user(user):
+            if cluster.record.request and cluster.record.request.key == key:
+                return cluster
+        record = self.controller.store.created_with(user, key)
+        return Cluster(record, time.time()) if record else None
+
     async def create(
         self,
         caller: Caller,
@@ -104,6 +138,7 @@ class Service:
         leased: bool,
         cluster_id: str | None = None,
         adopted: Adopted | None = None,
+        request: CreateRequest | None = None,
     ) -> Cluster:
         spec = await self.validate(caller, asked)
         uid, jobs_dir = await self._in_thread(caller.user, self.backends.home_for, caller.user)
@@ -123,6 +158,7 @@ class Service:
             user=caller.user,
             app=caller.app,
             app_is_certain=True,
+            request=request,
             workers_can_wait=not adopted,
             spec=spec,
             asked=asked.given(),

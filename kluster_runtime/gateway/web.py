@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -61,6 +62,13 @@ async def caller_of(request: web.Request) -> Caller:
     caller = await request.app[VERIFIER].verify(token_of(request), request)
     request.app[SERVICE].rates.count(caller.user)
     return caller
+
+
+def idempotency_key_of(request: web.Request) -> str | None:
+    key = request.headers.get("Idempotency-Key")
+    if key is not None and not re.fullmatch("[ -~]{1,255}", key):
+        raise SpecError("Idempotency-Key: give 1 to 255 ASCII characters, such as a random UUID")
+    return key
 
 
 async def body_of(request: web.Request) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """What the store keeps of a cluster. A change that old records do not fit needs a migration."""
 
+import hmac
+import json
 import time
 from enum import StrEnum
 from pathlib import Path
@@ -203,6 +205,22 @@ class JobEnvironment(BaseModel):
     setup: list[str] = []
 
 
+class CreateRequest(BaseModel):
+    """Digests of the idempotency key that a cluster was created with, and of what was asked."""
+
+    key: str
+    body: str
+
+    @classmethod
+    def of(cls, key: str, app: str, body: object) -> "CreateRequest":
+        # The body may hold secrets, so it cannot be guessed from its digest without the key.
+        def digest(value: object) -> str:
+            text = json.dumps(value, sort_keys=True)
+            return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()
+
+        return cls(key=digest(app), body=digest(body))
+
+
 class ClusterRecord(_Stored):
     id: str
     name: str
@@ -210,6 +228,7 @@ class ClusterRecord(_Stored):
     app: str
     app_is_certain: bool = False
     """False in records of Kluster 0.1, which took most Keycloak and Entra apps for `default`."""
+    request: CreateRequest | None = None
     workers_can_wait: bool = False
     """Whether its workers can queue beside its scheduler. Those of Kluster 0.1's agent cannot."""
     spec: ClusterSpec

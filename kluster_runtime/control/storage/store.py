@@ -38,6 +38,7 @@ FORMAT = len(MIGRATIONS)
 PRUNED_IDS = "pruned-ids.txt"
 """The clusters whose records were deleted. It is beside the store, to outlast damage to that."""
 _MOST_ENDED = 200
+_MOST_KEYS = 1000
 _BATCH = 50
 _STOP_TIME = "json_extract(record, '$.stop_time')"
 
@@ -173,6 +174,13 @@ class Store:
         where = "ended AND user = ? AND issuer = ? AND name = coalesce(?, name)"
         order = "ORDER BY rowid DESC LIMIT ?"
         return self._select(f"{where} {order}", user.name, user.issuer, name, _MOST_ENDED)
+
+    def created_with(self, user: User, key: str) -> ClusterRecord | None:
+        """The one of the user's latest clusters whose `request` has this key."""
+        latest = "SELECT rowid FROM clusters WHERE user = ? AND issuer = ? ORDER BY rowid DESC"
+        where = f"rowid IN ({latest} LIMIT {_MOST_KEYS}) AND instr(record, ?)"
+        found = self._select(where, user.name, user.issuer, key)
+        return next((it for it in found if it.request and it.request.key == key), None)
 
     def ended_since(self, time: float, user: User | None) -> AsyncIterator[ClusterRecord]:
         return self._walk(user, f"{_STOP_TIME} >= ?", time)

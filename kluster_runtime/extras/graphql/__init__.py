@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from ...errors import Forbidden, KlusterError, SpecError
-from ...gateway.web import ERROR_HEADERS, SERVICE, body_of, caller_of, kind_of
+from ...gateway.web import ERROR_HEADERS, SERVICE, body_of, caller_of, idempotency_key_of, kind_of
 from ...spec.model import quoted
 from .fields import Root
 
@@ -56,4 +56,5 @@ async def _answer(request: web.Request) -> tuple[int, dict[str, object]]:
 
     from .query import answer  # Most gateways are never asked, and need not load it.
 
-    return await answer(Root(request.app[SERVICE], caller), query, variables, operation or None)
+    root = Root(request.app[SERVICE], caller, idempotency_key_of(request))
+    return await answer(root, query, variables, operation or None)

@@ -29,9 +29,10 @@ class _Page(Model):
 class Root:
     """The queries and mutations, for one request. Each takes graphql-core's `info` first."""
 
-    def __init__(self, service: Service, caller: Caller) -> None:
+    def __init__(self, service: Service, caller: Caller, key: str | None) -> None:
         self._service = service
         self._caller = caller
+        self._key = key
         self._calls = 0
         # One line in the audit log, however many fields ask for a cluster's keys.
         self._connect = cache(partial(service.connect, caller))
@@ -60,13 +61,15 @@ class Root:
     def daskCluster(self, info: object, id: str) -> Fields:
         return self._shown(self._find(id, Verb.SEE))
 
-    async def createDaskCluster(self, info: object, input: Fields) -> Fields:
+    async def createDaskCluster(self, info: Any, input: Fields) -> Fields:
         self._count()
         keys = _given(input)
         if not isinstance(spec := keys.pop("spec", {}), dict):
             raise SpecError(f"spec: {quoted(spec)} must be an object with the keys of a spec")
         asked = ClusterSpec.parse(spec | keys)
-        return self._shown(await self._service.create(self._caller, asked, leased=False))
+        # One request may create several clusters, each under an alias of its own.
+        key = self._key and f"{self._key}\n{info.path.key}"
+        return self._shown(await self._service.create_once(self._caller, asked, key, leased=False))
 
     def scaleDaskCluster(self, info: object, input: Fields) -> Fields:
         count = input["nWorkers"]

@@ -19,7 +19,7 @@ from ...protocol import API, is_signed
 from ...spec.cluster import ClusterSpec
 from ...spec.model import Model
 from ...spec.update import Update
-from ..web import SERVICE, body_of, caller_of, token_of
+from ..web import SERVICE, body_of, caller_of, idempotency_key_of, token_of
 
 routes = web.RouteTableDef()
 IN_CONSOLE = "console_caller"
@@ -77,6 +77,7 @@ async def whoami(request: web.Request) -> web.Response:
         "profiles": [name for name, it in service.site.profiles.items() if it.is_for(groups)],
         "backends": service.site.backend_kinds(),
         "environments": list(service.site.environments),
+        "idempotency_keys": True,
     }
     return web.json_response(who)
 
@@ -116,8 +117,8 @@ async def list_clusters(request: web.Request) -> web.Response:
 async def create(request: web.Request) -> web.Response:
     caller = await asker(request)
     new = _NewCluster.parse(await body_of(request))
-    asked = ClusterSpec.parse(new.spec)
-    cluster = await request.app[SERVICE].create(caller, asked, leased=new.leased)
+    asked, key = ClusterSpec.parse(new.spec), idempotency_key_of(request)
+    cluster = await request.app[SERVICE].create_once(caller, asked, key, leased=new.leased)
     return _described(cluster, 201, **({"lease_key": _lease_key(cluster)} if new.leased else {}))
 
 
