@@ -37,6 +37,7 @@ Description = dict[str, Any]
 Result = TypeVar("Result")
 
 ACTIVE = ("PENDING", "RUNNING")
+ENDED = ("STOPPED", "FAILED")
 # Short, because a thread that waits on the gateway cannot be interrupted.
 _LONG_POLL = 2
 _OUTAGE = 60
@@ -50,6 +51,8 @@ class Api:
         self.site_url = settings.configured_gateway(self.gateway)
         self.ssh_url = settings.ssh_gateway(self.gateway)
         """Set if the clusters are on a host that has none of this one's files."""
+        self.shares_files = not self.ssh_url
+        """Whether a path may mean the same to jobs as to this process."""
         self.mode: Any
         if self.site_url:
             self.mode = SiteMode(self.site_url, token)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -130,6 +130,8 @@ def note_pruned(folder: Path, ids: Collection[str]) -> None:
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.on_delete: list[Callable[[str], None]] = []
+        """Each is called with the id of a cluster whose record has been deleted."""
         require_known_format(path)
         path.touch(mode=0o600)
         with _explained(self.path):
@@ -195,6 +197,8 @@ class Store:
         """Delete an ended cluster's record for good: no restore brings it back."""
         note_pruned(self.path.parent, [cluster_id])
         self._execute("DELETE FROM clusters WHERE id = ? AND ended", (cluster_id,))
+        for hook in self.on_delete:
+            hook(cluster_id)
 
     def drop(self, ids: Collection[str]) -> None:
         """Take these clusters out of a backup's store, in which they may still run."""
