@@ -235,14 +235,6 @@ def test_a_group_shows_its_workers_against_its_demand_and_why_it_waits(site, clu
     cluster.scale(1, "cpu")
 
 
-def test_the_list_marks_a_reason_that_has_more_lines(site, page):
-    api = site.api(user="erin", scope=[USER_SCOPE])
-    api.create({"name": "broken", "scheduler": {"setup": "echo no module; exit 3"}}, leased=False)
-    page.goto(api.console_link())
-    page.get_by_label("Show ended clusters").check()
-    expect(page.get_by_role("table", name="Ended clusters")).to_contain_text("its log: …")
-
-
 def history(page, cluster):
     shown = json.loads(call(page, "GET", f"clusters/{cluster.id}?span=900")[1])
     return json.dumps(shown["cluster"]["groups"]["cpu"]["history"], separators=",:")
@@ -420,5 +412,5 @@ def test_a_personal_cluster_has_a_console_of_its_own(browser):
             assert call(page, "POST", "clusters", {"spec": {}})[0] == 404
             button(page, "Stop").click()
             button(page, "Stop cluster").click()
-            expect(page.get_by_role("status")).to_contain_text("ends with its cluster")
+            expect(page.locator(".status")).to_have_text("Stopped")
         eventually(lambda: Api().describe("own")["status"] == "STOPPED")

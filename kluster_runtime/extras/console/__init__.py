@@ -1,12 +1,13 @@
 """The console: a page of static files, and the routes that it calls."""
 
+import hashlib
 from functools import partial
 from importlib.resources import files
 from pathlib import PurePath
 
 from aiohttp import web
 
-from . import cluster_view, sign_in, views
+from . import cluster_view, sign_in, site_view, views
 
 _TYPES = {
     ".html": "text/html",
@@ -17,8 +18,9 @@ _TYPES = {
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    # The browser itself then refuses to turn any string into markup.
-    "require-trusted-types-for 'script'; trusted-types 'none'"
+    # The browser itself then refuses to turn any string into markup. The one policy is main.js's,
+    # and makes nothing but the service worker's URL.
+    "require-trusted-types-for 'script'; trusted-types service-worker"
 )
 _HEADERS = {
     "Content-Security-Policy": _POLICY,
@@ -26,27 +28,36 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
 }
+_FOR_GOOD = "max-age=31536000, immutable"
+_BUILD = web.AppKey("console_build", str)
 
 
 def attach(app: web.Application) -> None:
     """Serve the console. Its files name each other by relative paths, so any prefix works."""
     sign_in.attach(app)
-    views.attach(app)
-    cluster_view.attach(app)
+    for view in (views, cluster_view, site_view):
+        view.attach(app)
     # Read now: an upgrade replaces the files before it restarts the gateway.
-    for file in (files(__package__) / "static").iterdir():
-        if kind := _TYPES.get(PurePath(file.name).suffix):
-            path = f"/console/{file.name}".removesuffix("index.html")
-            app.router.add_get(path, partial(_serve, file.read_bytes(), kind))
+    static = (files(__package__) / "static").iterdir()
+    contents = {it.name: it.read_bytes() for it in static if PurePath(it.name).suffix in _TYPES}
+    # The page loads its files from a folder that is named for them all, so releases never mix.
+    build = app[_BUILD] = hashlib.sha256(repr(sorted(contents.items())).encode()).hexdigest()[:12]
+    contents["index.html"] = contents["index.html"].replace(b"BUILD/", f"{build}/".encode())
+    for name, content in contents.items():
+        serve = partial(_serve, content, _TYPES[PurePath(name).suffix])
+        app.router.add_get(f"/console/{name}".removesuffix("index.html"), serve)
+        app.router.add_get(f"/console/{build}/{name}", partial(serve, cache=_FOR_GOOD))
     for path in ("/", "/console"):
         app.router.add_get(path, _to_console)
     app.on_response_prepare.append(_protect)
 
 
-async def _serve(content: bytes, kind: str, request: web.Request) -> web.Response:
-    return web.Response(body=content, content_type=kind, charset="utf-8")
+async def _serve(
+    content: bytes, kind: str, request: web.Request, cache: str = "no-store"
+) -> web.Response:
+    headers = {"Cache-Control": cache}
+    return web.Response(body=content, content_type=kind, charset="utf-8", headers=headers)
 
 
 async def _to_console(request: web.Request) -> web.Response:
@@ -55,4 +66,5 @@ async def _to_console(request: web.Request) -> web.Response:
 
 async def _protect(request: web.Request, response: web.StreamResponse) -> None:
     if request.path.startswith("/console/"):
-        response.headers.update(_HEADERS)
+        response.headers.update(_HEADERS | {"Kluster-Console-Build": request.app[_BUILD]})
+        response.headers.setdefault("Cache-Control", "no-store")

@@ -6,9 +6,12 @@ from typing import Any
 from aiohttp import web
 
 from ... import protocol
+from ...control.model.cluster import Cluster
+from ...control.model.description import describe
 from ...control.model.identity import Caller
 from ...control.service import Service
 from ...spec.cluster import Group
+from ...spec.effective import layered
 
 
 def answer(service: Service, caller: Caller, **shown: object) -> web.Response:
@@ -23,3 +26,13 @@ def shape_shown(group: Group) -> dict[str, Any]:
     shown = group.model_dump(include={"profile", "cores", "gpus", "gpu_type", "queue"})
     maximum = group.maximum if "maximum" in group.model_fields_set else None
     return shown | {"memory": group.memory, "maximum": maximum}
+
+
+def row(cluster: Cluster) -> dict[str, Any]:
+    return describe(cluster, None) | {"events": []}
+
+
+def profile_shown(service: Service, name: str) -> dict[str, Any]:
+    shape = layered(service.site.profiles[name], service.site.defaults.group.set_keys())
+    until = service.controller.paused_profiles.get(name, 0)
+    return {"name": name, "shape": shape_shown(shape), "paused_until": until}

@@ -1,28 +1,50 @@
-"""The console's lists: a user's clusters, and the whole site's."""
+"""A user's lists of clusters, and the end of a personal console."""
 
-from collections import Counter
-from typing import Any
+import asyncio
+import time
+from contextlib import suppress
+from typing import Annotated
 
 from aiohttp import web
+from pydantic import Field
 
 from ...control.accounting import limits
 from ...control.model.cluster import Cluster
-from ...control.model.description import describe
-from ...control.service import Service
+from ...control.model.identity import User, Verb
 from ...gateway.routes import api
 from ...gateway.web import SERVICE
-from ...spec.effective import layered
-from ...spec.policy import UserLimits
-from .answers import answer, shape_shown
+from ...spec.model import Model
+from .answers import answer, profile_shown, row, shape_shown
 from .sign_in import ROOT, in_session
 
-MOST_ROWS = 100
+_LAST_END = web.AppKey("last_end", dict[User, float])
+_MOST_JUST_ENDED = 10
+# Browsers give a request up after five minutes.
+_LONGEST_WAIT = 120
+_TIME_TO_RELAY = 0.5
+
+
+class _Ended(Model):
+    since: Annotated[float, Field(allow_inf_nan=False)] | None = None
 
 
 def attach(app: web.Application) -> None:
-    for path, handler in {"/home": _home, "/ended": _ended, "/site": _site}.items():
-        app.router.add_get(ROOT + path, in_session(handler), allow_head=False)
-    app.router.add_put(ROOT + "/profiles/{profile}/pause", in_session(api.pause_profile))
+    last_end = app[_LAST_END] = {}
+
+    async def note_end(cluster: Cluster) -> None:
+        last_end[cluster.record.user] = time.time()
+
+    app[SERVICE].controller.on_end.append(note_end)
+    for path, handler in {"/who": _who, "/home": _home, "/ended": _ended}.items():
+        app.router.add_get(ROOT + path, in_session(handler))
+    if app[SERVICE].site.personal:
+        ending = _Ending()
+        app.router.add_get(ROOT + "/ending", in_session(ending.wait))
+        app.on_shutdown.append(ending.announce)
+
+
+async def _who(request: web.Request) -> web.Response:
+    return answer(request.app[SERVICE], await api.asker(request))
 
 
 async def _home(request: web.Request) -> web.Response:
@@ -32,58 +54,45 @@ async def _home(request: web.Request) -> web.Response:
     return answer(
         service,
         caller,
-        clusters=[_row(cluster) for cluster in service.visible(caller)],
+        clusters=[row(cluster) for cluster in service.visible(caller)],
+        # Ended clusters are read from the store, so the page asks for them only when this changes.
+        last_end=request.app[_LAST_END].setdefault(caller.user, time.time()),
         usage=limits.usage(site.limits.per_user, service.controller.of_user(caller.user)),
         default=shape_shown(site.defaults.group),
-        profiles=[_profile(service, name) for name in offered],
+        profiles=[profile_shown(service, name) for name in offered],
     )
 
 
 async def _ended(request: web.Request) -> web.Response:
-    clusters = request.app[SERVICE].visible(await api.asker(request), ended=True)
-    return web.json_response([_row(it) for it in reversed(clusters) if it.record.stop_time])
-
-
-async def _site(request: web.Request) -> web.Response:
-    """The admin's view of all clusters. Only so many rows are sent, so `?filter=` acts here."""
+    """The caller's ended clusters, latest first. With `since`, the last few to end after that."""
     caller, service = await api.asker(request), request.app[SERVICE]
-    clusters, sought = service.everyones(caller), request.query.get("filter", "").strip().casefold()
-    found = [
-        it
-        for it in reversed(clusters)
-        if sought in f"{it.record.name} {it.record.user} {it.record.app}".casefold()
-        or sought == it.record.id
-    ]
-    workers = _workers_by_profile(clusters)
-    per_user, of_user = service.site.limits.per_user, service.controller.of_user
-    return answer(
-        service,
-        caller,
-        usage=limits.usage(UserLimits(), clusters),
-        profiles=[_profile(service, it) | {"running": workers[it]} for it in service.site.profiles],
-        found=len(found),
-        clusters=[_row(cluster) for cluster in found[:MOST_ROWS]],
-        users=[
-            {"name": str(user), "usage": limits.usage(per_user, of_user(user))}
-            for user in sorted({it.record.user for it in found[:MOST_ROWS]}, key=str)
-        ],
-    )
+    store, since = service.controller.store, _Ended.parse(dict(request.query)).since
+    if since is None:
+        records = store.ended(caller.user)
+    else:
+        records = [it async for it in store.ended_since(since, caller.user)]
+    records = [it for it in records if caller.may(Verb.CHANGE, it.user, it.app)]
+    records.sort(key=lambda it: it.stop_time or 0, reverse=True)
+    shown = records if since is None else records[:_MOST_JUST_ENDED]
+    return web.json_response([row(Cluster(it, time.time())) for it in shown])
 
 
-def _row(cluster: Cluster) -> dict[str, Any]:
-    return describe(cluster, None) | {"events": []}
+class _Ending:
+    """A head exits with its cluster, sooner than a page's next look. So pages wait here."""
 
+    def __init__(self) -> None:
+        self._exits = asyncio.Event()
+        self._awaited = False
 
-def _workers_by_profile(clusters: list[Cluster]) -> Counter[str | None]:
-    workers: Counter[str | None] = Counter()
-    for cluster in clusters:
-        for job in cluster.record.jobs.values():
-            if shape := cluster.record.spec.groups.get(job.group):
-                workers[shape.profile] += len(cluster.workers.get(job.name, ()))
-    return workers
+    async def wait(self, request: web.Request) -> web.Response:
+        caller, service = await api.asker(request), request.app[SERVICE]
+        clusters, self._awaited = service.visible(caller, ended=True), True
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._exits.wait(), _LONGEST_WAIT)
+        ended = next((row(it) for it in clusters if it.record.stop_time), None)
+        return answer(service, caller, cluster=ended)
 
-
-def _profile(service: Service, name: str) -> dict[str, Any]:
-    shape = layered(service.site.profiles[name], service.site.defaults.group.set_keys())
-    until = service.controller.paused_profiles.get(name, 0)
-    return {"name": name, "shape": shape_shown(shape), "paused_until": until}
+    async def announce(self, app: web.Application) -> None:
+        self._exits.set()
+        if self._awaited:  # The proxy is ended next.
+            await asyncio.sleep(_TIME_TO_RELAY)

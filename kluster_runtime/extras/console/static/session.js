@@ -2,6 +2,8 @@
 
 const KEY = `kluster key ${location.pathname}`;
 const FLOW = `kluster sign-in ${location.pathname}`;
+const VIA = `kluster gateway ${location.pathname}`;
+const BUILD = import.meta.url.split("/").at(-2);
 const PATIENCE = 30000;
 // This cookie stays until the gateway has been told. Dashboards refuse a browser that has it.
 const SIGNED_OUT = "kluster-signed-out=1";
@@ -10,7 +12,7 @@ const TELL_EVERY = 2000;
 
 /** Tells this browser's other tabs, of the console and of dashboards. */
 export const signOuts = new BroadcastChannel("kluster sign-out");
-let telling, tellAgain;
+let telling, tellAgain, proof;
 
 class Refusal extends Error {
   constructor(message, status) {
@@ -21,21 +23,39 @@ class Refusal extends Error {
   }
 }
 
+/** The gateway gave no answer, so a change may have been made or not. */
+export class Outage extends Refusal {
+  constructor(message) {
+    super(message, 503);
+    this.outage = true;
+    this.time = Date.now();
+  }
+}
+
 export const hasSession = () => localStorage.getItem(KEY) !== null;
 
-export async function call(method, path, body) {
+/** The gateway as this user's programs name it. A head cannot know that they come over SSH. */
+export const gatewayName = ({ gateway, personal }) =>
+  personal ? localStorage.getItem(VIA) ?? "personal" : gateway;
+
+export async function call(method, path, body, headers = {}, patience = PATIENCE) {
   const key = localStorage.getItem(KEY);
   let response;
   try {
     response = await fetch(`api/${path}`, {
       method,
-      headers: { "Kluster-Console-Key": key ?? "none", "Content-Type": "application/json" },
+      headers: {
+        "Kluster-Console-Key": key ?? "none", "Content-Type": "application/json", ...headers,
+      },
       body: body && JSON.stringify(body),
-      signal: AbortSignal.timeout(PATIENCE),
+      signal: AbortSignal.timeout(patience),
     });
   } catch {
-    throw new Refusal("The gateway cannot be reached.", 503);
+    throw new Outage("The gateway cannot be reached.");
   }
+  // After an upgrade, the gateway's answers are meant for another page than this.
+  const build = response.headers.get("Kluster-Console-Build");
+  if (method === "GET" && build && build !== BUILD) location.reload();
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
   // Where many requests from this address are refused, a session that has ended gets 429.
@@ -44,18 +64,20 @@ export async function call(method, path, body) {
   if (status === 401 && path !== "session" && localStorage.getItem(KEY) === key) {
     localStorage.removeItem(KEY);
   }
-  if (!answer?.error) throw new Refusal("The gateway is down or restarting.", 503);
+  if (!answer?.error) throw new Outage("The gateway is down or restarting.");
   throw new Refusal(answer.error, status);
 }
 
 export async function signInAt(issuer) {
   const { url, state, verifier } = await call("POST", "authorize", { issuer });
-  sessionStorage.setItem(FLOW, JSON.stringify({ issuer, state, verifier, place: location.hash }));
+  const flow = { issuer, state, verifier, place: location.hash, seen: history.state };
+  sessionStorage.setItem(FLOW, JSON.stringify(flow));
   location.assign(url);
 }
 
 /** Sign out at once, whether or not the gateway answers. */
 export function signOut() {
+  proof = null;
   localStorage.removeItem(KEY);
   markSignedOut(SIGNED_OUT_SECONDS);
   signOuts.postMessage(null);
@@ -89,17 +111,31 @@ function tellInBackground() {
 
 /** Sign in with what the address holds, if anything, and take that out of the browser's history. */
 export async function arrive() {
-  const proof = fromLink() ?? fromProvider();
+  proof = fromLink() ?? fromProvider() ?? proof;
   if (!proof) return tellInBackground();
-  await tellGateway(); // First, or the last sign-out would end the new session.
-  localStorage.setItem(KEY, (await call("POST", "session", proof)).key);
+  const { via, ...sent } = proof;
+  proof = null;
+  try {
+    await tellGateway(); // First, or the last sign-out would end the new session.
+    localStorage.setItem(KEY, (await call("POST", "session", sent)).key);
+  } catch (error) {
+    if (error.outage) proof ??= { via, ...sent };
+    throw error;
+  }
+  // It is shown in commands to copy, so it holds nothing that a shell would act on.
+  if (/^ssh:\/\/[\w.@:+[\]-]+$/.test(via)) localStorage.setItem(VIA, via);
+  else localStorage.removeItem(VIA);
 }
 
+/** Whether a sign-in is waiting for the gateway to be back. */
+export const isArriving = () => Boolean(proof);
+
 function fromLink() {
-  const { ticket, cluster } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const fields = new URLSearchParams(location.hash.slice(1));
+  const { ticket, cluster, via } = Object.fromEntries(fields);
   if (ticket === undefined) return null;
   history.replaceState(null, "", location.pathname + (cluster ? `#/clusters/${cluster}` : ""));
-  return { ticket };
+  return { ticket, via };
 }
 
 function fromProvider() {
@@ -107,7 +143,7 @@ function fromProvider() {
   if (!query.has("state")) return null;
   const flow = JSON.parse(sessionStorage.getItem(FLOW));
   sessionStorage.removeItem(FLOW);
-  history.replaceState(null, "", location.pathname + (flow?.place ?? ""));
+  history.replaceState(flow?.seen, "", location.pathname + (flow?.place ?? ""));
   if (flow?.state !== query.get("state") || (query.get("iss") ?? flow.issuer) !== flow.issuer) {
     throw new Refusal("This sign-in was not started in this tab. Sign in again.", 401);
   }

@@ -2,7 +2,9 @@
 
 import { call } from "./session.js";
 
-const DOUBLE_PRESS = 500;
+const DOUBLE_TAP = 500;
+const TIME_TO_READ = 4000;
+let byPointer = false;
 
 export const app = {
   /** The gateway's last answer for the current view. */
@@ -15,20 +17,27 @@ export const app = {
   local: {},
   /** Why `data` is missing or old. */
   trouble: null,
+  /** When the gateway last answered a look. */
+  answeredAt: 0,
   toast: null,
   // Set by main.js.
   draw() {},
   async refresh() {},
 };
 
-export function tell(text, failed = false) {
-  const toast = (app.toast = { text, failed });
+/** Whether an error is still worth showing. That of an outage goes once the gateway is back. */
+export const stillHolds = (error) =>
+  Boolean(error) && !(error.outage && app.answeredAt > error.time + TIME_TO_READ);
+
+/** Show a text, or an error. */
+export function tell(what, failed = what instanceof Error) {
+  const toast = (app.toast = { text: what.message ?? what, failed, error: what });
   app.draw();
   if (failed) return; // An error stays until it has been read.
   setTimeout(() => {
     if (app.toast === toast) app.toast = null;
     app.draw();
-  }, 4000);
+  }, TIME_TO_READ);
 }
 
 /** Ask for a change and say how it went. True if it was made. */
@@ -39,10 +48,27 @@ export async function change(method, path, body, done) {
     tell(done);
   } catch (error) {
     made = false;
-    tell(error.message, true);
+    tell(error);
   }
   await app.refresh();
   return made;
+}
+
+/** What the address holds after its `?`. Kept there, a choice outlasts Back and a reload. */
+export const query = () =>
+  Object.fromEntries(new URLSearchParams(location.hash.replace(/^[^?]*/, "")));
+
+/** This view's address with other values. An empty one is left out. */
+export function address(values) {
+  const kept = Object.entries({ ...query(), ...values }).filter(([, value]) => value);
+  const path = location.hash.split("?")[0] || "#/";
+  return kept.length ? `${path}?${new URLSearchParams(kept)}` : path;
+}
+
+/** Change the address, and add no step to the browser's history. */
+export function remember(values) {
+  history.replaceState(history.state, "", address(values));
+  return app.refresh();
 }
 
 export function choose(values) {
@@ -51,17 +77,17 @@ export function choose(values) {
   return app.refresh();
 }
 
-/** A submit handler that gets the form's fields. Two quick presses of its button are one. */
+/** A submit handler that gets the form's fields. Two quick taps on its button are one. */
 export function submitted(work) {
   return async (event) => {
     event.preventDefault();
     const { target: form, submitter: button } = event;
     if (form.ariaBusy || button?.ariaDisabled) return;
     form.ariaBusy = "true";
-    // The answer can come before a second tap or key, and turn Pause into Resume.
-    if (button && !document.activeElement.matches("input")) {
+    // Not every browser counts two taps as a double-click.
+    if (button && byPointer) {
       button.ariaDisabled = "true";
-      setTimeout(() => (button.ariaDisabled = null), DOUBLE_PRESS);
+      setTimeout(() => (button.ariaDisabled = null), DOUBLE_TAP);
     }
     try {
       await work(new FormData(form), form);
@@ -82,6 +108,9 @@ export function ignoreRepeats() {
     if (event.detail < 2) onButton = Boolean(event.target.closest("button"));
     else if (onButton) drop(event);
   }, true);
-  addEventListener("click", (event) => event.detail > 1 && onButton && drop(event), true);
+  addEventListener("click", (event) => {
+    byPointer = event.detail > 0;
+    if (event.detail > 1 && onButton) drop(event);
+  }, true);
   addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && drop(event));
 }

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { mood, status } from "./parts.js";
-import { count, duration, number } from "./words.js";
+import { count, duration, number, sentence } from "./words.js";
 
 const firstLine = (text) => text.replace(/\n.*/s, " …");
 
@@ -16,22 +16,43 @@ export function table(label, headings, rows) {
     h("tbody", {}, rows.map(([key, ...cells]) => h("tr", { key }, cells.map(cell)))));
 }
 
-export function clusterTable(label, clusters, now, { owners = false } = {}) {
-  const row = (cluster) => [
-    cluster.id,
-    h("a", { href: `#/clusters/${cluster.id}` }, cluster.name),
-    status(cluster),
-    ...(owners ? [cluster.user] : []),
-    cluster.app,
-    workers(cluster),
-    duration((cluster.stop_time ?? now) - cluster.start_time),
+/** Each column by its heading. */
+const COLUMNS = {
+  Name: (it) => h("a", { href: `#/clusters/${it.id}` }, it.name),
+  Status: status,
+  App: (it) => it.app,
+  Workers: workers,
+  Reason: reason,
+  Age: (it, now) => it.stop_time
+    ? h("span.quiet", {}, `ended ${duration(now - it.stop_time)} ago`)
+    : duration(now - it.start_time),
+  Started: (it) => date(it.start_time),
+  Ended: (it) => date(it.stop_time),
+};
+
+/** `own` has the view's own columns. */
+export function clusterTable(label, headings, clusters, now, own = {}) {
+  const cells = (cluster) => headings.map((it) => (own[it] ?? COLUMNS[it])(cluster, now));
+  return table(label, headings, clusters.map((it) => [it.id, ...cells(it)]));
+}
+
+export function date(time) {
+  const when = new Date(time * 1000);
+  const words = when.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+  return h("time", { datetime: when.toISOString() }, words);
+}
+
+/** Why a cluster has ended. The lines after the first are from a log. */
+export function reason(cluster) {
+  const [first, ...log] = cluster.reason.split("\n");
+  return [
+    h(cluster.status === "FAILED" ? "p.bad" : "p.quiet", {}, sentence(first)),
+    log.length > 0 && h("pre.excerpt", { tabindex: 0 }, log.join("\n").trimEnd()),
   ];
-  const age = clusters.every((it) => it.stop_time) ? "Lasted" : "Age";
-  const headings = ["Name", "Status", ...(owners ? ["User"] : []), "App", "Workers", age];
-  return table(label, headings, clusters.map(row));
 }
 
 function workers(cluster) {
+  if (cluster.stop_time) return reason(cluster);
   if (cluster.status !== "RUNNING") {
     return h(`span${mood(cluster) || ".quiet"}`, {}, firstLine(cluster.reason));
   }

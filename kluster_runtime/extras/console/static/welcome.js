@@ -2,15 +2,12 @@
 
 import { h } from "./dom.js";
 import { snippet, title } from "./parts.js";
-import { call, signInAt } from "./session.js";
+import { call, gatewayName, signInAt } from "./session.js";
 import { tell } from "./state.js";
 
 export const welcome = {
   name: () => "Sign in",
-
-  async load(local) {
-    return (local.ways ??= await call("GET", "ways"));
-  },
+  load: () => call("GET", "ways"),
 
   whileLoading: () =>
     h("div.card.welcome.stack", {}, title("Sign in"), h("p.quiet", {}, "You are signed out.")),
@@ -20,16 +17,17 @@ export const welcome = {
     const atHome = new URL(gateway).origin === location.origin;
     const way = (issuer) => {
       const words = `Sign in with ${issuer.replace(/^https?:\/\//, "")}`;
-      const go = () => signInAt(issuer).catch((error) => tell(error.message, true));
+      const go = () => signInAt(issuer).catch(tell);
       return atHome
         ? h("button.primary", { onclick: go }, words)
         : h("a.button.primary", { href: `${gateway}/console/` }, words);
     };
+    const command = `console${personal ? " NAME" : ""}`;
     return h("div.card.welcome.stack", {},
       title("Sign in"),
       h("p.quiet", {}, "Start, watch and resize your Dask clusters."),
       issuers.map(way),
       h("p", {}, issuers.length ? "Or run" : "Run", " this, and open the link that it prints:"),
-      snippet("the command", `kluster console ${personal ? "NAME" : `--gateway ${gateway}`}`));
+      snippet("the command", `kluster ${command} --gateway ${gatewayName({ gateway, personal })}`));
   },
 };
