@@ -1,9 +1,11 @@
-// One cluster: its groups, how to connect, its events and its logs.
+// One cluster: its groups, what they used, how to connect, its events and its logs.
 
 import { h } from "./dom.js";
-import { groupCard } from "./group.js";
+import { editDialogs, openAdd } from "./edit.js";
+import { groupCard, queueWait } from "./group.js";
 import { followLogs, logs } from "./logs.js";
 import { dialog, isActive, openDialog, options, snippet, status, title } from "./parts.js";
+import { report } from "./report.js";
 import { call } from "./session.js";
 import { change, choose } from "./state.js";
 import { clock, duration, sentence } from "./words.js";
@@ -21,6 +23,7 @@ export const clusterView = (id) => ({
 
   draw({ cluster, now, gateway, personal }, local) {
     const stoppable = isActive(cluster) && cluster.may.stop;
+    const changeable = isActive(cluster) && cluster.may.change;
     const dashboard = { href: cluster.dashboard, target: "_blank", rel: "noreferrer" };
     const onchange = (event) => choose({ span: Number(event.target.value) });
     return [
@@ -32,20 +35,29 @@ export const clusterView = (id) => ({
           cluster.dashboard && h("a.button", dashboard, "Dask dashboard"),
           stoppable && h("button.danger", { onclick: openDialog("stop") }, "Stop"))),
       cluster.reason && h(cluster.status === "FAILED" ? "p.note.bad" : "p.note", {},
-        cluster.status === "PENDING" ? `Scheduler: ${cluster.reason}` : sentence(cluster.reason)),
+        cluster.status === "PENDING" ? starting(cluster, now) : sentence(cluster.reason)),
       h("section.stack", {},
         h("div.heading", {},
-          h("h2", {}, "Workers and demand"),
-          h("select", { "aria-label": "Time shown", onchange }, options(SPANS))),
+          h("h2", { id: "groups", tabindex: -1 }, "Workers and demand"),
+          h("div.inline", {},
+            h("select", { "aria-label": "Time shown", onchange }, options(SPANS)),
+            changeable && h("button", { onclick: openAdd }, "Add group"))),
         h("div.groups", {},
           Object.keys(cluster.groups).map((name) => groupCard(cluster, name, now, local)))),
+      report(cluster),
       isActive(cluster) && cluster.may.connect && connect(cluster, personal ? "personal" : gateway),
       cluster.events.length > 0 && events(cluster),
       cluster.may.connect && logs(id, local),
       stoppable && stopDialog(cluster),
+      changeable && editDialogs(cluster, local, now),
     ];
   },
 });
+
+function starting({ reason, scheduler }, now) {
+  const waits = scheduler.delay !== null || scheduler.expected_start !== null;
+  return `Scheduler: ${reason}${waits ? `\nQueue wait: ${queueWait(scheduler, now)}` : ""}`;
+}
 
 function facts(cluster, now) {
   const { start_time, stop_time, idle_timeout, ends_by } = cluster;

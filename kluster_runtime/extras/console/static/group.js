@@ -1,53 +1,122 @@
-// A group's card: why it has its size, its chart, and the forms that change it.
+// A group's card: why it has its size, its chart, what will run, and the forms that change that.
 
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
+import { openChange } from "./edit.js";
+import { checked, input, Mistake, refusal } from "./forms.js";
 import { isActive, mood, pauseForm } from "./parts.js";
-import { change, submitted } from "./state.js";
-import { count, number, sentence, size } from "./words.js";
+import { call } from "./session.js";
+import { app } from "./state.js";
+import { count, memory, number, sentence, size, wait } from "./words.js";
+
+const ESTIMATES = {
+  "own jobs": "from this group's jobs",
+  "like jobs": "from similar jobs",
+  "other jobs": "from other jobs",
+  forecast: "the queue's forecast",
+};
+const AHEAD = ["asked_ahead", "beside_scheduler"];
+// Dask pauses a worker at this share of its memory.
+const NEARLY_FULL = 0.8;
 
 export function groupCard(cluster, name, now, local) {
   const group = cluster.groups[name];
-  const hours = (unit, { busy, held }) => `${number(busy)} of ${number(held)} ${unit} busy`;
-  const used = [hours("core-hours", group.usage.core_hours)];
-  if (group.shape.gpus) used.push(hours("GPU-hours", group.usage.gpu_hours));
+  const changeable = isActive(cluster) && cluster.may.change;
+  const change = { onclick: () => openChange(name, group), "aria-label": `Change ${name}` };
   return h("section.card.group", { key: name, "aria-label": `Group ${name}` },
-    h("div.heading", {}, h("h3", {}, name), h("small.quiet", {}, size(group.shape))),
+    h("div.heading", {},
+      h("div", {}, h("h3", {}, name), h("small.quiet", {}, size(group.shape))),
+      changeable && h("button", change, "Change")),
     h(`p.reason${mood(group)}`, {}, sentence(group.reason)),
     chart(name, group, cluster.stop_time ?? now, local.span),
-    h("small.quiet", {}, used.join(" · ")),
-    isActive(cluster) && cluster.may.change && controls(`clusters/${cluster.id}`, name, group));
+    isActive(cluster) && [
+      facts(name, group, now),
+      h("div.stack.size", {},
+        willRun(group),
+        changeable && controls(`clusters/${cluster.id}`, name, group)),
+    ]);
 }
 
+export function queueWait({ delay, delay_from, expected_start }, now) {
+  const parts = [];
+  if (delay !== null) parts.push(`about ${wait(delay)}, ${ESTIMATES[delay_from]}`);
+  if (expected_start > now) parts.push(`next start expected in ${wait(expected_start - now)}`);
+  return parts.join("; ") || "not known yet";
+}
+
+function facts(name, group, now) {
+  const { used, limit } = group.memory ?? {};
+  const meter = { max: limit ?? 1, value: used ?? 0, "aria-label": `Memory of ${name}` };
+  // Schedulers report it in twentieths, so that a quiet one has nothing to report.
+  const share = used ? `About ${Math.round((100 * used) / limit)}%` : "Under 5%";
+  const fact = (label, ...content) => h("div", {}, h("dt.quiet", {}, label), h("dd", {}, content));
+  const ahead = AHEAD.includes(group.cause.code) && group.asked_ahead;
+  return h("dl.facts", {},
+    fact("Memory in use",
+      limit ? `${share} of ${memory(limit)}` : "–",
+      h(used >= NEARLY_FULL * limit ? "progress.full" : "progress", meter)),
+    fact("Queue wait",
+      sentence(queueWait(group, now)),
+      ahead > 0 && h("p", {}, `${count(ahead, "worker")} asked for ahead`)));
+}
+
+/** The gateway works out the numbers and their cause. This only puts them into words. */
+function willRun({ minimum, maximum, will_run: { fewest, most, cause } }) {
+  const range = (low, high) => (low && low < high ? `${number(low)} to ` : "") + number(high);
+  const workers = `${range(fewest, most)} worker${most === 1 ? "" : "s"}`;
+  const amount = fewest === 0 && most > 0 ? `up to ${workers}` : workers;
+  let text = fewest === most ? `Keeps ${amount}` : `${amount}, as tasks need them`;
+  if (fewest !== minimum || most !== maximum) {
+    const instead = `${amount} will run, not ${range(minimum, maximum)}`;
+    text = `${most ? instead : "No workers will start"}: ${WHY[cause.code](cause)}`;
+  }
+  const isShort = fewest < minimum || (most === 0 && maximum > 0);
+  return h(isShort ? "p.warn" : "p", { "aria-live": "polite" }, `${sentence(text)}.`);
+}
+
+const WHY = {
+  paused: ({ by_admin }) => (by_admin ? "the admin has paused its profile" : "it is paused"),
+  whole_jobs: ({ per_job }) => `each job has ${count(per_job, "worker")}`,
+  backend_limit: ({ words }) => `the batch system allows no more (${words})`,
+  limit({ resource, limit }) {
+    const amount = resource === "memory" ? `${memory(limit)} of memory`
+      : count(limit, resource === "gpus" ? "GPU" : "core");
+    return `the site's limit of ${amount} a user leaves room for no more`;
+  },
+};
+
 function controls(path, name, group) {
-  async function resize(form, minimum, maximum, done) {
-    const bound = (value) => (value === "" ? null : Number(value));
-    const bounds = { group: name, minimum: bound(minimum), maximum: bound(maximum) };
-    // Once reset, the fields follow the cluster again.
-    if (await change("PUT", `${path}/bounds`, bounds, done)) form.reset();
-  }
-  function scale(fields, form) {
-    const n = Number(fields.get("n"));
-    return resize(form, n, n, `Keeping ${count(n, "worker")} in ${name}.`);
-  }
-  function adapt(fields, form) {
-    const done = `The size of ${name} follows its tasks, within its bounds.`;
-    return resize(form, fields.get("minimum"), fields.get("maximum"), done);
+  const id = `bounds of ${name}`;
+  // Whatever the answer, the fields then follow the cluster again.
+  function sizing(low, high, refused) {
+    async function resize(fields, form) {
+      const bound = (key) => (fields.get(key) === "" ? null : Number(fields.get(key)));
+      await call("PUT", `${path}/bounds`, { group: name, minimum: bound(low), maximum: bound(high) });
+      await app.refresh();
+      form.reset();
+    }
+    return checked(id, resize, ({ field, message }, form) => {
+      form.reset();
+      return new Mistake(field ?? high, `${refused} ${sentence(message)}`);
+    });
   }
   // A bound that is left empty goes back to the spec's, so Adapt alone undoes Scale.
   const fixed = group.minimum === group.maximum;
-  const field = (key, label, value) => h("input", {
-    type: "number", name: key, min: 0, required: key === "n", value, placeholder: key.slice(0, 3),
+  const field = (key, label, placeholder, value) => input(id, key, {
+    type: "number", min: 0, required: label === "Workers", value, placeholder,
     "aria-label": `${label} of ${name}`,
   });
-  return h("div.controls", {},
-    h("form.joined", { onsubmit: submitted(adapt) },
-      field("minimum", "Minimum", !fixed && group.minimum),
-      h("span.quiet", {}, "to"),
-      field("maximum", "Maximum", !fixed && group.maximum),
-      h("button", { "aria-label": `Adapt ${name}` }, "Adapt")),
-    h("form.joined", { onsubmit: submitted(scale) },
-      field("n", "Workers", fixed && group.minimum),
-      h("button", { "aria-label": `Scale ${name}` }, "Scale")),
-    pauseForm(name, group.paused, `${path}/pause`, { group: name }));
+  return [
+    h("div.controls", {},
+      h("form.joined", sizing("minimum", "maximum", "Not adapted."),
+        field("minimum", "Minimum", "min", !fixed && group.minimum),
+        h("span.quiet", {}, "to"),
+        field("maximum", "Maximum", "max", !fixed && group.maximum),
+        h("button", { "aria-label": `Adapt ${name}` }, "Adapt")),
+      h("form.joined", sizing("n", "n", "Not scaled."),
+        field("n", "Workers", "n", fixed && group.minimum),
+        h("button", { "aria-label": `Scale ${name}` }, "Scale")),
+      pauseForm(name, group.paused, `${path}/pause`, { group: name })),
+    refusal(id, "minimum", "maximum", "n"),
+  ];
 }

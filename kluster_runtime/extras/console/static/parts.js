@@ -1,6 +1,7 @@
 // Small pieces that several views share.
 
 import { h } from "./dom.js";
+import { checked, clearRefusal, refusal } from "./forms.js";
 import { change, submitted, tell } from "./state.js";
 import { sentence } from "./words.js";
 
@@ -8,7 +9,11 @@ const PAUSES = { never: "until resumed", "15m": "for 15 min", "1h": "for 1 h", "
 
 export const isActive = (cluster) => ["PENDING", "RUNNING"].includes(cluster.status);
 export const title = (...content) => h("h1", { tabindex: -1 }, content);
-export const openDialog = (id) => () => document.getElementById(id).showModal();
+
+export const openDialog = (id) => () => {
+  clearRefusal();
+  document.getElementById(id).showModal();
+};
 
 export const options = (choices) =>
   Object.entries(choices).map(([value, words]) => h("option", { value }, words));
@@ -37,21 +42,28 @@ export function pauseForm(name, paused, path, body = {}) {
     h("button", { "aria-label": `${verb} ${name}` }, verb));
 }
 
-export function snippet(label, code) {
-  const copy = () => navigator.clipboard.writeText(code).then(
+export function copyButton(label, text) {
+  // Without TLS there is no clipboard at all.
+  const copy = async () => navigator.clipboard.writeText(text);
+  const onclick = () => copy().then(
     () => tell("Copied."),
     () => tell("The browser does not allow copying. Select the text instead.", true));
+  return h("button", { type: "button", onclick, "aria-label": `Copy ${label}` }, "Copy");
+}
+
+export function snippet(label, code) {
   return h("div.snippet", {},
     h("pre", { role: "group", "aria-label": label }, code),
-    h("button", { type: "button", onclick: copy, "aria-label": `Copy ${label}` }, "Copy"));
+    copyButton(label, code));
 }
 
 export function dialog(id, heading, onsubmit, content, confirm) {
   const cancel = () => document.getElementById(id).close();
   return h("dialog", { id, key: id, "aria-labelledby": `${id}-title` },
-    h("form", { onsubmit: submitted(onsubmit) },
+    h("form", checked(id, onsubmit),
       h("h2", { id: `${id}-title` }, heading),
       h("div.stack", {}, content),
+      refusal(id, null),
       h("div.inline.end", {},
         h("button", { type: "button", onclick: cancel }, "Cancel"),
         confirm)));

@@ -8,7 +8,8 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 export function memory(bytes) {
   const power = bytes >= 2 ** 40 ? 40 : bytes && bytes < 2 ** 30 ? 20 : 30;
-  return `${number(bytes / 2 ** power)}\u00a0${{ 20: "MiB", 30: "GiB", 40: "TiB" }[power]}`;
+  const units = power === 20 ? Math.round(bytes / 2 ** power) : bytes / 2 ** power;
+  return `${number(units)}\u00a0${{ 20: "MiB", 30: "GiB", 40: "TiB" }[power]}`;
 }
 
 export function duration(seconds) {
@@ -18,6 +19,9 @@ export function duration(seconds) {
   if (minutes >= 2880) return `${Math.floor(minutes / 1440)} days`;
   return `${Math.floor(minutes / 60)} h` + (minutes % 60 ? ` ${minutes % 60} min` : "");
 }
+
+/** Like `duration`, but 90 s is no minute to someone who waits. */
+export const wait = (seconds) => (seconds < 120 ? `${Math.round(seconds)} s` : duration(seconds));
 
 export function clock(time, seconds = true) {
   const parts = { hour: "2-digit", minute: "2-digit", second: seconds ? "2-digit" : undefined };
