@@ -6,6 +6,7 @@ docs/reference/measurements.md has the method.
 import argparse
 import asyncio
 import json
+import math
 import os
 import random
 import re
@@ -24,7 +25,7 @@ from typing import Any
 
 import aiohttp
 import psutil
-from simulated import WORKERS, Site
+from simulated import WORKERS, Agent, Site
 
 from kluster_runtime.gateway.auth.tokens import TokenRequest, issue
 from kluster_runtime.gateway.process.state import StateDir
@@ -33,11 +34,9 @@ from kluster_runtime.protocol import API, USER_SCOPE
 
 CLIENTS, LISTS_A_SECOND = 50, 5
 CLUSTERS_A_USER = 5
-# Each cluster changes its size about once in this many seconds.
-RESIZE_EVERY = 600
-# Fewer clusters change theirs as often as this many together, so that their polls compare.
-RESIZE_LIKE = 100
-SCRAPE_EVERY = 5
+ACTIVE = 50
+LONGEST_PAUSE = 10
+SCRAPE_EVERY = 15
 SPEC = {"maximum": WORKERS, "walltime": "24h", "idle_timeout": "24h"}
 
 
@@ -138,39 +137,54 @@ def time_lists(
     return times
 
 
-async def watch(gateway: Gateway, site: Site, seconds: float, *, busy: bool) -> dict[str, Any]:
-    agents, chance, process = list(site.agents.values()), random.Random(1), gateway.process
-    polls, reports, passes = site.calls["squeue"], site.reports, []
-    for agent in agents:
-        agent.stirring = busy
+async def watch(gateway: Gateway, site: Site, seconds: float, active: int) -> dict[str, Any]:
+    chance, process, ends_at = random.Random(1), gateway.process, time.monotonic() + seconds
+    polls, reports, reactions, delays = site.calls["squeue"], site.reports, [], []
+
+    async def work(agent: Agent) -> None:
+        agent.stirring = True
+        agent.changed.set()
+        await asyncio.sleep(chance.uniform(0, min(LONGEST_PAUSE, seconds / 2)))
+        while time.monotonic() < ends_at:
+            reactions.append(await agent.shrink_and_grow(chance.uniform(0, LONGEST_PAUSE)))
+            await asyncio.sleep(chance.uniform(0, LONGEST_PAUSE))
+        agent.stirring = False
+
     process.cpu_percent()
-    for second in range(int(seconds)):
-        await asyncio.sleep(1)
-        if second % SCRAPE_EVERY == 0:
-            passes.append((await gateway.metrics())["loop_delay_seconds"])
-        for agent in agents:
-            if busy and chance.random() < max(1, RESIZE_LIKE / len(agents)) / RESIZE_EVERY:
-                agent.slack = not agent.slack
-    for agent in agents:
-        agent.slack = False
-    return {
-        "pass_median_s": statistics.median(passes),
-        "pass_longest_s": max(passes),
+    agents = list(site.agents.values())
+    working = asyncio.gather(*map(work, chance.sample(agents, min(active, len(agents)))))
+    while (left := ends_at - time.monotonic()) > 0:
+        delays.append((await gateway.metrics())["loop_delay_seconds"])
+        await asyncio.sleep(min(SCRAPE_EVERY, left))
+    found = {
+        "loop_delay_s": max(delays),
         "polls": site.calls["squeue"] - polls,
         "reports_a_second": (site.reports - reports) / seconds,
         "cpu_percent": process.cpu_percent(),
     }
+    await asyncio.wait_for(working, 600)  # A demand that is still unanswered counts too.
+    if reactions:
+        median, p99 = percentiles(reactions)
+        found |= {"demands": len(reactions), "reaction_median_s": median, "reaction_p99_s": p99}
+    return found
 
 
-async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -> dict[str, Any]:
+def percentiles(times: list[float]) -> tuple[float, float]:
+    """The median, and the least time that 99 in 100 do not pass."""
+    return statistics.median(times), sorted(times)[math.ceil(0.99 * len(times)) - 1]
+
+
+async def measure(
+    gateway: Gateway, site: Site, clusters: int, seconds: float, active: int
+) -> dict[str, Any]:
     users = [f"user{n // CLUSTERS_A_USER}" for n in range(clusters)]
     for start in range(0, clusters, CLUSTERS_A_USER):
         await asyncio.gather(*map(gateway.create, users[start : start + CLUSTERS_A_USER]))
     print(f"made {clusters} clusters", time.strftime("%T"), file=sys.stderr)
-    await until(lambda: gateway.controls(clusters), 1)
+    await until(lambda: gateway.controls(clusters), 3)
     print("their workers run", time.strftime("%T"), file=sys.stderr)
     await asyncio.sleep(15)  # For the polls that the last submits have set off.
-    found = {"quiet": await watch(gateway, site, seconds, busy=False)}
+    found = {"quiet": await watch(gateway, site, seconds, 0)}
 
     # Alone, 50 clients would pass one user's limit on requests.
     if clusters >= CLIENTS:
@@ -179,12 +193,12 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
             listing = asyncio.wrap_future(
                 pool.submit(time_lists, gateway.url, gateway.certificate, tokens, seconds)
             )
-            found["busy"] = await watch(gateway, site, seconds, busy=True)
-            cuts = statistics.quantiles(await listing, n=100)
-        found["busy"] |= {"list_median_ms": 1000 * cuts[49], "list_p99_ms": 1000 * cuts[98]}
+            found["busy"] = await watch(gateway, site, seconds, active)
+            median, p99 = percentiles(await listing)
+        found["busy"] |= {"list_median_ms": 1000 * median, "list_p99_ms": 1000 * p99}
     else:
-        found["busy"] = await watch(gateway, site, seconds, busy=True)
-    await until(lambda: gateway.controls(clusters), 1)
+        found["busy"] = await watch(gateway, site, seconds, active)
+    await until(lambda: gateway.controls(clusters), 3)
 
     proxy = gateway.proxy  # It outlives the gateway.
     found |= {"peak_mib": peak_mib(gateway.process), "proxy_peak_mib": peak_mib(proxy)}
@@ -193,7 +207,7 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
     gateway.process.kill()
     await until(lambda: asyncio.to_thread(lambda: not gateway.state.holder()), 0.01)
     await gateway.command("serve", "--detach")
-    await until(lambda: gateway.controls(clusters), 0.25)
+    await until(lambda: gateway.controls(clusters), max(0.25, clusters / 2000))
     return found | {
         "restart_s": time.monotonic() - killed,
         "restart_cpu_s": {
@@ -205,7 +219,7 @@ async def measure(gateway: Gateway, site: Site, clusters: int, seconds: float) -
     }
 
 
-async def main(sizes: list[int], seconds: float) -> None:
+async def main(sizes: list[int], seconds: float, active: int) -> None:
     for clusters in sizes:
         with tempfile.TemporaryDirectory() as folder:
             certificate = Path(folder, "tls.crt")
@@ -215,7 +229,7 @@ async def main(sizes: list[int], seconds: float) -> None:
                 await site.open(Path(folder, "bin"))
                 await gateway.command("serve", "--detach")
                 try:
-                    found = await measure(gateway, site, clusters, seconds)
+                    found = await measure(gateway, site, clusters, seconds, active)
                 finally:
                     await gateway.command("stop")
                     await site.close()
@@ -224,9 +238,10 @@ async def main(sizes: list[int], seconds: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", type=int, nargs="*", default=[1, 100, 1000])
+    parser.add_argument("sizes", type=int, nargs="*", default=[1, 100, 1000, 5000])
+    parser.add_argument("--active", type=int, default=ACTIVE, help="clusters, in the busy phase")
     parser.add_argument("--seconds", type=float, default=60, help="of each phase")
     asked = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    asyncio.run(main(asked.sizes, asked.seconds))
+    asyncio.run(main(asked.sizes, asked.seconds, asked.active))

@@ -27,6 +27,7 @@ exec cat <&3
 """
 # The real agent's, unless the gateway asks for a slower pace.
 _BETWEEN_REPORTS = 0.25
+_BETWEEN_PINGS = 20
 
 
 @dataclass
@@ -40,6 +41,19 @@ class Agent:
     """The ids of its running workers' jobs, by name."""
     drained: list[str] = field(default_factory=list)
     pace: float = 0
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    submitted: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def shrink_and_grow(self, pause: float) -> float:
+        """Lose tasks, and get them back after a pause. Returns the time from then to a submit."""
+        self.slack = True
+        while len(self.jobs) == WORKERS:
+            await asyncio.sleep(0.05)
+        await asyncio.sleep(pause)
+        self.submitted.clear()
+        self.slack, demanded_at = False, time.monotonic()
+        await self.submitted.wait()
+        return time.monotonic() - demanded_at
 
     def report(self) -> str:
         worker = {"busy": True, "needed": False, "started": None, "actors": False}
@@ -107,9 +121,10 @@ class Site:
             agent = self.agents[script.parent] = Agent(script.parent)
             self._tasks.append(asyncio.create_task(self._run(agent)))
         else:
-            self.agents[script.parent].jobs |= {
-                f"{script.stem}.{n}": it for n, it in enumerate(ids)
-            }
+            agent = self.agents[script.parent]
+            agent.jobs |= {f"{script.stem}.{n}": it for n, it in enumerate(ids)}
+            agent.submitted.set()
+            agent.changed.set()
         return number
 
     def _end(self, job_id: str) -> None:
@@ -130,6 +145,7 @@ class Site:
                     async with self.session.ws_connect(
                         told["gateway"] + told["route"],
                         headers={"Authorization": f"Bearer {told['token']}"},
+                        heartbeat=_BETWEEN_PINGS,
                     ) as socket:
                         delay = 0.1
                         await socket.send_json(hello)
@@ -141,10 +157,13 @@ class Site:
             last = None
             with suppress(OSError):
                 while True:
+                    agent.changed.clear()
                     if (text := agent.report()) != last:
                         await socket.send_str(last := text)
                         self.reports += 1
                     await asyncio.sleep(max(_BETWEEN_REPORTS, agent.pace * random.uniform(1, 1.25)))
+                    if not agent.stirring:
+                        await agent.changed.wait()
 
         reporting = asyncio.create_task(report())
         try:
@@ -153,6 +172,7 @@ class Site:
                 agent.pace, agent.drained = orders.get("pace", 0), list(orders.get("drain", ()))
                 for name in agent.drained:
                     self._end(agent.jobs.pop(name, ""))
+                agent.changed.set()
         finally:
             reporting.cancel()
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 # A request takes several turns of the event loop, and waits in each for every such loop's slice.
-_SLICE = 0.0005
+_SLICE, _LONGEST_SLICE = 0.0005, 0.02
 
 
 async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:
@@ -17,5 +17,8 @@ async def in_slices(items: Iterable[Item]) -> AsyncIterator[Item]:
     for item in items:
         yield item
         if time.monotonic() > until:
+            left_at = time.monotonic()
             await asyncio.sleep(0)
-            until = time.monotonic() + _SLICE
+            # A flood of requests makes turns long, and must not starve the loop.
+            away = time.monotonic() - left_at
+            until = time.monotonic() + min(max(_SLICE, away / 4), _LONGEST_SLICE)

@@ -14,7 +14,7 @@ from .work import Needs, Pool, key, seconds_each
 
 # A queue is slow once a scheduler's job has waited for this long, or if its delay is known to be
 # that long. An empty one takes a second or two, and Dask as much again.
-_LONG_WAIT = 3
+LONG_WAIT = 3
 _LONG_DELAY = 7
 # Between two uses, a group asks ahead for this many times the jobs that it expects to need.
 _MOST_GUESSES = 2
@@ -50,7 +50,7 @@ def _ask_beside_scheduler(groups: list[GroupPlan], waited: float, delay: float) 
     # A worker that a minimum brings will do as well.
     if plain and plain[0].view.shape.ahead and not any(it.wanted for it in plain):
         first = plain[0]
-        is_slow = waited >= _LONG_WAIT or max(delay, first.view.delay or 0) >= _LONG_DELAY
+        is_slow = waited >= LONG_WAIT or max(delay, first.view.delay or 0) >= _LONG_DELAY
         if first.staying or (is_slow and first.view.submit_after < math.inf):
             first.ahead = Outlook(jobs=1)
 

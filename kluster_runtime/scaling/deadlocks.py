@@ -6,7 +6,7 @@ from .group_plan import GroupPlan, nears_walltime
 from .model import Amount, Blocked, Snapshot
 
 # Workers that are idle for less are between two steps of a program.
-_LONGEST_PAUSE = 5
+LONGEST_PAUSE = 5
 
 
 def make_way(groups: list[GroupPlan], snapshot: Snapshot) -> None:
@@ -46,7 +46,7 @@ def _shut_out_by(group: GroupPlan, snapshot: Snapshot) -> Blocked | None:
 def _stands_still(group: GroupPlan, now: float) -> bool:
     view = group.view
     for job in view.jobs:
-        has_idled = job.idle_since is not None and now >= job.idle_since + _LONGEST_PAUSE
+        has_idled = job.idle_since is not None and now >= job.idle_since + LONGEST_PAUSE
         # An outdated job idles beside tasks that only its replacement could run.
         has_no_work = has_idled and (job.outdated or not group.share.tasks)
         if not ((job.queued and view.blocked) or has_no_work):

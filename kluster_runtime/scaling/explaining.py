@@ -6,7 +6,7 @@ from ..reasons import Reason
 from ..spec.units import Auto
 from .group_plan import GroupPlan, Outlook
 from .model import Snapshot
-from .sizing import most_jobs
+from .sizing import fewest_jobs, most_jobs
 
 
 def explain(group: GroupPlan, snapshot: Snapshot) -> Reason:
@@ -53,18 +53,19 @@ def _leaving(group: GroupPlan) -> Reason | None:
 
 def _sized_by(group: GroupPlan) -> Reason:
     view, tasks = group.view, group.share.tasks
+    fewest = fewest_jobs(view) * view.shape.per_job
     if group.wanted > group.for_tasks:
         return Reason("taking_over_results")
     if group.held_tasks:
         return Reason("tasks_held_back", tasks=group.held_tasks)
     if view.minimum == view.maximum:
-        return Reason("fixed", workers=view.minimum)
+        return Reason("fixed", workers=fewest)
     if tasks and group.for_work <= len(group.lasting) < group.for_tasks:
         return Reason("enough_workers", tasks=tasks, delay=round(view.delay or 0))
     if tasks:
         return Reason("working", tasks=tasks, at_maximum=group.wanted == most_jobs(view))
     if 0 < len(group.staying) <= group.wanted:
-        return Reason("at_minimum", workers=view.minimum)
+        return Reason("at_minimum", workers=fewest)
     return Reason("no_tasks")
 
 

@@ -72,7 +72,7 @@ class GroupPlan:
 
     def wanted_with(self, job: JobView, now: float) -> int:
         """How many jobs to keep, if this is one of them. A wrong guess holds none for long."""
-        is_overdue = job.idle_since is not None and now > job.idle_since + self.longest_idle
+        is_overdue = job.idle_since is not None and now >= job.idle_since + self.longest_idle
         # One that keeps results may have had to stay, and would only hand them to a new one.
         is_a_keeper = job.results and not self.view.shape.gpus
         return self.wanted if is_overdue and not is_a_keeper else self.foreseen
@@ -175,11 +175,13 @@ def is_expiring(job: JobView, group: GroupView, now: float) -> bool:
 
 
 def nears_walltime(job: JobView, group: GroupView, now: float) -> bool:
-    """Whether its replacement would only just be in time. It first gets a quarter of its life."""
-    if job.ends_at == math.inf:
-        return False
+    return job.ends_at < math.inf and now >= replace_at(job, group)
+
+
+def replace_at(job: JobView, group: GroupView) -> float:
+    """When its replacement would only just be in time. It first gets a quarter of its life."""
     ahead = drain_at(job, group) - 1.5 * group.queue_delay - 2
-    return now >= max(ahead, job.ends_at - 0.75 * _walltime(job, group))
+    return max(ahead, job.ends_at - 0.75 * _walltime(job, group))
 
 
 def is_due(job: JobView, group: GroupView, now: float) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Protocol
 
 from ..reasons import Reason
@@ -30,7 +31,7 @@ class Amount:
 
     @classmethod
     def of_job(cls, shape: JobSize) -> "Amount":
-        return cls(shape.job_cpu, shape.job_mem, shape.job_gpus) * shape.job_nodes
+        return _of_nodes(shape.job_cpu, shape.job_mem, shape.job_gpus, shape.job_nodes)
 
     def __add__(self, other: "Amount") -> "Amount":
         return Amount(self.cores + other.cores, self.memory + other.memory, self.gpus + other.gpus)
@@ -48,6 +49,11 @@ class Amount:
             for key, have in vars(self).items()
             if vars(other)[key]
         )
+
+
+@lru_cache(maxsize=1024)  # Every description and plan asks for each job's.
+def _of_nodes(cores: int, memory: int, gpus: int, nodes: int) -> Amount:
+    return Amount(cores, memory, gpus) * nodes
 
 
 UNLIMITED = Amount(math.inf, math.inf, math.inf)
@@ -236,6 +242,8 @@ class Note:
     reason: Reason
     surplus_since: float | None
     use: Use = field(default=Use(), compare=False)
+    holds_until: float = field(default=math.inf, compare=False)
+    """When to plan again, if nothing happens before."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from .group_plan import GroupPlan, share_limits
 from .model import Action, GroupView, Note, Snapshot, Submit
 from .shrinking import shrink
 from .sizing import cheapest_first, impossible, most_jobs, share_demand
+from .timers import next_moment
 
 
 def plan(snapshot: Snapshot) -> list[Action]:
@@ -30,9 +31,9 @@ def plan(snapshot: Snapshot) -> list[Action]:
         actions += shrink(groups[place], groups[place + 1 :], snapshot.now)
     actions += _grow(groups, snapshot)
     actions += impossible(snapshot, deadlocks.find(groups, snapshot))
-    actions += [
-        Note(it.view.name, explain(it, snapshot), it.surplus_since, it.use) for it in groups
-    ]
+    for it in groups:
+        why, until = explain(it, snapshot), next_moment(it, snapshot)
+        actions.append(Note(it.view.name, why, it.surplus_since, it.use, until))
     return actions
 
 

@@ -124,12 +124,12 @@ def _may_go(group: GroupPlan, job: JobView, now: float) -> bool:
 
 def _has_idled(group: GroupPlan, job: JobView, now: float) -> bool:
     timeout = group.idle_timeout
-    surplus_for = 0 if group.surplus_since is None else now - group.surplus_since
+    surplus_since = now if group.surplus_since is None else group.surplus_since
     if not job.workers:
-        return surplus_for >= group.patience
+        return now >= surplus_since + group.patience
     # Busy with tasks that others could run, it is as good as idle.
-    has_idled = job.idle_since is not None and now - job.idle_since >= timeout
-    return has_idled or surplus_for >= timeout
+    has_idled = job.idle_since is not None and now >= job.idle_since + timeout
+    return has_idled or now >= surplus_since + timeout
 
 
 # Below, `going` are the group's jobs whose results move, and `own` its jobs that could take them.

@@ -10,7 +10,7 @@ from ..spec.units import format_memory
 from .model import Demand, GroupView, Refuse, Snapshot
 
 _MOST_FALSE_STARTS = 3
-_JUST_NOW = 3
+JUST_NOW = 3
 _SHORTEST_STALL = 30
 
 
@@ -75,9 +75,12 @@ def share_demand(snapshot: Snapshot) -> dict[str, Share]:
 
 
 def _is_stalled(group: GroupView, now: float) -> bool:
-    """Whether the group has no worker, and has waited far longer than it usually does."""
-    overdue = now > group.waiting_since + max(_SHORTEST_STALL, 3 * group.queue_delay)
-    return overdue and not any(job.workers for job in group.jobs)
+    return now >= stalled_at(group) and not any(job.workers for job in group.jobs)
+
+
+def stalled_at(group: GroupView) -> float:
+    """When a group with no worker has waited far longer than it usually does."""
+    return group.waiting_since + max(_SHORTEST_STALL, 3 * group.queue_delay)
 
 
 def may_start(
@@ -134,7 +137,7 @@ def impossible(snapshot: Snapshot, deadlocked: Mapping[str, Reason]) -> Iterator
         else:
             # Only just after a failure, so that a later task gets an attempt of its own.
             last = max(groups, key=lambda it: it.failed_at)
-            if snapshot.now < last.failed_at + _JUST_NOW:
+            if snapshot.now < last.failed_at + JUST_NOW:
                 text = f"the group {last.name!r} failed to start {last.false_starts} times in a row"
                 yield Refuse(demand.needs, f"{text}: {last.trouble}")
 

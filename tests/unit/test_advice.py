@@ -51,7 +51,9 @@ class Case:
         """One worker runs. Its finished tasks have held `at_once` threads all along."""
         timeline = self.record.timeline
         for age in range(int(timeline.sampled_at) + 1, int(timeline.sampled_at) + seconds + 1):
-            timeline.add(age, {"a": Point(1, 1, busy, 0, 0)}, {"a": at_once * min(age, 600)})
+            points = {"a": Point(1, 1, busy, 0, 0)}
+            timeline.extend(age, points)
+            timeline.add(age, points, {"a": at_once * min(age, 600)})
         return self
 
     def advice(self, **use):

@@ -170,7 +170,7 @@ def test_a_worker_leaves_at_once_if_a_long_graph_has_no_use_for_it_soon():
     cpu_only = {"tasks": 8, "stages": (Stage(ready=8, seconds=5),)}
     assert stays_for(gpu, WORKING, **cpu_only) == 0
     assert stays_for(gpu, WORKING, **barrier_after(30)) == 0
-    assert stays_for(gpu, WORKING, **barrier_after(16)) == 46
+    assert stays_for(gpu, WORKING, **barrier_after(16)) == 45
     kept = note_of("gpu", WORKING, gpu(idle("g", NOW)), **barrier_after(16))
     assert kept.reason["code"] == "kept_for_graph"
 

@@ -1,6 +1,6 @@
 """A timeline stays small and cheap, however long its cluster runs."""
 
-from kluster_runtime.control.accounting.sampling import sample
+from kluster_runtime.control.accounting.sampling import end_sample, sample
 from kluster_runtime.control.model import jobs
 from kluster_runtime.control.model.reports import Report, UseReport, WorkerReport
 from kluster_runtime.control.model.timeline import MOST_POINTS, Point
@@ -24,19 +24,16 @@ def linked(workers=1):
     return reporting(running_cluster(jobs.external("default.1", "default", 0)), 5, workers)
 
 
-def test_a_day_takes_few_samples_and_fewer_writes_and_keeps_an_early_peak():
-    cluster, samples, writes = linked(), set(), 0
-    timeline = cluster.record.timeline
-    for now in range(1, DAY):
-        if now in (30, 31):
-            reporting(cluster, 999 if now == 30 else 5)
-        writes += sample(cluster, now)
-        samples.add(timeline.sampled_at)
-    assert len(samples) < 700 and 0 < writes <= DAY / 600
-    series = timeline.groups["default"]
+def test_a_quiet_day_needs_no_samples_has_no_gap_and_keeps_an_early_peak():
+    sample(cluster := linked(), 0)
+    sample(reporting(cluster, 999), 30)
+    sample(reporting(cluster, 5), 31)
+    sample(cluster, DAY)
+    series = cluster.record.timeline.groups["default"]
     assert MOST_POINTS / 2 <= len(series.points) <= MOST_POINTS
+    assert list(series.points) == list(range(len(series.points)))
     assert [it.memory_used for it in series.points.values()][:2] == [999, 5]
-    assert series.running_seconds == series.busy_seconds > 0.98 * DAY
+    assert series.running_seconds == series.busy_seconds == DAY
 
 
 def test_a_sample_is_no_change_of_the_record_and_is_stored_with_it():
@@ -50,12 +47,14 @@ def test_a_sample_is_no_change_of_the_record_and_is_stored_with_it():
 
 def test_time_without_a_gateway_or_a_scheduler_is_not_filled_in():
     cluster = linked()
-    for now in (1, 2, 60):
+    sample(cluster, 1)
+    end_sample(cluster, 2)
+    sample(cluster, 60)
+    cluster.unlink(61)
+    for now in (61, 90):
         sample(cluster, now)
-    cluster.unlink(60)
-    sample(cluster, 61)
     series = cluster.record.timeline.groups["default"]
-    assert (list(series.points), series.running_seconds) == ([1, 2, 60], 2)
+    assert (list(series.points), series.running_seconds) == ([1, 2, 60, 61], 2)
 
 
 def test_a_scheduler_cannot_add_workers_or_groups():

@@ -19,16 +19,12 @@ class Failure(StrEnum):
 
 @dataclass
 class Counters:
-    loop_delay: float = 0
-    """How late the latest pass over all clusters was done, in seconds."""
     store_trouble: str = ""
     """Why the latest write failed, if it did."""
     failures: Counter[Failure] = field(default_factory=Counter)
     waits: Counter[float] = field(default_factory=Counter)
     """Jobs, by the least of `WAIT_BOUNDS` that holds the time from their submit to joining."""
     waited_seconds: float = 0
-    gpu_seconds_ended: float = 0
-    """GPU-seconds that were held by jobs that have ended."""
 
     def waited(self, seconds: float) -> None:
         self.waits[WAIT_BOUNDS[bisect_left(WAIT_BOUNDS, seconds)]] += 1

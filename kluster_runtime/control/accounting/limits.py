@@ -1,8 +1,8 @@
 """The site's limits on one user, over all of their clusters and apps."""
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 
 from ...errors import LimitError
 from ...scaling.model import UNLIMITED, Amount
@@ -17,8 +17,10 @@ from ..model.records import ACTIVE, Status
 class LimitTracker:
     """Keeps what each user holds summed, so a plan's cost does not grow with their clusters."""
 
-    def __init__(self, limits: UserLimits) -> None:
+    def __init__(self, limits: UserLimits, on_change: Callable[[Cluster], None]) -> None:
+        """`on_change` is called with a cluster that has changed the room for its user's others."""
         self._allowance = _allowance(limits)
+        self._on_change = on_change
         self._held: dict[Cluster, dict[str, Amount]] = {}
         self._total: dict[User, Amount] = defaultdict(Amount)
 
@@ -26,13 +28,19 @@ class LimitTracker:
         """Count the cluster's jobs afresh, and return what its user may still add."""
         if self._allowance == UNLIMITED:
             return UNLIMITED
-        self.remove(cluster)
-        self._held[cluster] = _held_by_group(cluster)
-        self._total[cluster.record.user] += sum(self._held[cluster].values(), Amount())
+        self._count(cluster, _held_by_group(cluster))
         return self._allowance - self._total[cluster.record.user]
 
     def remove(self, cluster: Cluster) -> None:
-        self._total[cluster.record.user] -= sum(self._held.pop(cluster, {}).values(), Amount())
+        self._count(cluster, {})
+        self._held.pop(cluster, None)
+
+    def _count(self, cluster: Cluster, held: dict[str, Amount]) -> None:
+        if held != (before := self._held.get(cluster, {})):
+            change = sum(held.values(), Amount()) - sum(before.values(), Amount())
+            self._held[cluster] = held
+            self._total[cluster.record.user] += change
+            self._on_change(cluster)
 
     def holders(self, cluster: Cluster) -> dict[str, Amount]:
         """What each of the cluster's groups holds, and what its user's other clusters do."""
@@ -47,9 +55,10 @@ def _held_by_group(cluster: Cluster) -> dict[str, Amount]:
     held = defaultdict[str, Amount](Amount)
     if record.status is Status.PENDING and not cluster.jobs_of(SCHEDULER):
         held[SCHEDULER] = cluster.size(SCHEDULER)
-    for job in record.jobs.values():
-        if not job.external:
-            held[job.group] += cluster.size(job.group, job)
+    ours = (job for job in record.jobs.values() if not job.external)
+    sizes = Counter((job.group, cluster.size(job.group, job)) for job in ours)
+    for (group, size), count in sizes.items():
+        held[group] += size * count
     return dict(held)
 
 

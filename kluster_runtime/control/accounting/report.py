@@ -8,11 +8,14 @@ from ..model.description import seconds_held, usage
 from ..model.timeline import Series
 from ..reconcile.backends import Backends
 from .advice import advise
+from .sampling import sample
 
 _COUNTS = ("deaths", "out_of_memory", "moved", "refused")
 
 
 def report(cluster: Cluster, backends: Backends, now: float) -> dict[str, Any]:
+    if cluster.points:  # A quiet cluster's last sample may be old.
+        sample(cluster, now)
     record, shown = cluster.record, summary(cluster, now)
     timeline = record.timeline
     for name, group in shown["groups"].items():

@@ -1,4 +1,4 @@
-"""Takes the samples of a cluster's timeline."""
+"""Takes the samples of a cluster's timeline. A sample holds until the next."""
 
 from ...backends.base import State
 from ..model.cluster import Cluster
@@ -6,18 +6,22 @@ from ..model.description import workers
 from ..model.records import Status
 from ..model.timeline import Point
 
-_STORE_EVERY = 600
+
+def sample(cluster: Cluster, now: float) -> None:
+    """Bring the timeline up to now. While the scheduler is not heard, it has a gap."""
+    end_sample(cluster, now)
+    record, names = cluster.record, cluster.record.spec.groups
+    if cluster.linked or record.status is Status.PENDING:
+        cluster.points = {name: _point(cluster, name) for name in names}
+        in_tasks = {name: cluster.use(name).threads for name in names}
+        record.timeline.add(now - record.start_time, cluster.points, in_tasks)
 
 
-def sample(cluster: Cluster, now: float) -> bool:
-    """Add a point if one is due. True if the timeline is due to be stored for its own sake."""
-    record, age = cluster.record, now - cluster.record.start_time
-    if not (record.timeline.is_due(age) and (cluster.linked or record.status is Status.PENDING)):
-        return False
-    names, before = record.spec.groups, record.timeline.sampled_at
-    points = {name: _point(cluster, name) for name in names}
-    record.timeline.add(age, points, {name: cluster.use(name).threads for name in names})
-    return age // _STORE_EVERY > before // _STORE_EVERY
+def end_sample(cluster: Cluster, until: float) -> None:
+    """The last sample has held until then, and a gap lasts from there to the next."""
+    if cluster.points:
+        cluster.record.timeline.extend(until - cluster.record.start_time, cluster.points)
+        cluster.points = {}
 
 
 def _point(cluster: Cluster, name: str) -> Point:

@@ -1,12 +1,14 @@
 """Core-hours and GPU-hours: for `kluster usage`, and for the metrics."""
 
 import time
+from collections.abc import Iterable
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
+from ...backends.slices import in_slices
 from ...spec.usage import Totals, UsageQuery
 from ..model.cluster import Cluster
-from ..model.description import seconds_used
+from ..model.description import seconds_held, seconds_used
 from ..model.identity import Caller, Verb
 from ..reconcile.controller import Controller
 from .report import summary
@@ -22,7 +24,8 @@ async def report(controller: Controller, caller: Caller, query: UsageQuery) -> l
             totals.add(summary(cluster, now))
 
     held = dict(controller.clusters)
-    for cluster in held.values():
+    wanted = held.values() if caller.admin else controller.of_user(caller.user)
+    async for cluster in in_slices(wanted):
         add(cluster)
     whose = None if caller.admin else caller.user
     async for record in controller.store.ended_since(query.since, whose):
@@ -34,39 +37,28 @@ async def report(controller: Controller, caller: Caller, query: UsageQuery) -> l
 class GpuMeter:
     """GPU-seconds since this gateway started, held and busy. Neither figure ever falls."""
 
-    def __init__(self, controller: Controller, now: float) -> None:
-        self.controller = controller
-        self._held = self._busy = 0.0
-        self._held_before = self._held_ever(now)
-        # None where an earlier gateway has counted part of it. The first report then says how much.
-        self._counted: WeakKeyDictionary[Cluster, float | None] = WeakKeyDictionary(
-            dict.fromkeys(controller.clusters.values())
-        )
-
-    def held(self, now: float) -> float:
-        # A job's start is put right when its worker joins, and a clock can be set back.
-        self._held = max(self._held, self._held_ever(now) - self._held_before)
-        return self._held
-
-    def busy(self, now: float) -> float:
-        for cluster in self.controller.clusters.values():
-            if cluster.linked:
-                self.count(cluster, now)
-        return self._busy
+    def __init__(self, clusters: Iterable[Cluster], now: float) -> None:
+        self.held = self.busy = 0.0
+        # An earlier gateway has counted these clusters' time until now.
+        self._held = WeakKeyDictionary({it: _held_gpu_seconds(it, now) for it in clusters})
+        self._busy = WeakKeyDictionary[Cluster, float]()
+        self._unheard = WeakSet(self._held)
+        """Those whose first report has yet to say how much busy time that was."""
 
     def count(self, cluster: Cluster, now: float) -> None:
-        """Add the cluster's busy time since the last count. Call it as a cluster ends, too."""
-        groups = [name for name, it in cluster.record.spec.groups.items() if it.gpus]
-        busy = sum(seconds_used(cluster, name, now)["gpu"][1] for name in groups)
-        counted = self._counted.get(cluster, 0)
-        if counted is None or busy > counted:
-            self._busy += 0 if counted is None else busy - counted
-            self._counted[cluster] = busy
+        """Add the cluster's time since its last count. Call it as a cluster ends, too."""
+        # A job's start is put right when its worker joins, and a clock can be set back.
+        held, counted = _held_gpu_seconds(cluster, now), self._held.get(cluster, 0)
+        self.held += max(0, held - counted)
+        self._held[cluster] = max(held, counted)
+        if cluster.linked or not cluster.record.jobs:
+            groups = [name for name, it in cluster.record.spec.groups.items() if it.gpus]
+            busy = sum(seconds_used(cluster, name, now)["gpu"][1] for name in groups)
+            counted = busy if cluster in self._unheard else self._busy.get(cluster, 0)
+            self._unheard.discard(cluster)
+            self.busy += max(0, busy - counted)
+            self._busy[cluster] = max(busy, counted)
 
-    def _held_ever(self, now: float) -> float:
-        return self.controller.counters.gpu_seconds_ended + sum(
-            (now - job.started_at) * cluster.size(job.group, job).gpus
-            for cluster in self.controller.clusters.values()
-            for job in cluster.record.jobs.values()
-            if job.started_at
-        )
+
+def _held_gpu_seconds(cluster: Cluster, now: float) -> float:
+    return sum(seconds_held(cluster, name, now).gpus for name in cluster.record.groups)

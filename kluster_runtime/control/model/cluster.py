@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any
 
 from ...backends.base import Seen, State
 from ...reasons import Reason
-from ...scaling.model import Amount, Note, Refuse
+from ...scaling.model import Action, Amount, Note, Refuse
 from ...spec.cluster import SCHEDULER, JobShape
 from ...spec.units import NEVER, format_time
 from ..accounting.counters import Counters, Failure
@@ -21,6 +22,7 @@ from . import jobs
 from .own_limits import OwnLimit
 from .records import ACTIVE, FOREVER, ClusterRecord, FormerShape, Intent, Job, Status
 from .reports import Report, UseReport, WorkerReport
+from .timeline import Point
 
 log = logging.getLogger("kluster")
 
@@ -41,7 +43,13 @@ class Cluster:
         self.workers: dict[str, dict[str, WorkerReport]] = {}
         self.job_idle_since: dict[str, float] = {}
         self.notes: dict[str, Note] = {}
-        self.refusals: list[Refuse] = []
+        self.planned: list[Action] = []
+        """The actions of the latest plan."""
+        self.next_timer = math.inf
+        self.points: dict[str, Point] = {}
+        """By group: the timeline's latest sample, unless a gap has followed it."""
+        self.pace = 0.0
+        """The seconds that its agent is told to leave between reports."""
         self.fitting: dict[str, tuple[float, str]] = {}
         """By group: the most jobs that the site's limits allow, and the limit that decides."""
         self.false_starts: Counter[str] = Counter()
@@ -69,7 +77,7 @@ class Cluster:
         """The backend and the id of each job that was given up as the cluster stopped."""
         # These start afresh, so that time without a gateway does not count against the user.
         self.renewed_at = self.used_at = self.watched_since = now
-        self.woken_at = self.updated_at = 0.0
+        self.updated_at = 0.0
         self.plan_budget = CpuBudget()
         self.report_budget = CpuBudget()
         self.version = time.time_ns() // 1000
@@ -110,6 +118,16 @@ class Cluster:
         for name in self.record.spec.groups:
             self.record.groups[name].use = self.use(name)
 
+    def has_come(self, moment: float, now: float) -> bool:
+        """Whether the moment has come. If not, the cluster is reconciled again when it does."""
+        if now < moment:
+            self.set_timer(moment)
+        return now >= moment
+
+    def set_timer(self, moment: float) -> None:
+        """During a reconcile: ask for the next one, at this time at the latest."""
+        self.next_timer = min(self.next_timer, moment)
+
     def announce(self) -> None:
         """Wake whoever waits for the cluster to change."""
         self.version += 1
@@ -123,10 +141,10 @@ class Cluster:
                 while not condition():
                     await self._changed.wait()
 
-    async def catch_up(self, pace: float) -> None:
+    async def catch_up(self, pace: float = 0) -> None:
         """Wait until the agent has had time to report the tasks that have finished by now."""
         if self.linked and any(job.group != SCHEDULER for job in self.record.jobs.values()):
-            rest = min(max(_AGENT_RESTS, 1.25 * pace), _LONGEST_REST)
+            rest = min(max(_AGENT_RESTS, 1.25 * self.pace), _LONGEST_REST)
             left = rest - (time.time() - self.reported_at)
             await asyncio.sleep(min(max(0, left), rest) + _AGENT_ANSWERS)
 
@@ -158,28 +176,32 @@ class Cluster:
         self.used_at = min(now, self.used_at + seconds)
         self.watched_since = now
 
+    @property
+    def _is_in_use(self) -> bool:
+        has_work = self.linked and bool(self.report.demand or self.report.keeps_futures)
+        return has_work or self.record.status is Status.PENDING
+
     def check_timers(self, now: float, silence: float) -> None:
         """Stop the cluster if its time is up. A scheduler may be silent for at least `silence`."""
-        record, spec = self.record, self.record.spec
-        self.lost_jobs = {name: it for name, it in self.lost_jobs.items() if now < it[0] + _RECENT}
-        if self.report.clients:
-            self.renewed_at = now
-        if record.leased and now > self.renewed_at + spec.lease:
+        record, spec, has_come = self.record, self.record.spec, self.has_come
+        lost = self.lost_jobs.items()
+        self.lost_jobs = {name: it for name, it in lost if not has_come(it[0] + _RECENT, now)}
+        is_unattended = record.leased and not self.report.clients
+        if is_unattended and has_come(self.renewed_at + spec.lease, now):
             self.stop(Reason("lease_over", seconds=spec.lease))
-        in_use = self.report.demand or self.report.keeps_futures
-        if record.status is Status.PENDING or (self.linked and in_use):
-            self.used_at = now
         timeout = (self.report.published and record.published_timeout) or spec.idle_timeout
-        if self.linked and now > self.used_at + timeout:
-            self.stop(Reason("idle", seconds=timeout))
-        elif now > self.used_at + (patience := max(timeout, silence)):
-            self.stop(Reason("scheduler_silent", seconds=patience), failed=True)
+        patience = timeout if self.linked else max(timeout, silence)
+        if not self._is_in_use and has_come(self.used_at + patience, now):
+            code = "idle" if self.linked else "scheduler_silent"
+            self.stop(Reason(code, seconds=patience), failed=not self.linked)
         jobs.expire(self, now)
         for job in self.jobs_of(SCHEDULER):
             walltime = self.walltime(job)
-            left = (job.started_at or now) + walltime - now
-            if job.joined_at and left < min(_LAST_CALL, walltime / 4) and jobs.first_warning(job):
-                ending = f"the scheduler's walltime ends in {format_time(round(max(0, left)))}"
+            ends_at = (job.started_at or now) + walltime
+            last_call = ends_at - min(_LAST_CALL, walltime / 4)
+            if job.joined_at and has_come(last_call, now) and jobs.first_warning(job):
+                left = format_time(round(max(0, ends_at - now)))
+                ending = f"the scheduler's walltime ends in {left}"
                 self.tell(f"{ending}, and the cluster with it; fetch or save your results", now)
 
     def apply_report(self, report: Report, now: float) -> bool:
@@ -188,8 +210,10 @@ class Cluster:
         if record.restored and record.status is Status.RUNNING:
             jobs.retire_unknown(record, report, now)
         # While it was not linked, it may have worked.
-        if not self.linked or report.demand or any(it.busy for it in report.workers.values()):
+        if self._is_in_use or not self.linked or any(it.busy for it in report.workers.values()):
             self.used_at = now
+        if self.report.clients:  # The lease runs from the report in which the last has left.
+            self.renewed_at = now
         before, self.workers, self.report, self.linked = self.workers, {}, report, True
         self.reported_at = now
         for name, worker in report.workers.items():
@@ -235,11 +259,12 @@ class Cluster:
                 interrupted[job.name] = True
         return {
             "drain": drains,
-            "refuse": [vars(refusal) for refusal in self.refusals],
+            "refuse": [vars(it) for it in self.planned if isinstance(it, Refuse)],
             "walltimes": walltimes,
             "interrupted": interrupted,
             "out_of_memory": [name for name, it in self.lost_jobs.items() if it[1].out_of_memory],
             "groups": self.record.groups_for_agent(),
             "updated_at": self.updated_at,
             "workers_awaited": awaited,
+            "pace": self.pace,
         }

@@ -39,7 +39,6 @@ def count_run(cluster: "Cluster", job: Job, seconds: float) -> None:
     group, held = cluster.record.groups[job.group], Amount(**_asked(cluster, job) | job.size)
     group.job_seconds += seconds
     _add_extra(group, held - Amount.of_job(cluster.shape(job.group)), seconds)
-    cluster.counters.gpu_seconds_ended += seconds * held.gpus
 
 
 def rebase(group: GroupState, before: Group, after: Group) -> None:

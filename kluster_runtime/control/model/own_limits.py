@@ -71,7 +71,8 @@ def let_scheduler_in(cluster: "Cluster") -> None:
 def blocking(cluster: "Cluster", group: str, now: float) -> Blocked | None:
     """The limit that the group waits for, if only this cluster's jobs fill it."""
     limit = cluster.own_limits.get(group)
-    if not limit or limit.outdated or now < limit.since + _SETTLING or not _is_ours(cluster, limit):
+    is_sure = limit and not limit.outdated and cluster.has_come(limit.since + _SETTLING, now)
+    if not (limit and is_sure and _is_ours(cluster, limit)):
         return None
     holders = {job.group for job in cluster.record.jobs.values() if job.id in limit.held_by}
     if cluster.head_job in limit.held_by:

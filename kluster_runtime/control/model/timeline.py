@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 MOST_POINTS = 100
-# A gateway with a thousand clusters takes 5 s for a pass.
+# Earlier releases left steps out while the gateway was busy.
 _LATE = 10
 
 
@@ -24,7 +24,7 @@ class Series(BaseModel):
     """By the number of the step. A point of merged steps has the largest of their values."""
     running_seconds: float = 0
     busy_seconds: float = 0
-    """The time that workers have run, and that they have had a task, summed from the samples."""
+    """The time that workers have run, and that they have had a task."""
     finished: tuple[float, float] = (0, 0)
     """The seconds in finished tasks, and `busy_seconds` when those last grew."""
 
@@ -37,26 +37,37 @@ class Timeline(BaseModel):
     """In seconds since the cluster's start, like `age` below."""
     groups: dict[str, Series] = {}
 
-    def is_due(self, age: float) -> bool:
-        return age // self.step > self.sampled_at // self.step
-
     @property
     def longest_gap(self) -> float:
         """Between samples that are further apart, the gateway or the scheduler was away."""
         return 2 * self.step + _LATE
 
-    def add(self, age: float, points: Mapping[str, Point], in_tasks: Mapping[str, float]) -> None:
-        gap, self.sampled_at = age - self.sampled_at, age
-        seconds = gap if gap <= self.longest_gap else 0
-        while age >= self.step * MOST_POINTS:
-            self._thin_out()
+    def extend(self, age: float, points: Mapping[str, Point]) -> None:
+        """These points have held since the last sample."""
+        since = min(self.sampled_at, age)
+        self._move_to(age)
         for name, point in points.items():
-            series = self.groups.setdefault(name, Series())
+            series = self._series(name)
+            for number in range(int(since // self.step) + 1, int(age // self.step) + 1):
+                _merge(series.points, number, point)
+            series.running_seconds += (age - since) * point.running
+            series.busy_seconds += (age - since) * point.busy
+
+    def add(self, age: float, points: Mapping[str, Point], in_tasks: Mapping[str, float]) -> None:
+        self._move_to(age)
+        for name, point in points.items():
+            series = self._series(name)
             _merge(series.points, int(age // self.step), point)
-            series.running_seconds += seconds * point.running
-            series.busy_seconds += seconds * point.busy
             if in_tasks[name] != series.finished[0]:
                 series.finished = in_tasks[name], series.busy_seconds
+
+    def _series(self, name: str) -> Series:
+        return self.groups.get(name) or self.groups.setdefault(name, Series())
+
+    def _move_to(self, age: float) -> None:
+        self.sampled_at = age
+        while age >= self.step * MOST_POINTS:
+            self._thin_out()
 
     def _thin_out(self) -> None:
         self.step *= 2
@@ -67,4 +78,5 @@ class Timeline(BaseModel):
 
 
 def _merge(points: dict[int, Point], number: int, point: Point) -> None:
-    points[number] = Point(*map(max, points.get(number, point), point))
+    if (before := points.setdefault(number, point)) != point:  # Else the steps share one object.
+        points[number] = Point(*map(max, before, point))

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from ...backends.account import Account
 from ...backends.base import BackendError, OverQuota, Refused
 from ...errors import KlusterError
 from ...reasons import Reason
-from ...scaling.model import Action, Amount, GroupView, Keep, Note, Refuse, Retire, Submit, Warn
+from ...scaling.model import Action, Amount, GroupView, Keep, Note, Retire, Submit, Warn
 from ...scaling.plan import plan
 from ...spec.cluster import SCHEDULER
 from ..accounting import delays, limits, sampling
@@ -31,12 +31,13 @@ from ..storage.store import Store
 from . import job_files
 from .backends import BackendInstance, Backends
 from .builds import Builds
-from .queue import ReconcileQueue
+from .queue import RETRY, ReconcileQueue, ReportPace, pace
 from .snapshot import snapshot
-from .watcher import Watcher
+from .watcher import Watcher, awaits_a_poll
 
 # After a gap this long, the gateway was frozen, or its clock was set.
 _ABSENCE = 3
+_STORE_TIMELINE_EVERY = 600
 
 
 class Controller:
@@ -56,15 +57,17 @@ class Controller:
         self.on_settled: list[Callable[[Cluster, float], None]] = []
         """Each is called with the time, after a cluster was reconciled."""
         self._by_user: dict[User, dict[str, Cluster]] = defaultdict(dict)
-        self._limits = LimitTracker(self.site.limits.per_user)
-        self._stored: dict[str, str] = {}
+        self._limits = LimitTracker(self.site.limits.per_user, self._wake_siblings)
+        self._stored: dict[str, int] = {}
+        """The `_fingerprint` of each record in the store."""
         self._shown: dict[str, object] = {}
         self._stopping_since: dict[Cluster, float] = {}
         self._ending: set[Cluster] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._present_at = time.time()
-        self._queue = ReconcileQueue(self.clusters, self.settle, self.counters)
-        self.wake = self._queue.wake
+        self.queue = ReconcileQueue(self.settle)
+        self.wake = self.queue.wake
+        self.report_pace = ReportPace()
         self._watchers: dict[Account, Watcher] = {}
         """By the account that polls. Each backend has accounts of its own."""
 
@@ -75,10 +78,9 @@ class Controller:
             watcher = self._watcher(backend, backend.own)
             backend.kind.listen(partial(_call_from_any_thread, loop, watcher.expect_news))
         for record in self.store.not_ended():
-            self._stored[record.id] = record.model_dump_json()
+            self._stored[record.id] = _fingerprint(record)
             self._take_over(self._hold(record), time.time())
-        self.spawn(self._queue.serve_woken())
-        self.spawn(self._queue.pass_over_all())
+        self.spawn(self.queue.serve())
         self.spawn(self._stay_present())
         self.spawn(self._save_delays())
 
@@ -94,6 +96,7 @@ class Controller:
         if str(record.user) in self.site.auth.barred:
             cluster.stop(Reason("user_barred"))
         self.expect_news(cluster)
+        self.queue.wake_by(cluster, now)
         self.spawn(job_files.renew_trust(record, self.backends.of(record, SCHEDULER)))
 
     def _look_for_submits(self, record: ClusterRecord, why: str, now: float) -> None:
@@ -109,6 +112,14 @@ class Controller:
         self.amend(cluster, jobs={job.name: job for job in early})
         self._look_for_submits(cluster.record, "its submit got no answer", time.time())
         self.expect_news(cluster)
+        self.wake(cluster)
+
+    def pause_profile(self, name: str, until: float) -> None:
+        self.store.pause_profile(name, until)
+        self.paused_profiles[name] = until
+        for cluster in self.clusters.values():
+            if any(it.profile == name for it in cluster.record.spec.groups.values()):
+                self.queue.wake_by(cluster, time.time())
 
     async def close(self) -> None:
         """Stop controlling. Clusters go on, and the next gateway takes them over."""
@@ -159,12 +170,15 @@ class Controller:
 
     def expect_news(self, cluster: Cluster) -> None:
         """Poll soon for this cluster's sake, and from now on until it ends."""
+        for watcher in self._watchers_of(cluster):
+            watcher.watch(cluster)
+            watcher.expect_news()
+
+    def _watchers_of(self, cluster: Cluster) -> Iterator[Watcher]:
         for backend in self.backends.used_by(cluster.record):
             owner = backend.account(cluster.record) if cluster.hidden else backend.own
             for viewer in {backend.own, owner}:
-                watcher = self._watcher(backend, viewer)
-                watcher.clusters.add(cluster)
-                watcher.expect_news()
+                yield self._watcher(backend, viewer)
 
     def _watcher(self, backend: BackendInstance, viewer: Account) -> Watcher:
         if viewer not in self._watchers:
@@ -174,20 +188,38 @@ class Controller:
 
     def settle(self, cluster: Cluster) -> None:
         """Reconcile the cluster now. While the store fails, everything goes on but submits."""
-        if cluster.record.id in self.clusters:
-            now = time.time()
-            self._allow_for_absence(now)
-            try:
-                self._reconcile(cluster, now)
-                if sampling.sample(cluster, now):
-                    cluster.keep_use()
-                    self._stored[cluster.record.id] = ""
+        if cluster.record.id not in self.clusters:
+            return
+        now = time.time()
+        self._allow_for_absence(now)
+        cluster.next_timer = math.inf
+        try:
+            self._reconcile(cluster, now)
+            sampling.sample(cluster, now)
+            if _fingerprint(cluster.record) != self._stored[cluster.record.id]:
+                cluster.keep_use()
                 self._save(cluster.record)
-            except KlusterError as error:
-                cluster.tell(str(error), now)
-            self._publish(cluster)
-            for hook in self.on_settled:
-                hook(cluster, now)
+        except KlusterError as error:
+            cluster.tell(str(error), now)
+            cluster.set_timer(now + RETRY)
+        cluster.pace = self.report_pace.seconds
+        if cluster.pace:  # An agent that has gone quiet must hear when the rush is over.
+            cluster.set_timer(now + 10 + 4 * cluster.pace)
+        if awaits_a_poll(cluster, cluster.record.jobs.values()):
+            for watcher in self._watchers_of(cluster):
+                watcher.watch(cluster)
+        self.queue.wake_by(cluster, cluster.next_timer)
+        self._publish(cluster)
+        for hook in self.on_settled:
+            hook(cluster, now)
+
+    def _wake_siblings(self, cluster: Cluster) -> None:
+        """The user's other clusters have more room now, or less."""
+        siblings = self._by_user[cluster.record.user].values()
+        soon = time.time() + pace(len(siblings))
+        for other in siblings:
+            if other is not cluster:
+                self.queue.wake_by(other, soon)
 
     async def _stay_present(self) -> None:
         while True:
@@ -204,7 +236,9 @@ class Controller:
         away, self._present_at = now - self._present_at, now
         if away > _ABSENCE:
             for cluster in self.clusters.values():
+                sampling.end_sample(cluster, now - away)
                 cluster.extend_timers(away, now)
+                self.queue.wake_by(cluster, now)
 
     def _hold(self, record: ClusterRecord) -> Cluster:
         cluster = Cluster(record, time.time(), self.counters)
@@ -214,13 +248,13 @@ class Controller:
         return cluster
 
     def _save(self, record: ClusterRecord) -> None:
-        if (text := record.model_dump_json()) != self._stored.get(record.id):
+        if (fingerprint := _fingerprint(record)) != self._stored.get(record.id):
             try:
                 self.store.save(record)
             except KlusterError as error:
                 self.counters.store_trouble = str(error)
                 raise
-            self._stored[record.id], self.counters.store_trouble = text, ""
+            self._stored[record.id], self.counters.store_trouble = fingerprint, ""
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run work in the background, until it is done or the controller is closed."""
@@ -248,7 +282,8 @@ class Controller:
         record, schedulers = cluster.record, cluster.jobs_of(SCHEDULER)
         # `room` has this cluster's scheduler taken off already.
         fits = min(vars(room).values()) >= 0
-        if fits and not schedulers and now >= record.groups[SCHEDULER].submit_after:
+        may_submit = cluster.has_come(record.groups[SCHEDULER].submit_after, now)
+        if fits and may_submit and not schedulers:
             self._submit(cluster, SCHEDULER, 1, now)
         elif record.workers_can_wait and any(job.id for job in schedulers):
             own_limits.let_scheduler_in(cluster)
@@ -268,7 +303,9 @@ class Controller:
             view = replace(view, groups=tuple(groups))
         held, longest_idle = self._limits.holders(cluster), self.site.limits.auto_idle_timeout
         actions = plan(replace(view, held=held, longest_idle=longest_idle))
-        cluster.refusals = [action for action in actions if isinstance(action, Refuse)]
+        if actions != cluster.planned:  # One step may allow the next.
+            cluster.planned = actions
+            cluster.set_timer(now + RETRY)
         # Submits come last, since they alone can fail.
         for action in sorted(actions, key=lambda it: isinstance(it, Submit)):
             self._act(cluster, action, now)
@@ -284,6 +321,7 @@ class Controller:
                 jobs.keep(record, record.jobs[name])
             case Note(group):
                 cluster.notes[group] = action
+                cluster.set_timer(action.holds_until)
             case Warn(name, text) if jobs.first_warning(job := record.jobs[name]):
                 state = "is older than the update" if job.former else "is near its walltime"
                 cluster.tell(f"group {job.group}: a worker {state}, and {text}", now)
@@ -351,6 +389,7 @@ class Controller:
             self.expect_news(cluster)
         # Nothing tells a removed user from an outage of the user directory, except that it lasts.
         since, patience = self._stopping_since[cluster], self.site.timers.without_account
+        cluster.set_timer(now + max(RETRY, (now - since) / 10))
         for backend, left in self.backends.jobs_by_backend(cluster.record).items():
             lockout = backend.account(cluster.record).lockout
             if lockout and lockout.last_at > max(lockout.first_at, since) + patience:
@@ -371,13 +410,14 @@ class Controller:
             await hook(cluster)
         self._ending.discard(cluster)
         if not record.jobs:  # One that was given up for lost may have turned up.
-            # It has ended, even if the store cannot take that yet. The next pass then tries again.
+            # It has ended, even if the store cannot take that yet. A reconcile then tries again.
             with suppress(KlusterError):
                 self.mark_ended(cluster)
 
     def mark_ended(self, cluster: Cluster) -> None:
         """Store that a stopping cluster has ended, and let go of it."""
         record = cluster.record
+        sampling.end_sample(cluster, time.time())
         record.status = Status.FAILED if record.failed else Status.STOPPED
         record.stop_time = record.stop_time or time.time()
         cluster.keep_use()
@@ -388,6 +428,7 @@ class Controller:
         self._shown.pop(record.id, None)
         self._stopping_since.pop(cluster, None)
         self._limits.remove(cluster)
+        self.queue.forget(cluster)
         cluster.announce()
 
     def _publish(self, cluster: Cluster) -> None:
@@ -395,6 +436,11 @@ class Controller:
         if view != self._shown.get(cluster.record.id):
             self._shown[cluster.record.id] = view
             cluster.announce()
+
+
+def _fingerprint(record: ClusterRecord) -> int:
+    """Changes with the record. Its timeline changes all the time, so that counts only rarely."""
+    return hash((record.model_dump_json(), record.timeline.sampled_at // _STORE_TIMELINE_EVERY))
 
 
 def _call_from_any_thread(loop: asyncio.AbstractEventLoop, call: Callable[[], None]) -> None:

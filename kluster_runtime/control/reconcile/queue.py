@@ -1,64 +1,111 @@
-"""When each cluster is reconciled: as soon as it is woken, and else in a regular pass."""
+"""When each cluster is reconciled: when something has happened to it, or a timer of its is due."""
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 
 from ...backends.slices import in_slices
-from ..accounting.counters import Counters
 from ..model.cluster import Cluster
 
-_TICK = 1.0
-_LOOKS_A_SECOND = 200
+RETRY = 1.0
+"""The seconds after which a reconcile that has failed, or has changed something, is repeated."""
+_CLUSTERS_A_SECOND = 200
+_SHORTEST_REST = 0.25  # An agent rests for this long after a report, unasked.
 
 
 def pace(clusters: int) -> float:
-    """The least time between passes, polls, and one scheduler's reports.
-
-    It grows with the number of clusters, so that the gateway's work in a second does not.
-    """
-    return clusters / _LOOKS_A_SECOND
+    """The seconds between two rounds of work on so many clusters, so that its rate is bounded."""
+    return clusters / _CLUSTERS_A_SECOND
 
 
-@dataclass
 class ReconcileQueue:
-    clusters: Mapping[str, Cluster]
-    reconcile: Callable[[Cluster], None]
-    counters: Counters
-    _due: set[Cluster] = field(default_factory=set)
-    _woken: asyncio.Event = field(default_factory=asyncio.Event)
+    """Woken clusters take turns with those whose timers are due, so neither holds up the other."""
+
+    def __init__(self, reconcile: Callable[[Cluster], None]) -> None:
+        self._reconcile = reconcile
+        # Each has the time since when a cluster has waited.
+        self._woken: dict[Cluster, float] = {}
+        self._due: dict[Cluster, float] = {}
+        self._timers: dict[Cluster, tuple[float, asyncio.TimerHandle]] = {}
+        self._has_work = asyncio.Event()
+
+    @property
+    def delay(self) -> float:
+        """How long the cluster that has waited longest for its turn has done so."""
+        now = time.monotonic()
+        return now - min(next(iter(it.values()), now) for it in (self._woken, self._due))
 
     def wake(self, cluster: Cluster) -> None:
-        cluster.woken_at = time.monotonic()
-        self._due.add(cluster)
-        self._woken.set()
+        self._add(self._woken, cluster)
 
-    async def serve_woken(self) -> None:
+    def wake_by(self, cluster: Cluster, moment: float) -> None:
+        """Reconcile the cluster at this time of day, unless its timer is set to an earlier one."""
+        if moment < self._timers.get(cluster, (math.inf,))[0]:
+            self._cancel_timer(cluster)
+            later = asyncio.get_running_loop().call_later
+            self._timers[cluster] = moment, later(moment - time.time(), self._ring, cluster)
+
+    def forget(self, cluster: Cluster) -> None:
+        """Drop the cluster's place in the queue, and its timer."""
+        self._woken.pop(cluster, None)
+        self._due.pop(cluster, None)
+        self._cancel_timer(cluster)
+
+    def _cancel_timer(self, cluster: Cluster) -> None:
+        if timer := self._timers.pop(cluster, None):
+            timer[1].cancel()
+
+    def _ring(self, cluster: Cluster) -> None:
+        del self._timers[cluster]
+        self._add(self._due, cluster)
+
+    def _add(self, waiting: dict[Cluster, float], cluster: Cluster) -> None:
+        waiting.setdefault(cluster, time.monotonic())
+        self._has_work.set()
+
+    async def serve(self) -> None:
         while True:
-            await self._woken.wait()
-            self._woken.clear()
-            await self._visit(list(self._due))
-            await asyncio.sleep(0)
+            await self._has_work.wait()
+            self._has_work.clear()
+            async for cluster in in_slices(self._in_turn()):
+                self._visit(cluster)
 
-    async def pass_over_all(self) -> None:
-        due_at = time.monotonic()
-        while True:
-            lately = time.monotonic() - pace(len(self.clusters))
-            await self._visit([it for it in self.clusters.values() if it.woken_at < lately])
-            now = time.monotonic()
-            self.counters.loop_delay = now - due_at
-            due_at = max(now, due_at + max(_TICK, pace(len(self.clusters))))
-            await asyncio.sleep(due_at - now)
+    def _in_turn(self) -> Iterator[Cluster]:
+        while self._woken or self._due:
+            for waiting in (self._woken, self._due):
+                if waiting:
+                    yield next(iter(waiting))
 
-    async def _visit(self, clusters: Iterable[Cluster]) -> None:
-        async for cluster in in_slices(clusters):
-            self._due.discard(cluster)
-            # One that has had more than its share waits for a later pass.
-            if not cluster.plan_budget.debt:
-                try:
-                    with cluster.plan_budget:
-                        self.reconcile(cluster)
-                except Exception:
-                    cluster.log(logging.ERROR, "could not be reconciled", exc_info=True)
+    def _visit(self, cluster: Cluster) -> None:
+        self.forget(cluster)
+        if debt := cluster.plan_budget.debt:  # It has had more than its share.
+            self.wake_by(cluster, time.time() + debt)
+            return
+        try:
+            with cluster.plan_budget:
+                self._reconcile(cluster)
+        except Exception:
+            cluster.log(logging.ERROR, "could not be reconciled", exc_info=True)
+            self.wake_by(cluster, time.time() + RETRY)
+
+
+class ReportPace:
+    """Spaces out the reports of busy schedulers, once there are many. Quiet ones do not count."""
+
+    def __init__(self) -> None:
+        self._resting: set[Cluster] = set()
+
+    def count(self, cluster: Cluster) -> None:
+        """Take in that the scheduler has reported, and so rests now for as long as it was told."""
+        if cluster not in self._resting:
+            self._resting.add(cluster)
+            rest = max(_SHORTEST_REST, cluster.pace)
+            asyncio.get_running_loop().call_later(rest, self._resting.discard, cluster)
+
+    @property
+    def seconds(self) -> float:
+        """The rest to ask for. It moves in steps, since each change is an order to send."""
+        rest = 2.0 ** round(math.log2(pace(len(self._resting) + 1)))
+        return rest if rest > _SHORTEST_REST else 0

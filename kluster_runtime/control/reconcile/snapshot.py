@@ -47,9 +47,11 @@ def _group_view(
 ) -> GroupView:
     shape, state = cluster.record.spec.groups[name], cluster.record.groups[name]
     jobs, note = cluster.jobs_of(name), cluster.notes.get(name)
-    by_admin = now < (admins_until := paused_profiles.get(shape.profile or "", 0))
+    admins_until = paused_profiles.get(shape.profile or "", 0)
+    by_admin = not cluster.has_come(admins_until, now)
     paused_until = admins_until if by_admin else state.paused_until
-    views = tuple(_job_view(cluster, job, now, now < paused_until) for job in jobs)
+    is_paused = not cluster.has_come(paused_until, now)
+    views = tuple(_job_view(cluster, job, now, is_paused) for job in jobs)
     unsettled = name in cluster.submitting or any(job.id is None for job in jobs)
     queued_at = (job.submitted_at for job in jobs if _is_queued(cluster, job))
     maximum = state.maximum
@@ -74,7 +76,7 @@ def _group_view(
             not (it.seen_running or it.external or _is_queued(cluster, it)) for it in jobs
         ),
         waiting_since=min(queued_at, default=math.inf),
-        paused=_paused(paused_until, now, by_admin, views) if now < paused_until else None,
+        paused=_paused(cluster, paused_until, now, by_admin, views) if is_paused else None,
         surplus_since=note.surplus_since if note else None,
         queue_delay=state.queue_delay,
         delay=delay.seconds if (delay := cluster.delays.get(name)) else None,
@@ -90,9 +92,14 @@ def _is_queued(cluster: Cluster, job: Job) -> bool:
     return job.state is State.PENDING and job.name not in cluster.workers
 
 
-def _paused(until: float, now: float, by_admin: bool, jobs: tuple[JobView, ...]) -> Reason:
-    left = until - now
-    about = None if until == FOREVER else math.ceil(left) if left < 120 else 60 * round(left / 60)
+def _paused(
+    cluster: Cluster, until: float, now: float, by_admin: bool, jobs: tuple[JobView, ...]
+) -> Reason:
+    about = None
+    if until != FOREVER:
+        left = until - now
+        about = math.ceil(left) if left < 120 else 60 * round(left / 60)
+        cluster.set_timer(now + min(max(1, left - 120), 30))  # To count it down.
     holding = any(job.results for job in jobs)
     return Reason("paused", by_admin=by_admin, seconds=about, holding_results=holding)
 
@@ -117,7 +124,7 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         must_stay = Reason("named_by_tasks")
     elif job.external and not (job.departing or job.former or paused):
         must_stay = Reason("joined_by_hand")
-    elif now < job.stays_until:
+    elif not cluster.has_come(job.stays_until, now):
         why = job.stays_because
         must_stay = Reason("drain_failed", message=why) if why else Reason("drain_put_off")
     timed = job.joined_at and job.state is State.RUNNING and not job.external
@@ -132,7 +139,8 @@ def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:
         result_bytes=result_bytes,
         needed=needed,
         must_stay=must_stay,
-        results_stay_in_group=bool(job.stays_because) and now < job.stays_until + _TRY_OTHERS_AGAIN,
+        results_stay_in_group=bool(job.stays_because)
+        and not cluster.has_come(job.stays_until + _TRY_OTHERS_AGAIN, now),
         ends_at=(started or math.inf) + cluster.walltime(job),
         walltime=cluster.walltime(job),
         index=job.index,

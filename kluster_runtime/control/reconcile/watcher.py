@@ -5,10 +5,10 @@ import logging
 import re
 import time
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from ...backends.account import Account
@@ -32,6 +32,9 @@ log = logging.getLogger("kluster")
 # Slurm forecasts a year for a job that it cannot place.
 _FAR_OFF = 30 * 86400
 _REPORT_WAIT = 1
+# Their agents tell what becomes of quiet clusters' jobs, so polls only take those along, in turns.
+_QUIET_A_SECOND = 10
+_GAP_AT_A_LARGE_SITE = 1
 
 Watched = dict[JobRef, Job]
 
@@ -44,7 +47,10 @@ class Watcher:
         self.backend = backend
         self.viewer = viewer
         self.timers = controller.site.timers
-        self.clusters: set[Cluster] = set()
+        self._clusters: dict[Cluster, None] = {}
+        """All that it polls for, in the order of their turns."""
+        self._awaiting: set[Cluster] = set()
+        """Those that are in every poll, since only a poll can tell what becomes of a job."""
         self._logged: dict[str, str] = {}
         """The latest error of each kind of work, while that work keeps failing."""
         self._news = asyncio.Event()
@@ -52,16 +58,24 @@ class Watcher:
         self._in_hand: set[str] = set()
         """The keys of the jobs that are being cancelled, or whose log is being read."""
 
+    def watch(self, cluster: Cluster) -> None:
+        """Have the cluster in the next poll, and in its turn from then on."""
+        self._clusters.setdefault(cluster)
+        self._awaiting.add(cluster)
+
     def expect_news(self) -> None:
         """Poll now. Polls then thin out again, in step with the time since."""
         self._news_at = time.monotonic()
         self._news.set()
 
     async def run(self) -> None:
+        asked_at = time.time()
         while True:
             self._news.clear()
-            asked_at, watched = time.time(), await self._watched()
-            gap = max(self.timers.poll_soonest, pace(len(watched)))
+            since_last, asked_at = time.time() - asked_at, time.time()
+            watched = await self._next_to_poll(round(_QUIET_A_SECOND * max(1, since_last)))
+            for_site = min(pace(len(self._clusters)), _GAP_AT_A_LARGE_SITE)
+            gap = max(self.timers.poll_soonest, for_site, pace(len(self._awaiting)))
             if watched:
                 is_own, user = self.viewer is self.backend.own, next(iter(watched)).record.user
                 what = "a poll" if is_own else f"a poll as {user}"
@@ -73,34 +87,46 @@ class Watcher:
             elif self.viewer is self.backend.own:
                 self.backend.trouble = ""
             pause = self.timers.poll_quiet
-            if any([_awaits_a_poll(*entry) async for entry in in_slices(watched.items())]):
+            if self.viewer is not self.backend.own:  # There may be one of these for each user.
+                pause = max(pause, len(self.controller.clusters) / _QUIET_A_SECOND)
+            if any(awaits_a_poll(it, watched.get(it, {}).values()) for it in self._awaiting):
                 pause = min(self.timers.poll_waiting, (time.monotonic() - self._news_at) / 4)
             # Python 3.11's wait_for swallows a cancel that comes together with the news.
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause - gap):
                     await self._news.wait()
 
-    async def _watched(self) -> dict[Cluster, Watched]:
-        """The jobs that this account polls for."""
-        self.clusters = {it for it in self.clusters if it.record.status not in ENDED}
-        watched: dict[Cluster, Watched] = defaultdict(dict)
-        async for cluster in in_slices(list(self.clusters)):
-            record, owner = cluster.record, self.backend.account(cluster.record)
-            backend_of = self.controller.backends.of
-            here = {it for it in record.groups if backend_of(record, it) is self.backend}
-            for job in (*record.jobs.values(), *record.abandoned.values()):
-                viewer = owner if job.tag in cluster.hidden else self.backend.own
-                if job.group in here and viewer is self.viewer and not job.external:
-                    shape = cluster.shape_of(job)
-                    ref = JobRef(owner, job.tag, job.index, job.id, shape.queue, shape.directives)
-                    watched[cluster][ref] = job
+    async def _next_to_poll(self, turns: int) -> dict[Cluster, Watched]:
+        """The jobs of the clusters that await a poll, and of so many others."""
+        chosen, watched = {*self._awaiting, *islice(self._clusters, turns)}, {}
+        self._awaiting = set()
+        async for cluster in in_slices(chosen):
+            del self._clusters[cluster]
+            if cluster.record.status not in ENDED:
+                self._clusters[cluster] = None
+                if its_jobs := self._jobs_of(cluster):
+                    watched[cluster] = its_jobs
+                if awaits_a_poll(cluster, its_jobs.values()):
+                    self._awaiting.add(cluster)
+        return watched
+
+    def _jobs_of(self, cluster: Cluster) -> Watched:
+        """The cluster's jobs that this account polls for."""
+        record, owner, watched = cluster.record, self.backend.account(cluster.record), {}
+        backend_of = self.controller.backends.of
+        here = {it for it in record.groups if backend_of(record, it) is self.backend}
+        for job in (*record.jobs.values(), *record.abandoned.values()):
+            viewer = owner if job.tag in cluster.hidden else self.backend.own
+            if job.group in here and viewer is self.viewer and not job.external:
+                shape = cluster.shape_of(job)
+                ref = JobRef(owner, job.tag, job.index, job.id, shape.queue, shape.directives)
+                watched[ref] = job
         return watched
 
     async def _poll(self, watched: dict[Cluster, Watched], asked_at: float) -> None:
         polled = await self.backend.kind.poll(self.viewer, list(chain(*watched.values())))
         async for cluster, its_jobs in in_slices(watched.items()):
-            if _awaits_a_poll(cluster, its_jobs):  # The others can wait for the next pass.
-                self.controller.wake(cluster)
+            self.controller.queue.wake_by(cluster, asked_at)
             self._take_in(cluster, its_jobs, polled, asked_at)
 
     def _take_in(
@@ -174,7 +200,7 @@ class Watcher:
         is_unexplained = job.intent is Intent.KEEP and not seen.interrupted
         report_is_behind = cluster.linked and (job.name in cluster.workers or not job.joined_at)
         if is_unexplained and report_is_behind and job.group != SCHEDULER:
-            return _REPORT_WAIT + 1.25 * pace(len(self.controller.clusters))
+            return _REPORT_WAIT + 1.25 * cluster.pace
         return 0
 
     def _in_background(
@@ -242,9 +268,9 @@ class Watcher:
         return ""
 
 
-def _awaits_a_poll(cluster: Cluster, watched: Watched) -> bool:
+def awaits_a_poll(cluster: Cluster, among: Iterable[Job]) -> bool:
     """Whether only a poll can tell what becomes of one of these jobs."""
-    for job in watched.values():
+    for job in among:
         if cluster.record.jobs.get(job.name) is job:
             present = cluster.linked and (job.group == SCHEDULER or job.name in cluster.workers)
             is_settled = present and (job.lost_a_node or not cluster.lacks_a_node(job))

@@ -30,7 +30,8 @@ async def exposition(controller: Controller, meter: GpuMeter, ready: dict[str, b
     async for cluster in in_slices(list(controller.clusters.values())):
         if cluster.record.status not in ENDED:  # It may have ended during the count.
             census.count(cluster)
-    figures = [*_totals(controller, meter, time.time()), *_of_gateway(controller, ready)]
+            meter.count(cluster, time.time())
+    figures = [*_totals(controller, meter), *_of_gateway(controller, ready)]
     census.others = [*figures, *ProcessCollector(registry=None).collect()]
     return generate_latest(census)
 
@@ -75,7 +76,7 @@ class _Census(Collector):
         yield from self.others
 
 
-def _totals(controller: Controller, meter: GpuMeter, now: float) -> Iterator[Metric]:
+def _totals(controller: Controller, meter: GpuMeter) -> Iterator[Metric]:
     counters = controller.counters
     jobs = accumulate(counters.waits[bound] for bound in WAIT_BOUNDS)
     yield HistogramMetricFamily(
@@ -88,14 +89,14 @@ def _totals(controller: Controller, meter: GpuMeter, now: float) -> Iterator[Met
     for kind in Failure:
         failures.add_metric([kind.value], counters.failures[kind])
     yield failures
-    held, busy = meter.held(now), meter.busy(now)
+    held, busy = meter.held, meter.busy
     yield CounterMetricFamily("kluster_gpu_held_seconds", "GPU-seconds in jobs.", held)
     yield CounterMetricFamily("kluster_gpu_busy_seconds", "GPU-seconds in ended tasks.", busy)
 
 
 def _of_gateway(controller: Controller, ready: dict[str, bool]) -> Iterator[Metric]:
-    delay = controller.counters.loop_delay
-    yield _gauge("loop_delay_seconds", "How late the latest pass over clusters ended.", delay)
+    delay = controller.queue.delay
+    yield _gauge("loop_delay_seconds", "The longest that a cluster waits for the loop.", delay)
     parts = {(part,): int(works) for part, works in ready.items()}
     yield _gauges("ready", "1 if the part works.", parts, "part")
     with suppress(OSError):

@@ -100,7 +100,7 @@ class _Operations:
     async def start(self, app: web.Application) -> None:
         """Called once the controller holds the stored clusters."""
         controller, state = self.controller, self.state
-        self.meter = GpuMeter(controller, time.time())
+        self.meter = GpuMeter(controller.clusters.values(), time.time())
 
         async def count_at_end(cluster: Cluster) -> None:
             self.meter.count(cluster, time.time())

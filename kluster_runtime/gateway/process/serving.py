@@ -21,7 +21,7 @@ from .proxy import ProxyProcess
 log = logging.getLogger("kluster")
 
 _PROXY_CHECK = 1.0
-_OPEN_FILES = 16384
+_OPEN_FILES = 65536
 _FIRST_SOCKET = 3
 
 

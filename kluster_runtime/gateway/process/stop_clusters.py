@@ -53,6 +53,7 @@ async def _stop(site: SiteConfig, store: Store, force: bool) -> tuple[int, list[
     clusters = list(controller.clusters.values())
     for cluster in clusters:
         cluster.stop(Reason("gateway_shut_down"))
+        controller.wake(cluster)
     async with _dismissing_schedulers(site):
         await _wait_for_ends(controller, _FORCED_SECONDS if force else _STOP_SECONDS)
         if force:

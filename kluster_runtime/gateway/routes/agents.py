@@ -13,7 +13,6 @@ from ...control.model.cluster import Cluster
 from ...control.model.records import Status
 from ...control.model.reports import MESSAGE, Goodbye, Hello, Report
 from ...control.reconcile.controller import Controller
-from ...control.reconcile.queue import pace
 from ...errors import AuthError, TooManyRequests
 from ...protocol import API
 from ...reasons import Reason
@@ -27,7 +26,6 @@ _REPORT_BYTES, _BYTES_A_WORKER = 2**20, 1024
 _BETWEEN_REPORTS = 0.02
 # A connection sets off a poll, so it is charged more processor time than it takes.
 _A_CONNECTION = 0.025
-_PACE_AGAIN = 5
 
 
 class Agents:
@@ -72,6 +70,7 @@ class Agents:
                 del self._sockets[cluster]
                 cluster.unlink(time.time())
                 self.controller.expect_news(cluster)
+                self.controller.wake(cluster)
             await _close(socket)
         return socket
 
@@ -102,6 +101,8 @@ class Agents:
                 case Goodbye():
                     cluster.stop(Reason("scheduler_shut_down"))
                 case Report() if cluster.record.status is not Status.PENDING:
+                    if cluster.linked:  # After a restart, all send their first report at once.
+                        self.controller.report_pace.count(cluster)
                     if cluster.apply_report(message, time.time()):
                         self.controller.expect_news(cluster)
         if isinstance(message, Hello):
@@ -127,7 +128,8 @@ class Agents:
                 cluster.stop(reason, failed=True)
         if record.status is Status.PENDING and (where or record.adopted):
             record.scheduler, record.status = where, Status.RUNNING
-            record.versions, cluster.watched_since = hello.versions, time.time()
+            record.versions = hello.versions
+            cluster.used_at = cluster.watched_since = time.time()
             for notice in filter(None, (hello.notice, *hello.notices)):
                 cluster.tell(notice, time.time())
             for job in cluster.jobs_of(SCHEDULER):
@@ -137,22 +139,15 @@ class Agents:
     async def _send_orders(self, cluster: Cluster, socket: web.WebSocketResponse) -> None:
         sent = None
 
-        def between() -> float:
-            return round(4 * pace(len(self.controller.clusters))) / 4
-
-        def orders() -> dict[str, object]:
-            return cluster.orders() | {"pace": between()}
-
         def outdated() -> bool:
-            return orders() != sent
+            return cluster.orders() != sent
 
         with suppress(ConnectionError):
             while True:
-                await cluster.until(outdated, _PACE_AGAIN + 2 * between())
-                if outdated():
-                    sent = orders()
-                    # The agent's clock may differ from ours, and deadlines are by ours.
-                    await socket.send_json({**sent, "time": time.time()})
+                await cluster.until(outdated, None)
+                sent = cluster.orders()
+                # The agent's clock may differ from ours, and deadlines are by ours.
+                await socket.send_json({**sent, "time": time.time()})
 
 
 async def _close(socket: web.WebSocketResponse, code: int = WSCloseCode.OK) -> None:
