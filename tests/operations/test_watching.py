@@ -19,7 +19,6 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from kluster_runtime.control.accounting.counters import Counters
 from kluster_runtime.control.accounting.usage import GpuMeter
 from kluster_runtime.control.model import jobs
 from kluster_runtime.control.model.cluster import Cluster
@@ -104,12 +103,13 @@ def test_gpu_counters_never_fall_nor_count_the_time_before_a_restart(sample):
     record = sample("analysis")
     job = record.jobs["cpu.1.0"]
     job.group, job.started_at = "gpu", 0.5
-    cluster = Cluster(record, 1000, counters := Counters())
-    meter = GpuMeter(SimpleNamespace(clusters={"id": cluster}, counters=counters), 1000)
+    cluster = Cluster(record, 1000)
+    meter = GpuMeter([cluster], 1000)
 
     def read(now, busy):
         cluster.report, cluster.linked = Report(use={"gpu": UseReport(gpus=busy)}), True
-        return meter.held(now), meter.busy(now)
+        meter.count(cluster, now)
+        return meter.held, meter.busy
 
     assert [read(1000, 700), read(1010, 705), read(1005, 0)] == [(0, 0), (10, 5), (10, 5)]
     jobs.ended(cluster, job, 1020)

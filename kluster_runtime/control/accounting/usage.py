@@ -24,8 +24,7 @@ async def report(controller: Controller, caller: Caller, query: UsageQuery) -> l
             totals.add(summary(cluster, now))
 
     held = dict(controller.clusters)
-    wanted = held.values() if caller.admin else controller.of_user(caller.user)
-    async for cluster in in_slices(wanted):
+    async for cluster in in_slices(held.values()):
         add(cluster)
     whose = None if caller.admin else caller.user
     async for record in controller.store.ended_since(query.since, whose):

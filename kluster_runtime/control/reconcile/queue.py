@@ -30,12 +30,14 @@ class ReconcileQueue:
         self._due: dict[Cluster, float] = {}
         self._timers: dict[Cluster, tuple[float, asyncio.TimerHandle]] = {}
         self._has_work = asyncio.Event()
+        self._last_wait = 0.0
 
     @property
     def delay(self) -> float:
-        """How long the cluster that has waited longest for its turn has done so."""
+        """How long the latest cluster waited for its turn, or one that has waited longer."""
         now = time.monotonic()
-        return now - min(next(iter(it.values()), now) for it in (self._woken, self._due))
+        oldest = min(next(iter(it.values()), now) for it in (self._woken, self._due))
+        return max(self._last_wait, now - oldest)
 
     def wake(self, cluster: Cluster) -> None:
         self._add(self._woken, cluster)
@@ -76,7 +78,9 @@ class ReconcileQueue:
         while self._woken or self._due:
             for waiting in (self._woken, self._due):
                 if waiting:
-                    yield next(iter(waiting))
+                    cluster, since = next(iter(waiting.items()))
+                    self._last_wait = time.monotonic() - since
+                    yield cluster
 
     def _visit(self, cluster: Cluster) -> None:
         self.forget(cluster)

@@ -81,6 +81,8 @@ class Watcher:
                 what = "a poll" if is_own else f"a poll as {user}"
                 trouble = await self._logging_errors(what, self._poll(watched, asked_at))
                 self.controller.counters.failures[Failure.POLL] += bool(trouble)
+                for cluster in watched:
+                    self.controller.queue.wake_by(cluster, asked_at)
                 if is_own:
                     self.backend.trouble, self.backend.polled_at = trouble, time.time()
                 await asyncio.sleep(gap)
@@ -126,7 +128,6 @@ class Watcher:
     async def _poll(self, watched: dict[Cluster, Watched], asked_at: float) -> None:
         polled = await self.backend.kind.poll(self.viewer, list(chain(*watched.values())))
         async for cluster, its_jobs in in_slices(watched.items()):
-            self.controller.queue.wake_by(cluster, asked_at)
             self._take_in(cluster, its_jobs, polled, asked_at)
 
     def _take_in(

@@ -96,7 +96,7 @@ def _totals(controller: Controller, meter: GpuMeter) -> Iterator[Metric]:
 
 def _of_gateway(controller: Controller, ready: dict[str, bool]) -> Iterator[Metric]:
     delay = controller.queue.delay
-    yield _gauge("loop_delay_seconds", "The longest that a cluster waits for the loop.", delay)
+    yield _gauge("loop_delay_seconds", "How long a cluster waits to be reconciled.", delay)
     parts = {(part,): int(works) for part, works in ready.items()}
     yield _gauges("ready", "1 if the part works.", parts, "part")
     with suppress(OSError):
