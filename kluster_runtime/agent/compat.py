@@ -271,7 +271,6 @@ RESUMING = Feature(
 )
 DIRECT_GATHER = Feature(
     "gathering from workers over SSH",
-    _CLIENT + "_ensure_connected(...)",
     "distributed.worker:get_data_from_worker(rpc, keys, worker)",
     "distributed.core:ConnectionPool.remove(addr)",
     "distributed.core:PooledRPCCall.__getattr__(key)",
@@ -490,22 +489,6 @@ def replace_method(client: Any, role: str, replacement: Callable[..., Any]) -> A
     return original
 
 
-def before_each_graph(scheduler: Any, look: Callable[[str, dict[Any, Any]], None]) -> None:
-    """Call `look(client, tasks)`. A plugin cannot tell a graph's tasks from its futures."""
-    original = scheduler._create_taskstate_from_graph
-
-    def take(**arguments: Any) -> Any:
-        look(arguments["client"], arguments["dsk"])
-        return original(**arguments)
-
-    scheduler._create_taskstate_from_graph = take
-
-
-def forget_loaded_functions() -> None:
-    """Workers of older releases keep each function that they have loaded, by its pickle."""
-    _find("distributed.worker:cache_loads", {}).clear()
-
-
 def on_message(client: Any, op: str, handler: Callable[..., None]) -> None:
     client._stream_handlers[op] = handler
 
@@ -529,8 +512,8 @@ def stop_background_work(client: Any, ask_scheduler: Callable[..., Any]) -> None
 _to_frames = _find("distributed.comm.utils:to_frames")
 _from_frames = _find("distributed.comm.utils:from_frames")
 _as_bytes = _find("distributed.utils:ensure_memoryview")
-# Dask's own buffers are not filled with zeros first. It has moved the function once.
 get_data_from_worker = _find("distributed.worker:get_data_from_worker")
+# Dask's own buffers are not filled with zeros first. It has moved the function once.
 new_buffer: Callable[[int], memoryview] = _find(
     "distributed.comm.tcp:host_array",
     _find("distributed.protocol.utils:host_array", lambda size: memoryview(bytearray(size))),
@@ -592,6 +575,11 @@ class HookedNanny(Nanny):
             await self.close()
 
 
+def forget_loaded_functions() -> None:
+    """Workers of older releases keep each function that they have loaded, by its pickle."""
+    _find("distributed.worker:cache_loads", {}).clear()
+
+
 # The scheduler
 
 
@@ -608,6 +596,17 @@ class HookedScheduler(Scheduler):
         def identity(self, n_workers: int = -1) -> Any:
             """Newer clients give the argument, and must get as far as hearing of the mismatch."""
             return super().identity()
+
+
+def before_each_graph(scheduler: Any, look: Callable[[str, dict[Any, Any]], None]) -> None:
+    """Call `look(client, tasks)`. A plugin cannot tell a graph's tasks from its futures."""
+    original = scheduler._create_taskstate_from_graph
+
+    def take(**arguments: Any) -> Any:
+        look(arguments["client"], arguments["dsk"])
+        return original(**arguments)
+
+    scheduler._create_taskstate_from_graph = take
 
 
 def fail_task(scheduler: Any, task: Any, error: bytes, text: str) -> None:

@@ -1,8 +1,8 @@
 """What a `Cluster` does for each Dask client of any class that is made from it, or its address.
 
-It carries the client's connections through cuts, tells the scheduler the client's folder, and tells
-the client why its cluster has ended. Dask has no hooks for the last two, so four of that one
-client's methods are wrapped.
+It carries the client's connections through cuts, tells the scheduler the client's folder, tells the
+client why its cluster has ended, and watches for edits of the user's code. Dask has no hooks for
+most of that, so some of that one client's methods are wrapped.
 """
 
 import asyncio
@@ -13,15 +13,15 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NoReturn
 
-from dask_gateway.client import GatewaySecurity
 from distributed.comm import CommClosedError
 
 from ..agent import compat
 from ..agent.scheduler.folders import WORK_IN
 from ..errors import ClusterFailed
-from .monitor import ClusterMonitor, monitor_of
+from .monitor import ClusterMonitor
 from .progress.notices import log, warn_from_loop
 from .resuming import Resumer
+from .sync.reloading import ClusterCode
 
 _DASKS_ERRORS = dict.fromkeys([compat.FutureCancelledError, compat.ClosedClientError])
 # A future's release sends these, from wherever the garbage collector runs.
@@ -46,9 +46,9 @@ class ClusterEnded(ClusterFailed, *_DASKS_ERRORS, CommClosedError):  # type: ign
 
 
 class Attachment:
-    def __init__(self, client: Any, monitor: ClusterMonitor) -> None:
-        self._client = client
-        self._monitor = monitor
+    def __init__(self, client: Any, monitor: ClusterMonitor, code: ClusterCode | None) -> None:
+        """`code` is None for an adopted scheduler, which knows none of Kluster's requests."""
+        self._client, self._monitor, self._code = client, monitor, code
         self._place: dict[str, Any] | None = None
         """The client's folder as the scheduler knows it. None if the cluster does not follow."""
         self._ending = ""
@@ -66,6 +66,8 @@ class Attachment:
             # Unwrapped, since Dask's wrapper logs a traceback when the attempt is called off.
             self._dasks_reconnect = inspect.unwrap(reconnect.__func__)
             monitor.listeners.add(self)
+        if code and compat.FOLLOWING.is_on:
+            code.attach(client)
         self._resumer = Resumer(client, monitor, self._end)
 
     def cluster_ended(self, text: str) -> None:
@@ -75,22 +77,28 @@ class Attachment:
 
     async def _connect(self, *args: Any, **kwargs: Any) -> None:
         await self._dasks_connect(*args, **kwargs)
-        await self.tell_place()
+        await self.connected()
+
+    async def connected(self) -> None:
+        """Set up what lasts only for one connection to the scheduler."""
+        if not self._code:
+            return
+        if self._monitor.api.ssh_url:
+            self._monitor.api.mode.gather_from_workers(self._client)
+        elif self._client.cluster:  # A client that was made from an address moves no cluster.
+            await self._tell_place()
+        await self._code.subscribe(self._client)
 
     async def _run_on_workers(self, *args: Any, **kwargs: Any) -> Any:
         if self._has_moved():
-            await self.tell_place()
+            await self._tell_place()
         return await self._dasks_run(*args, **kwargs)
 
-    async def tell_place(self) -> None:
-        cluster = self._client.cluster
-        # An adopted scheduler knows no such request, nor does that of an earlier release.
-        with suppress(Exception):
-            if cluster and not (cluster.adopted or self._monitor.api.ssh_url):
-                place = _place()
-                ask = self._client.scheduler.kluster_work_in
-                follows = await ask(client=self._client.id, **place)
-                self._place = place if follows else None
+    async def _tell_place(self) -> None:
+        with suppress(Exception):  # A scheduler of an earlier release knows no such request.
+            place = _place()
+            follows = await self._client.scheduler.kluster_work_in(client=self._client.id, **place)
+            self._place = place if follows else None
 
     def _has_moved(self) -> bool:
         try:
@@ -178,13 +186,3 @@ def _place() -> dict[str, Any]:
 def _cancel(state: Any, error: BaseException) -> None:
     state.cancel()
     state.exception = error
-
-
-def _attach_by_address(client: Any, address: str) -> None:
-    if monitor := monitor_of(address):
-        Attachment(client, monitor)
-
-
-compat.before_start_by_address(_attach_by_address)
-
-__all__ = ["GatewaySecurity"]

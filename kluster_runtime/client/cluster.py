@@ -1,21 +1,25 @@
 """`Cluster`, the object that users create, scale and connect to."""
 
 import asyncio
+import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import Future
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self
 
+from dask_gateway.client import GatewaySecurity
 from distributed import Client
 from distributed.core import Status, rpc
 from distributed.utils import NoOpAwaitable
 
 from .. import plugins
+from ..agent import compat
 from ..agent.client import SECURITY_AT, RoutingClient
 from ..agent.startup import versions
 from ..agent.startup.node import dask_security
@@ -31,7 +35,7 @@ from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
 from ..spec.update import Update
 from .api import ACTIVE, Api, Description, in_a_thread, require_active
-from .attachment import Attachment, GatewaySecurity
+from .attachment import Attachment
 from .monitor import ClusterMonitor
 from .progress import as_html, showing_progress
 from .progress.notices import EnoughWorkers, log
@@ -43,6 +47,8 @@ from .sync.reloading import code_at
 
 _Arguments = ParamSpec("_Arguments")
 _Method = Callable[Concatenate["Cluster", _Arguments], Any]
+
+_started_clusters: weakref.WeakValueDictionary[int, "Cluster"] = weakref.WeakValueDictionary()
 
 
 def _sync_or_async(method: _Method[_Arguments]) -> _Method[_Arguments]:
@@ -148,6 +154,7 @@ class Cluster:
             self.security = SECURITY_AT.setdefault(address, own)
         self._code = code_at(address, self.name, self.security, shares_files=self.shares_files)
         self.scheduler_address = address
+        _started_clusters[id(self)] = self
         code, self._first_code = self._first_code, None
         with suppress(KlusterError):  # The first client tries again, and says what is wrong.
             self._send_first(code)
@@ -188,15 +195,18 @@ class Cluster:
     @property
     def scheduler_info(self) -> dict[str, Any]:
         """The scheduler's own account of itself and its workers, asked for each time."""
+        require_active(self._api.describe(self._started_id()))
+        return dict(self._ask_scheduler(lambda it: it.identity(n_workers=-1)).result())
 
-        async def ask() -> dict[str, Any]:
+    def _ask_scheduler(self, ask: Callable[[Any], Awaitable[Any]]) -> Future[Any]:
+        """Run `ask(scheduler)` in a thread, since the caller may be inside an event loop."""
+
+        async def connected() -> Any:
             arguments = self.security.get_connection_args("client")
             async with rpc(self.scheduler_address, connection_args=arguments) as scheduler:
-                return dict(await scheduler.identity(n_workers=-1))
+                return await ask(scheduler)
 
-        require_active(self._api.describe(self._started_id()))
-        # The caller may be inside an event loop.
-        return in_a_thread(lambda: asyncio.run(ask())).result()
+        return in_a_thread(lambda: asyncio.run(connected()))
 
     @property
     def shutdown_on_close(self) -> bool:
@@ -362,13 +372,14 @@ class Cluster:
                 self._closed.set()
                 await _in_thread(self._give_up)
                 raise
-        if client and client.status == "connecting" and self._monitor:
-            Attachment(client, self._monitor)
-            if not self.adopted:
-                self._code.attach(client)
-                if self._api.ssh_url:
-                    self._api.mode.attach(client)
+        if client and client.status == "connecting":
+            self._attach(client)
         return self
+
+    def _attach(self, client: Any) -> Attachment:
+        """Every client of this cluster comes by here once, however it was made."""
+        assert self._monitor
+        return Attachment(client, self._monitor, None if self.adopted else self._code)
 
     def _give_up(self) -> None:
         with self._finding:  # Its job may still be on its way to the queue.
@@ -427,3 +438,14 @@ class Cluster:
 
 def _in_thread(work: Callable[[], Any]) -> asyncio.Future[Any]:
     return asyncio.wrap_future(in_a_thread(work))
+
+
+def _attach_by_address(client: Any, address: str) -> None:
+    known = (reference() for reference in _started_clusters.valuerefs())  # Threads may add more.
+    if found := [it for it in known if it and address.endswith(f"/{it.id}")]:
+        max(found, key=lambda it: it.status is Status.running)._attach(client)
+
+
+compat.before_start_by_address(_attach_by_address)
+if hasattr(os, "register_at_fork"):  # A child has none of the monitors' threads.
+    os.register_at_fork(after_in_child=_started_clusters.clear)

@@ -22,10 +22,8 @@ _STOP_PATIENCE = 10
 # An app that borrows a cluster for each call, and leaves the client open, must not use up its
 # user's requests. So one of a cluster's borrowers asks for all.
 _pollers: dict[str, "ClusterMonitor"] = {}
-_monitors: set["ClusterMonitor"] = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pollers.clear)
-    os.register_at_fork(after_in_child=_monitors.clear)
 
 
 class ClusterMonitor:
@@ -43,7 +41,6 @@ class ClusterMonitor:
         self._polls: list[futures.Future[Description]] = []
         self.released = threading.Event()
         self.notices(cluster)
-        _monitors.add(self)
         threading.Thread(target=self._run, name="kluster-monitor", daemon=True).start()
 
     def release(self) -> None:
@@ -58,14 +55,14 @@ class ClusterMonitor:
         finally:
             self._hurries -= 1
 
-    def abandon(self) -> None:
-        """Stop polling, and stop an owned cluster: its object is gone, or the process ends."""
+    def abandon(self, *, wait: bool = False) -> None:
+        """Stop polling, and stop an owned cluster: its owner is gone. A failure only warns."""
         self.release()
         # A forked child has a copy of the object, and does not own the cluster.
         if self.owns and os.getpid() == self._pid:
             self.owns = False
             try:
-                self.notices(self.stop(wait=False))
+                self.notices(self.stop(wait=wait))
             except KlusterError as error:
                 if self.latest["status"] in ACTIVE:
                     name = self.latest["name"]
@@ -89,7 +86,6 @@ class ClusterMonitor:
         try:
             self._poll_loop()
         finally:
-            _monitors.discard(self)
             if _pollers.get(self.latest["id"]) is self:
                 del _pollers[self.latest["id"]]
 
@@ -139,9 +135,3 @@ class ClusterMonitor:
             for listener in self.listeners.copy():
                 listener.cluster_ended(f"cluster {cluster['name']} has ended: {cluster['reason']}")
         self.latest = cluster
-
-
-def monitor_of(address: str) -> ClusterMonitor | None:
-    """A monitor in this process that still polls the cluster whose scheduler has that address."""
-    polling = (it for it in _monitors.copy() if not it.released.is_set())
-    return next((it for it in polling if address.endswith(f"/{it.latest['id']}")), None)

@@ -116,22 +116,16 @@ class ClientSession(Session):
     async def _connect(self, *, is_new: bool = False) -> Any:
         comm = await self._dial()
         try:
-            answer = await self._ask(comm, op=RESUME, lease=self._lease, is_new=is_new)
-            if answer and answer["is_kept"]:
+            await _shake_hands(comm)
+            await comm.write(
+                {"op": RESUME, "name": self._name, "lease": self._lease, "is_new": is_new}
+            )
+            if (answer := await comm.read()) and answer["is_kept"]:
                 self.use(comm)
             return answer
         finally:
             if self.comm is not comm:
                 comm.abort()
-
-    async def _ask(self, comm: Any, **request: Any) -> Any:
-        """Make Dask's handshake. Its `connect` would too, but hides why attempts fail."""
-        comm.local_info = comm.handshake_info()
-        await comm.write(comm.local_info)
-        comm.remote_info = await comm.read()
-        comm.handshake_options = comm.handshake_configuration(comm.local_info, comm.remote_info)
-        await comm.write({"name": self._name, **request})
-        return await comm.read()
 
     async def _count(self) -> None:
         try:
@@ -225,6 +219,14 @@ class ClientSession(Session):
             "longer `lease` to outlast such cuts"
         )
         warn_from_loop("%s", self.too_late)
+
+
+async def _shake_hands(comm: Any) -> None:
+    """Make Dask's handshake. Its `connect` would too, but hides why attempts fail."""
+    comm.local_info = comm.handshake_info()
+    await comm.write(comm.local_info)
+    comm.remote_info = await comm.read()
+    comm.handshake_options = comm.handshake_configuration(comm.local_info, comm.remote_info)
 
 
 class ClientChannel(Channel):

@@ -1,4 +1,4 @@
-"""Checks that Dask's traffic gets through the gateway's proxy to a scheduler."""
+"""The way of Dask's traffic to a scheduler: checks of the gateway's proxy, and local relays."""
 
 import asyncio
 import socket
@@ -9,12 +9,15 @@ from urllib.parse import urlsplit
 
 from ..errors import GatewayError
 
+RELAY_BYTES = 2**20
 # A proxy that has been without its gateway for long looks for new routes every 15 s.
 _NO_ROUTE_YET = 20
 _NO_CONNECTION = 3
 _NO_ANSWER = 5
 # Which of these it is depends on the releases of Python and OpenSSL.
 _HUNG_UP = ssl.SSLEOFError | ssl.SSLZeroReturnError | ConnectionResetError
+
+_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 def check_route(address: str, context: ssl.SSLContext) -> None:
@@ -48,3 +51,15 @@ async def proxy_answers(address: str) -> bool:
                 await reader.read(1)
                 return True
     return False
+
+
+async def relay(one: _Streams, other: _Streams) -> None:
+    """Copy both ways between two connections. When one ends, the other is closed."""
+
+    async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(OSError):
+            while content := await reader.read(RELAY_BYTES):
+                writer.write(content)
+                await writer.drain()
+
+    await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))

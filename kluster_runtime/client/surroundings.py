@@ -34,7 +34,7 @@ _ROOM = 32_000
 
 
 def with_surroundings(
-    spec: Mapping[str, Any], *, shares_folder: bool = True
+    spec: Mapping[str, Any], shares_folder: bool = True
 ) -> tuple[dict[str, Any], list[str]]:
     """Add the folder and config to every job's `env`. Also return notices of what is left out."""
     import dask.config

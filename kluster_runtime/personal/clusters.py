@@ -38,12 +38,11 @@ _OF_THE_QUEUE = ("delay", "delay_from", "expected_start")
 
 
 class Personal:
-    def __init__(self) -> None:
+    def __init__(self, user_defaults: UserDefaults = None, *, checks_backends: bool = True) -> None:
+        """With `checks_backends`, a cluster is created only if its batch systems all answer."""
+        self._user_defaults, self._checks_backends = user_defaults, checks_backends
         self._records = Records()
         self._heads: dict[str, Head] = {}
-        self.user_defaults: UserDefaults = None
-        self.checks_backends = True
-        """Whether a cluster is created only if its workers' batch systems answer."""
 
     def folder(self, cluster_id: str) -> Path:
         return self._records.folder(cluster_id)
@@ -53,13 +52,13 @@ class Personal:
         return address.url, address.ca
 
     def validate(self, spec: Mapping[str, Any]) -> Any:
-        asked = personal_spec(ClusterSpec.parse(spec), self.user_defaults, quiet=True)
+        asked = personal_spec(ClusterSpec.parse(spec), self._user_defaults, quiet=True)
         return validate_personal(asked).shown()
 
     def scripts(self, spec: Mapping[str, Any]) -> Any:
         from .own_backends import job_scripts  # Other commands do without its imports.
 
-        asked = personal_spec(ClusterSpec.parse(spec), self.user_defaults, quiet=True)
+        asked = personal_spec(ClusterSpec.parse(spec), self._user_defaults, quiet=True)
         return job_scripts(asked, validate_personal(asked))
 
     def prepare(self, spec: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,9 +71,9 @@ class Personal:
         if any(it and it.dask for it in named):
             from .own_backends import build_environments  # Most clusters do without its imports.
 
-            effective = validate_personal(personal_spec(asked, self.user_defaults, quiet=True))
+            effective = validate_personal(personal_spec(asked, self._user_defaults, quiet=True))
             kinds = {name: make_backend(name) for name in effective.backends()}
-            for name in kinds if self.checks_backends else ():  # A refusal need not wait.
+            for name in kinds if self._checks_backends else ():  # A refusal need not wait.
                 with _using(name):
                     _place(kinds[name])
             build_environments(effective, kinds, cluster_id)
@@ -85,7 +84,7 @@ class Personal:
     ) -> Any:
         given = {key: value for key, value in spec.items() if value is not None}
         named = {"name": f"cluster-{secrets.token_hex(3)}"} | given
-        asked = personal_spec(ClusterSpec.parse(named), self.user_defaults)
+        asked = personal_spec(ClusterSpec.parse(named), self._user_defaults)
         effective = validate_personal(asked)
         runs_on = effective.backend_of(SCHEDULER)
         as_job = effective.head == "job" and runs_on != "local" and not adopted
@@ -99,7 +98,7 @@ class Personal:
                 if kind.transport:
                     _check_for_pods(effective, name, adopted_host)
                     peer = blocking(kind.transport.neighbour(own_account()))
-                if self.checks_backends or name == runs_on:
+                if self._checks_backends or name == runs_on:
                     places[name] = _place(kind)
         if not adopted:
             with _using(name := effective.backend_of(SCHEDULER)):
@@ -172,7 +171,7 @@ class Personal:
                 # Not `load`: over SSH, the client's files and packages are on another machine.
                 update = Update.parse(cast(Any, body)["spec"])
                 body = {
-                    "spec": personal_update(update, head.describe(), self.user_defaults).given()
+                    "spec": personal_update(update, head.describe(), self._user_defaults).given()
                 }
             case "GET", "/logs":
                 return head.logs()

@@ -1,7 +1,7 @@
 """What a user has set up for their batch system, as defaults beneath a personal cluster's spec."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from .. import plugins
@@ -10,8 +10,8 @@ from ..spec.cluster import DEFAULT_GROUP, SCHEDULER, ClusterSpec, Group
 from ..spec.effective import SCHEDULER_WALLTIME, layered
 from ..spec.units import format_time
 
-UserDefaults = Sequence[Callable[[ClusterSpec], tuple[ClusterSpec, list[str]]]] | None
-"""Functions that take the place of the plugins for `user defaults`."""
+UserDefaults = Callable[[ClusterSpec], tuple[ClusterSpec, list[str]]] | None
+"""A function that takes the place of the plugins for `user defaults`."""
 
 _KEYS = {
     "SBATCH_ACCOUNT": "account",
@@ -42,10 +42,11 @@ def with_habits(
     """
     spec = spec.changed(groups=spec.groups or {DEFAULT_GROUP: Group()})
     notices: list[str] = []
+    layers = [user_defaults] if user_defaults else plugins.load("user defaults")
     for backend in spec.backends():
         groups = {name: it for name, it in spec.groups.items() if spec.backend_of(name) == backend}
         part = spec.changed(backend=backend, groups=groups)
-        for with_defaults in (*(user_defaults or plugins.load("user defaults")), _with_variables):
+        for with_defaults in (*layers, _with_variables):
             part, unfollowed = with_defaults(part)
             notices += unfollowed
         spec = spec.changed(groups=spec.groups | {name: part.groups[name] for name in groups})

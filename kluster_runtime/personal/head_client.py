@@ -107,7 +107,7 @@ class Head:
         # Without TLS, only a live job shows that the answer is the head's, and not a stranger's.
         if not self.address().ca and self._poll(soon=True).state is State.ENDED:
             raise ClusterFailed(f"the cluster has ended: {self._from_files(None)['reason']}")
-        return self.ask("GET", "/connection")
+        return self.ask("GET", "/connection") | {"id": self.folder.name}
 
     def describe(self, method: str = "GET", rest: str = "") -> Any:
         """Ask the head for something that a description answers, or else read its files."""

@@ -300,7 +300,10 @@ def _profile_keys(
             raise SpecError(f"{key}: the profile {group.profile!r} fixes it; remove the key")
         ceiling = keys.get("maximum" if key == "minimum" else key)
         if key in ("minimum", "maximum", "walltime") and ceiling is not None and value > ceiling:
-            raise SpecError(f"{key}: is over that of the profile {group.profile!r}; lower it")
+            most = format_time(ceiling) if key == "walltime" else ceiling
+            raise SpecError(
+                f"{key}: is over that of the profile {group.profile!r}, which is {most}; lower it"
+            )
     return {key: value for key, value in keys.items() if key != "user_groups"}
 
 

@@ -384,12 +384,11 @@ def test_too_much_code_is_refused_before_any_job(site, mod, pip, monkeypatch):
     assert len(site.api().clusters(ended=True)) == before
 
 
-def test_over_ssh_jobs_get_no_folder_of_the_clients(site, mod, tmp_path):
+def test_over_ssh_jobs_get_no_folder_of_the_clients(site, mod, tmp_path, monkeypatch):
     with site.cluster(nanny=False) as cluster:
         os.chdir(tmp_path)
-        cluster._api.ssh_url = "ssh://login"
+        monkeypatch.setattr(Cluster, "shares_files", False)
         assert str(tmp_path) not in cluster.get_client().submit(lambda: sys.path).result()
-        cluster._api.ssh_url = None
 
 
 def test_packages_that_the_client_installs_reach_present_and_later_workers(site, mod, pip):

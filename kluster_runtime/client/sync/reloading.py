@@ -133,13 +133,7 @@ class ClusterCode:
             self._edits.note(added if imported is None else imported, is_all=imported is not None)
 
     def attach(self, client: Any) -> None:
-        """Hook a client that has yet to connect."""
-        if not compat.FOLLOWING.is_on:
-            return
-
-        async def connect(*args: Any, **kwargs: Any) -> None:
-            await dasks_connect(*args, **kwargs)
-            await self.subscribe(client)
+        """Hook a client's calls. It is to `subscribe` whenever it has connected."""
 
         def send(msg: dict[str, Any]) -> None:
             if msg["op"] == "update-graph":
@@ -150,7 +144,6 @@ class ClusterCode:
                         state.reset()
             dasks_send(msg)
 
-        dasks_connect = compat.replace_method(client, "connect", connect)
         dasks_send = compat.replace_method(client, "send", send)
         compat.on_message(client, CODE, self._apply_report)
         client.submit = self._with_new_keys(client, client.submit)
@@ -230,11 +223,3 @@ _code_at: WeakValueDictionary[str, ClusterCode] = WeakValueDictionary()
 
 def code_at(address: str, name: str, security: Any, *, shares_files: bool) -> ClusterCode:
     return _code_at.setdefault(address, ClusterCode(address, name, security, shares_files))
-
-
-def _attach_by_address(client: Any, address: str) -> None:
-    if code := _code_at.get(address):
-        code.attach(client)
-
-
-compat.before_start_by_address(_attach_by_address)

@@ -137,13 +137,11 @@ class Arguments:
             lines.append(f'export PATH={shlex.quote(os.environ.get("PATH", os.defpath))}:"$PATH"')
         if "KLUSTER_PYTHON" in keys.get("env", ()):
             lines.append("set -a  # The command for Python may use the prologue's variables.")
-        if keys["setup"] and not any(map(_SANDBOXED.match, map(str, self._extras()))):
+        extra = self.job.job_extra_directives  # HTCondor's is a mapping.
+        commands = [f"{key} = {it}" for key, it in extra.items()] if isinstance(extra, dict) else []
+        if keys["setup"] and not any(map(_SANDBOXED.match, commands)):
             lines.append(f"cd {shlex.quote(str(Path.cwd()))}")
         return lines
-
-    def _extras(self) -> list[str]:
-        extra = self.job.job_extra_directives
-        return [f"{key} = {it}" for key, it in extra.items()] if isinstance(extra, dict) else []
 
     def _as_dask_jobqueue_asks(self, keys: dict[str, Any]) -> dict[str, Any]:
         """Keep Kluster from asking for what dask-jobqueue's header leaves open."""

@@ -9,14 +9,15 @@ import weakref
 from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import dask.config
 import dask_jobqueue
 from dask.utils import parse_bytes, parse_timedelta
-from distributed.core import Status, rpc
+from distributed.core import Status
 from distributed.utils import Log, Logs
 
+from ... import plugins
 from ...client.api import Api, Description, in_a_thread
 from ...client.cluster import Cluster
 from ...client.settings import PERSONAL
@@ -67,9 +68,8 @@ class JobQueueCluster(Cluster):
         self._asked = load_spec(given.spec(name, {DEFAULT_GROUP: fixed, **others})).given()
         _warn_of(given.left)
         api = Api(PERSONAL)
-        self._personal = cast(Any, api.mode)
-        self._personal.user_defaults = [given.beneath]
-        self._personal.checks_backends = False  # `job_script()` works on any host.
+        # With no check of the batch system, `job_script()` works on any host.
+        api.mode = plugins.require("personal mode")(given.beneath, checks_backends=False)
         first = api.validate(self._asked)["groups"][DEFAULT_GROUP]
         self._per_job: int = first["processes"] * first["nodes"]
         self._walltime = NEVER if first["walltime"] == "never" else first["walltime"]
@@ -96,7 +96,7 @@ class JobQueueCluster(Cluster):
             self._resize(*self._bounds)
         if logs := self._dummy_job.log_directory:
             shown_at = Path(logs, f"{self.name}-{self.id[:6]}").absolute()
-            log_directory.link(self._personal.folder(self.id), shown_at)
+            log_directory.link(self._api.mode.folder(self.id), shown_at)
             self._keep_logs = weakref.finalize(self, log_directory.keep, shown_at)
 
     async def _started(self, client: Any) -> Self:
@@ -268,27 +268,25 @@ class JobQueueCluster(Cluster):
         self, cluster: bool = True, scheduler: bool = True, workers: bool | Iterable[str] = True
     ) -> Any:
         """Dask's logs, by `Cluster`, `Scheduler` and each worker's address."""
-
-        async def ask() -> Any:
-            logs = Logs()
-            if cluster:
-                events = self._api.describe(self.id)["events"]
-                logs["Cluster"] = Log("\n".join(it["text"] for it in events))
-            if self.status is Status.closed:  # Only the jobs' own logs are left.
-                return Logs(logs | {key: Log(it) for key, it in self._api.logs(self.id).items()})
-            arguments = self.security.get_connection_args("client")
-            async with rpc(self.scheduler_address, connection_args=arguments) as remote:
-                found = {"Scheduler": await remote.get_logs()} if scheduler else {}
-                if workers:
-                    found |= await remote.worker_logs(
-                        workers=None if workers is True else [*workers]
-                    )
-            logs.update({key: Log("\n".join(text for _, text in it)) for key, it in found.items()})
-            return logs
-
         self._started_id()
-        answer = in_a_thread(lambda: asyncio.run(ask()))
+        answer = in_a_thread(partial(self._logs, cluster, scheduler, workers))
         return asyncio.wrap_future(answer) if self.asynchronous else answer.result()
+
+    def _logs(self, cluster: bool, scheduler: bool, workers: bool | Iterable[str]) -> Any:
+        async def ask(remote: Any) -> dict[str, str]:
+            found = {"Scheduler": await remote.get_logs()} if scheduler else {}
+            if workers:
+                found |= await remote.worker_logs(workers=None if workers is True else [*workers])
+            return {key: "\n".join(text for _, text in it) for key, it in found.items()}
+
+        texts = {}
+        if cluster:
+            texts["Cluster"] = "\n".join(it["text"] for it in self._api.describe(self.id)["events"])
+        if self.status is Status.closed:  # Only the jobs' own logs are left.
+            texts |= self._api.logs(self.id)
+        else:
+            texts |= self._ask_scheduler(ask).result()
+        return Logs({key: Log(it) for key, it in texts.items()})
 
     def close(self, timeout: float | None = None) -> Any:
         """Stop the cluster. The wait for its jobs has a limit of its own, in place of `timeout`."""

@@ -15,7 +15,6 @@ from distributed.comm.registry import get_backend
 
 from ...agent import compat
 from ...client.api import Api, in_a_thread
-from ...client.attachment import Attachment
 from ...client.cluster import Cluster
 from ...client.settings import chosen_gateway
 from ...errors import KlusterError, VersionMismatch
@@ -94,16 +93,10 @@ async def _attach(client: Any, cluster: BorrowedCluster) -> None:
     client.connection_args = cluster.security.get_connection_args("client")
     client.rpc.connection_args = client.connection_args
     client.scheduler = client.rpc(cluster.scheduler_address)
-    assert cluster._monitor
-    attachment = Attachment(client, cluster._monitor)
-    if not cluster.adopted:
-        cluster._code.attach(client)
-    start_preloads = client.preloads.start
+    attachment, start_preloads = cluster._attach(client), client.preloads.start
 
     async def finish_start() -> None:
-        await attachment.tell_place()  # It came too late to see this connection being made.
-        if not cluster.adopted:
-            await cluster._code.subscribe(client)
+        await attachment.connected()  # It came too late to see this connection being made.
         await start_preloads()
 
     if compat.FOLLOWING.is_on:

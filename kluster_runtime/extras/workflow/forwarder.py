@@ -9,14 +9,12 @@ import socket
 import ssl
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 from ...client.progress.notices import log
-from ...client.route import check_route
+from ...client.route import RELAY_BYTES, check_route, relay
 from ...protocol import cluster_context
-
-_CHUNK = 2**20
 
 
 @contextmanager
@@ -26,26 +24,26 @@ def forwarding(address: str, cert: str, key: str) -> Iterator[str]:
     check_route(address, outward)
     target = urlsplit(address)
 
-    async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             far_reader, far_writer = await asyncio.open_connection(
                 target.hostname,
                 target.port,
                 ssl=outward,
                 server_hostname=f"daskgateway-{target.path.strip('/')}",
-                limit=_CHUNK,
+                limit=RELAY_BYTES,
             )
         except OSError as error:
             log.info("the scheduler cannot be reached at %s: %s", target.netloc, error)
             writer.close()
             return
         _keep_alive(far_writer)
-        await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+        await relay((reader, writer), (far_reader, far_writer))
 
     # A daemon thread, never joined: its connections end with the process.
     loop = asyncio.new_event_loop()
     inward = cluster_context(cert, key, ssl.PROTOCOL_TLS_SERVER)
-    starting = asyncio.start_server(relay, "127.0.0.1", 0, ssl=inward, limit=_CHUNK)
+    starting = asyncio.start_server(forward, "127.0.0.1", 0, ssl=inward, limit=RELAY_BYTES)
     server = loop.run_until_complete(starting)
     threading.Thread(target=loop.run_forever, name="kluster-forwarder", daemon=True).start()
     try:
@@ -60,11 +58,3 @@ def _keep_alive(writer: asyncio.StreamWriter) -> None:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if hasattr(socket, "TCP_KEEPIDLE"):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError):
-        while data := await reader.read(_CHUNK):
-            writer.write(data)
-            await writer.drain()
-    writer.close()

@@ -19,7 +19,7 @@ from ...client.monitor import ClusterMonitor
 from ...client.progress.notices import Say
 from ...client.surroundings import with_env
 from ...client.sync.code import Code, code_for
-from ...errors import ClusterFailed, KlusterError, SpecError
+from ...errors import ClusterFailed, SpecError
 from ...private_files import write_private
 from ...spec.cluster import ClusterSpec
 from .command import Launch, Signals, supervise
@@ -59,7 +59,8 @@ def run_with_cluster(
             cluster = api.create_under_free_name(asked)  # Runs of one file may overlap.
             guard.watch(cluster=cluster["id"])
             monitor = ClusterMonitor(api, cluster, owns=True)
-            stack.callback(_stop, monitor, signals, say)
+            stack.callback(monitor.abandon, wait=True)
+            stack.callback(signals.hold)
         monitor.latest = _started(api, cluster["id"], asked)
 
         keys = api.connection(cluster["id"])
@@ -114,7 +115,8 @@ def _started(api: Api, cluster_id: str, asked: Keys) -> Description:
 
 def _send_code(code: Code, monitor: ClusterMonitor, address: str, keys: Keys) -> None:
     """The command's own client may be Dask's, which knows nothing of `sync`."""
-    from ...client.attachment import GatewaySecurity  # Other runs do without Dask's imports.
+    from dask_gateway.client import GatewaySecurity  # Other runs do without Dask's imports.
+
     from ...client.sync.reloading import ClusterCode
 
     security = GatewaySecurity(keys["tls_key"], keys["tls_cert"])
@@ -138,16 +140,6 @@ def _dask_settings(address: str, cert: Path, key: Path) -> dict[str, str]:
     }
 
 
-def _stop(monitor: ClusterMonitor, signals: Signals, say: Say) -> None:
-    """Stop the cluster. A failure to do so must not hide the command's status."""
-    signals.hold()
-    monitor.release()
-    try:
-        monitor.api.stop(monitor.latest["id"])
-    except KlusterError as error:
-        say(f"Cluster {monitor.latest['name']} is left to end with its lease: {error}")
-
-
 def _folders(command: Sequence[str]) -> list[Path]:
     """The current folder, and then the script's if there is one."""
     # Unlike Path's, this check takes a word of any length.
@@ -155,7 +147,7 @@ def _folders(command: Sequence[str]) -> list[Path]:
     return [Path.cwd(), *(script.resolve().parent for script in scripts[:1])]
 
 
-def for_command(spec: ClusterSpec, command: Sequence[str], *, shares_files: bool = True) -> Keys:
+def for_command(spec: ClusterSpec, command: Sequence[str], *, shares_files: bool) -> Keys:
     """The spec's keys, with jobs that start in this folder and import from beside the script."""
     folders = json.dumps(list(map(str, _folders(command))))
     variable = {workdir.VARIABLE: folders} if shares_files else {}

@@ -21,17 +21,13 @@ _ACCEPT_SECONDS = 30
 
 
 class DirectGather:
-    """`reach` opens a channel to a worker's address, or gives None if the login node cannot."""
+    """For a client that has connected. `reach` opens a channel to a worker, or gives None."""
 
     def __init__(self, client: Any, reach: Callable[[str], Channel | None]) -> None:
         self._client, self._reach = client, reach
         self._turns = asyncio.Semaphore(_WORKERS_AT_ONCE)
         if compat.DIRECT_GATHER.is_on:
-            self._dasks_connect = compat.replace_method(client, "connect", self._connect)
-
-    async def _connect(self, *args: Any, **kwargs: Any) -> None:
-        await self._dasks_connect(*args, **kwargs)
-        self._client.scheduler.gather = self._gather
+            client.scheduler.gather = self._gather
 
     def _turn_off(self) -> None:
         vars(self._client.scheduler).pop("gather", None)

@@ -21,7 +21,7 @@ class OverSsh:
         except Cut:
             return connection_to(self._url).call(verb, *arguments)
 
-    def attach(self, client: Any) -> None:
+    def gather_from_workers(self, client: Any) -> None:
         from .gathering import DirectGather  # Commands do without Dask's imports.
 
         DirectGather(client, connection_to(self._url).channel_to)
@@ -55,8 +55,7 @@ class OverSsh:
     def on_cluster(self, name: str, method: str, rest: str = "", body: object = None) -> Any:
         answer = self.ask("on_cluster", name, method, rest, body)
         if rest == "/connection":
-            cluster_id = self.ask("on_cluster", name, "GET")["id"]
-            port = connection_to(self._url).port(cluster_id, for_http=False)
+            port = connection_to(self._url).port(answer["id"], for_http=False)
             return answer | {"proxy_address": f"127.0.0.1:{port}"}
         return answer if rest.startswith("/") else self._noted(answer)
 

@@ -20,6 +20,7 @@ from ...agent.startup import versions
 from ...client.api import Api
 from ...client.http import tls_context
 from ...client.progress.notices import log
+from ...client.route import relay
 from ...errors import KlusterError, VersionMismatch
 from ...spec.cluster import ClusterSpec
 from .channels import Channel, Channels, in_background
@@ -138,16 +139,10 @@ def _connect(channel: Channel, address: str) -> None:
 
 
 async def _add_tls(plain: socket.socket, host: str, port: int | None, ca: str) -> None:
-    async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer), suppress(OSError):
-            while content := await reader.read(2**16):
-                writer.write(content)
-                await writer.drain()
-
     reader, writer = await asyncio.open_connection(sock=plain)
     with closing(writer), suppress(OSError):
-        from_head, to_head = await asyncio.open_connection(host, port, ssl=tls_context(ca))
-        await asyncio.gather(copy(reader, to_head), copy(from_head, writer))
+        head = await asyncio.open_connection(host, port, ssl=tls_context(ca))
+        await relay((reader, writer), head)
 
 
 def _doctor(spec: Mapping[str, Any]) -> Any:
