@@ -17,7 +17,7 @@ PLUGINS = {
     # Each turns a file of its format into a spec's keys, and leaves other files as they are.
     "spec formats": ("extras.workflow.reana:to_spec",),
     # Each names a user's own settings for a backend, which a site's gateway does not read.
-    "user settings": ("personal.habits:settings_for", "extras.jobqueue.config:settings_for"),
+    "user settings": ("personal.user_defaults:settings_for", "extras.jobqueue.config:settings_for"),
     # Each lays such settings beneath a personal cluster's spec.
     "user defaults": ("extras.jobqueue.config:with_jobqueue",),
     # Is given a cluster that JupyterLab's Dask panel has made, and returns what the panel keeps.

@@ -8,7 +8,8 @@ import click
 from ..client import settings
 from ..client.api import Api, Description
 from ..client.http import Http
-from ..client.sign_in import Grant, OidcProvider, SavedLogin, choose_issuer
+from ..client.oidc import Grant, OidcProvider
+from ..client.sign_in import SavedLogin, choose_issuer
 from ..errors import AuthError
 from . import output
 from .on_host import open_api

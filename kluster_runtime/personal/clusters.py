@@ -26,13 +26,13 @@ from ..spec.model import quoted
 from ..spec.units import NEVER, format_time
 from ..spec.update import Update
 from .files import Lease, Orders, Record
-from .habits import UserDefaults
 from .head_client import Head
 from .own_jobs import own_account, submit_kluster, with_allowed_walltime
 from .pod_head import head_in
 from .records import Records
 from .report import report_of
 from .spec import personal_spec, personal_update, validate_personal
+from .user_defaults import UserDefaults
 
 _OF_THE_QUEUE = ("delay", "delay_from", "expected_start")
 

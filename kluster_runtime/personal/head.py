@@ -37,7 +37,7 @@ from .colocated_scheduler import ColocatedScheduler
 from .files import Address, EarlyJobs, Ending, LastReport, Lease, Orders, Pulse, StopAsked
 from .head_client import Head
 from .own_jobs import listener, reachable_address
-from .pod_head import PodHeadFiles
+from .pod_files import PodHeadFiles
 from .spec import HeadConfig, policy_keys
 
 _PULSE = 30

@@ -1,19 +1,15 @@
-"""A head in a pod, which sees none of its creator's files: the backend carries them both ways."""
+"""A client's view of a head in a pod, which sees none of its files: the backend carries them."""
 
-import asyncio
-import logging
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..backends import make_backend
-from ..backends.account import Account, blocking
-from ..backends.account.logs import read_logs
-from ..backends.base import BackendError, FileTransport, Seen
+from ..backends.account import blocking
+from ..backends.base import BackendError, Seen
 from ..errors import GatewayError, SpecError
 from ..reasons import Reason
-from ..spec.cluster import SCHEDULER
 from .files import Address, Ending, LastLogs, LastReport, Lease, Orders, Record, StopAsked
 from .head_client import Head
 
@@ -27,7 +23,7 @@ def head_in(folder: Path) -> Head:
 
 
 class PodHead(Head):
-    """The client's side: it fetches the head's files before it reads them."""
+    """It fetches the head's files before it reads them."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -120,48 +116,3 @@ class PodHead(Head):
     def _is_near(self) -> bool:
         """Whether our settings still lead to where the head was started."""
         return blocking(self._backend.place(self.account)) == self.record.place
-
-
-log = logging.getLogger("kluster")
-
-_FOR_A_CLIENT = 20
-# JSON may take six bytes for a character, and a copy holds little.
-_SCHEDULER_LOG = 2**15
-_OTHER_LOGS = 2**16
-
-
-class PodHeadFiles:
-    """The head's side: it sends the files that its clients read."""
-
-    def __init__(self, transport: FileTransport, account: Account, folder: Path) -> None:
-        self.transport = transport
-        self.account = account
-        self.folder = folder
-        self.files = folder / "head"
-
-    async def receive_lease(self) -> None:
-        await self.transport.receive(self.account, self.files, [Lease.file])
-
-    async def send_address(self) -> None:
-        await self.transport.send(self.account, self.files, [Address.file])
-
-    async def send_ending(self) -> None:
-        logs = await read_logs(self.account, self.folder)
-        share = _OTHER_LOGS // max(1, len(logs))
-        sizes = dict.fromkeys(logs, share) | {SCHEDULER: _SCHEDULER_LOG}
-        tails = {job: text[-sizes[job] :] for job, text in logs.items()}
-        LastLogs(logs=tails).write(self.folder)
-        names = [LastLogs.file, LastReport.file, Ending.file]
-        try:
-            await self.transport.send(self.account, self.files, names)
-        except BackendError as error:
-            log.warning("the cluster's end could not be reported: %s", error)
-
-    async def leave(self) -> None:
-        """Give a client time to fetch the ending and release the copy. If none does, release it."""
-        deadline = time.monotonic() + _FOR_A_CLIENT
-        with suppress(BackendError):
-            while await self.transport.receive(self.account, self.files, []):
-                if time.monotonic() > deadline:
-                    await self.transport.release(self.account, self.files)
-                await asyncio.sleep(0.5)

@@ -11,7 +11,7 @@ from ..spec.pods import POD_KEYS
 from ..spec.policy import EVERYTHING, Policy, SiteEnvironment
 from ..spec.site import SiteConfig
 from ..spec.update import Update
-from .habits import UserDefaults, with_habits
+from .user_defaults import UserDefaults, with_user_defaults
 
 
 class HeadConfig(SiteConfig):
@@ -40,7 +40,7 @@ def personal_spec(
     """The spec with its backend named, its head placed, and the user's own defaults beneath it."""
     spec = spec.changed(backend=spec.backend or "local")
     spec = make_backend(str(spec.backend)).for_personal_use(spec)
-    spec, notices = with_habits(spec, user_defaults)
+    spec, notices = with_user_defaults(spec, user_defaults)
     # A job may be unable to reach another backend, and `local` is to mean this host.
     if len(spec.backends()) > 1 and spec.head == "job":
         if "head" in spec.model_fields_set:
@@ -60,7 +60,7 @@ def personal_update(update: Update, cluster: dict[str, Any], user_defaults: User
         backend = group.backend or present.get(name, cluster).get("backend")
         alone = ClusterSpec().changed(backend=backend or cluster["backend"], groups={name: group})
         alone = make_backend(str(alone.backend)).for_personal_use(alone)
-        keys = with_habits(alone, user_defaults)[0].groups[name].set_keys()
+        keys = with_user_defaults(alone, user_defaults)[0].groups[name].set_keys()
         if name in present:  # It has its defaults, except in the lists and mappings given anew.
             anew = group.model_fields_set
             keys = {k: it for k, it in keys.items() if k in anew and isinstance(it, list | dict)}

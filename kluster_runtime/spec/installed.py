@@ -18,7 +18,7 @@ from packaging.version import InvalidVersion, Version
 _NOT_FOR_JOBS = ("kluster-runtime", "pip")
 _DASK = ("dask", "distributed")
 _SITES = {"site-packages", "dist-packages"}
-_COMPILED = (".so", ".pyd", ".dylib", ".dll")
+COMPILED = (".so", ".pyd", ".dylib", ".dll")
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Package:
             return False
         if self.editable or not self.url.startswith(("file:", "git+file:")):
             return self.editable
-        return not any(it.suffix in _COMPILED for it in self.distribution.files or ())
+        return not any(it.suffix in COMPILED for it in self.distribution.files or ())
 
 
 def packages() -> list[Package]:

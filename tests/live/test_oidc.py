@@ -19,7 +19,7 @@ from playwright.sync_api import expect
 
 from kluster_runtime import AuthError, Cluster
 from kluster_runtime.client.api import Api
-from kluster_runtime.client.sign_in import OidcProvider
+from kluster_runtime.client.oidc import OidcProvider
 
 from ..browsing import button, chromium, console_page, heading
 from ..harness import ROOT, Site, eventually, fetch, free_port, kluster

@@ -9,7 +9,7 @@ import dask
 import pytest
 
 from kluster_runtime import Cluster, SpecError
-from kluster_runtime.client.sync.packages import todays_build
+from kluster_runtime.client.sync.reloading import todays_build
 from kluster_runtime.control.model.description import describe
 from kluster_runtime.control.model.records import Status, unsaved_record
 from kluster_runtime.control.reconcile.backends import Backends

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from ..startup.versions import project_name
 from .modules import is_installed
 
 
@@ -26,7 +27,7 @@ class Package(NamedTuple):
         return {_top(line) for line in self.code()}
 
     def requires(self) -> set[str]:
-        return {_project(line) for line in Distribution.at(self.metadata).requires or ()}
+        return {project_name(line) for line in Distribution.at(self.metadata).requires or ()}
 
 
 Packages = dict[str, Package]
@@ -38,7 +39,7 @@ def packages_in(path: Iterable[str]) -> Packages:
         with suppress(OSError), os.scandir(folder) as entries:
             for it in entries:
                 if it.name.endswith((".dist-info", ".egg-info")):
-                    name = _project(it.name.rpartition(".")[0].partition("-")[0])
+                    name = project_name(it.name.rpartition(".")[0].partition("-")[0])
                     found.setdefault(name, Package(Path(it), it.stat().st_mtime_ns))
     return found
 
@@ -58,7 +59,8 @@ def to_unload(old: Packages, new: Packages, imported: set[str]) -> set[str]:
     """The imported top-level names of the changed projects, and of those that build on them."""
 
     def in_use(name: str) -> set[str]:
-        return imported & {name}.union(*(it[name].top_names() for it in (old, new) if name in it))
+        tops = (it[name].top_names() for it in (old, new) if name in it)
+        return imported & {name.replace("-", "_")}.union(*tops)
 
     stale = latest = set(filter(in_use, changed(old, new)))
     users = {name: it.requires() for name, it in new.items() if stale and in_use(name)}
@@ -72,7 +74,9 @@ def without_compiled(files: Mapping[str, str], packages: Packages) -> dict[str, 
 
     The spec has asked for that build, since it has the extension modules that cannot be sent.
     """
-    sent = {_project(it.partition("-")[0]) for it in files if it.endswith(".dist-info/METADATA")}
+    sent = {
+        project_name(it.partition("-")[0]) for it in files if it.endswith(".dist-info/METADATA")
+    }
     lines = (line for name in sent & packages.keys() for line in packages[name].code())
     built = {_top(line) for line in lines if ".so," in line}
     return {name: it for name, it in files.items() if _top(name) not in built}
@@ -92,8 +96,3 @@ def local_projects(packages: Packages) -> dict[str, Path]:
 
 def _top(path: str) -> str:
     return re.split(r"[/.]", path)[0]
-
-
-def _project(text: str) -> str:
-    """The name at the start of a requirement, in one spelling."""
-    return re.sub(r"[-.]", "_", re.split(r"[^\w.-]", text.strip())[0]).lower()

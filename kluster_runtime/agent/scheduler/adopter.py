@@ -15,8 +15,9 @@ from ..startup.node import Fatal, Settings, dask_security, first_of, job_start, 
 from .demand import ADOPTER, REPLACED_HANDLERS
 from .guard import Outbox, logger
 from .link import GatewayLink
-from .placement import Placement, group_of
+from .placement import Placement
 from .use import GroupUse
+from .workers import group_of
 
 _running_links: set[asyncio.Task[None]] = set()
 

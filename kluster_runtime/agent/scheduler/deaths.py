@@ -18,8 +18,8 @@ from ..compat import fail_task
 from .failures import UNFINISHED, cut_off
 from .guard import GuardedPlugin
 from .needs import MEMORY_EVENT
-from .placement import about, group_of, is_out_of_time, job_of
 from .suspects import Evidence
+from .workers import about, group_of, is_out_of_time, job_of
 
 # Slurm takes 5 minutes to give a node up. A death that is unexplained after this is a crash.
 _LONGEST_UNEXPLAINED = 360

@@ -11,8 +11,8 @@ from ..marks import GROUP_RESOURCE
 from .failures import names_hosts
 from .guard import GuardedPlugin
 from .needs import Needs, needs_of
-from .placement import about, group_of, job_of
 from .sessions import is_away, keeps_futures
+from .workers import about, group_of, job_of
 
 _WANTS_A_WORKER = frozenset({"queued", "no-worker", "processing"})
 # Further kinds of requirement are reported as these are met.

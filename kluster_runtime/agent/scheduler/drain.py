@@ -16,7 +16,7 @@ from .. import compat
 from .demand import DemandTracker
 from .failures import cut_off
 from .guard import GuardedPlugin, logger
-from .placement import is_out_of_time, job_of
+from .workers import is_out_of_time, job_of
 
 _STIMULUS = "kluster-drain"
 _KEYS_A_COPY = 200

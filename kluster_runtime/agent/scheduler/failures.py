@@ -10,7 +10,7 @@ from typing import Any
 from ..compat import fail_task
 from ..marks import GROUP_RESOURCE
 from .needs import Needs, fits, needs_of
-from .placement import about, group_of, is_fresh
+from .workers import about, group_of, is_fresh
 
 UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 _WORKER_NAME = re.compile(r"(.+)\.(\d+\.\d+|joined-\w+)\.\d+")

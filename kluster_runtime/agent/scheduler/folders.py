@@ -7,7 +7,7 @@ from typing import Any
 from ..startup import workdir
 from .demand import outside_clients
 from .guard import GuardedPlugin
-from .placement import group_of
+from .workers import group_of
 
 WORK_IN = "kluster-work-in"
 """A message from a client to the scheduler and on to workers, and a notice on the way back."""

@@ -1,7 +1,7 @@
 """Runs a task that has run out of memory again where it has more, or fails it with `OutOfMemory`.
 
 `suspects.py` finds the tasks to blame, `memory_needs.py` chooses their next step, and
-`memory_words.py` has what the user is told.
+`memory_messages.py` has what the user is told.
 """
 
 import asyncio
@@ -13,13 +13,13 @@ from typing import Any
 import dask.config
 
 from .. import compat
-from . import memory_words as words
+from . import memory_messages as messages
 from .failures import UNFINISHED
 from .guard import GuardedPlugin
 from .memory_needs import Kind, choices, for_inputs, next_step, size_class, step_for_shuffle
 from .needs import ALONE_FOR, MEMORY_EVENT, MEMORY_NEEDED, is_tied, make_strict
-from .placement import group_of
 from .suspects import Evidence, may_be_running
+from .workers import group_of
 
 _STIMULUS = "kluster-memory"
 _MOST_NAMES = 1000
@@ -120,12 +120,12 @@ class MemoryRetries(GuardedPlugin):
             if not step:
                 del self._shuffle_failures[barrier]
                 self.scheduler.use.count(worker, "refused")
-                self._fail(barrier, worker, words.shuffle_refusal(barrier, worker, failures))
+                self._fail(barrier, worker, messages.shuffle_refusal(barrier, worker, failures))
             elif step.group:
                 self._shuffle_failures[barrier] = 0
                 self.scheduler.use.count(worker, "moved")
                 self.scheduler.outbox.tell(
-                    f"{barrier.key} {step}", words.shuffle_story(worker, step)
+                    f"{barrier.key} {step}", messages.shuffle_move(worker, step)
                 )
                 for task in (*barrier.dependencies, *barrier.dependents):
                     self._raise_need(task, step.memory)
@@ -139,7 +139,7 @@ class MemoryRetries(GuardedPlugin):
         was_alone = not shared or self._runs_alone.get(worker.address) is task
         self.scheduler.use.note_out_of_memory(worker, died=False)
         if text := self._try_more(task, worker, was_alone, message["exception_text"][:200]):
-            error = words.pickled_error(self.scheduler, task, worker, text)
+            error = messages.pickled_error(self.scheduler, task, worker, text)
             return message | {"exception": error, "exception_text": f"OutOfMemory({text!r})"}
         for barrier in shuffles:  # A shuffle's output can be read only once.
             compat.restart_shuffle(self.scheduler, barrier)
@@ -165,16 +165,16 @@ class MemoryRetries(GuardedPlugin):
         limits = (it.memory_limit or math.inf for it in scheduler.workers.values())
         if not (sizes and inputs > max(sizes.values())):
             if for_inputs(sizes, inputs):
-                scheduler.outbox.tell(f"inputs {task.prefix.name}", words.inputs_story(task))
+                scheduler.outbox.tell(f"inputs {task.prefix.name}", messages.inputs_move(task))
         elif inputs > max(limits, default=0) and dask.config.get(_TERMINATE):
             scheduler.placement.suspended.add(task.key)
-            text = words.inputs_refusal(task, sizes)
+            text = messages.inputs_refusal(task, sizes)
             asyncio.get_running_loop().call_soon(self.guard.wrap(self._fail), task, None, text)
 
     def _fail(self, task: Any, worker: Any, text: str) -> None:
         self.scheduler.placement.suspended.discard(task.key)
         if task.state in UNFINISHED:
-            error = words.pickled_error(self.scheduler, task, worker, text)
+            error = messages.pickled_error(self.scheduler, task, worker, text)
             compat.fail_task(self.scheduler, task, error, f"OutOfMemory({text!r})")
 
     def transition(self, key: object, start: str, finish: str, *args: Any, **kwargs: Any) -> None:
@@ -204,14 +204,14 @@ class MemoryRetries(GuardedPlugin):
             need.failures, kind.needed[task.key] = 0, 2 * had
             self._hungry_names.add(task.group.name)
             self.scheduler.use.count(worker, "refused")
-            return words.refusal(task, worker, need.asked, sizes, how)
+            return messages.refusal(task, worker, need.asked, sizes, how)
         self._raise_need(task, step.memory)
         # One that runs twice as long alone, and takes little, was not the cause.
         ran = None if was_alone else 2 * worker.executing.get(task, 0) + _SHORTEST_TRIAL
         task.annotations[ALONE_FOR] = ran
         self.scheduler.outbox.tell(
             f"memory {task.prefix.name} {group_of(worker)} {step.group}",
-            words.story(task, worker, step, was_alone, how),
+            messages.retry(task, worker, step, was_alone, how),
         )
         before = kind.memory
         kind.note_failure(task.key, step, had / worker.nthreads)

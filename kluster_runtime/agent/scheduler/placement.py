@@ -15,6 +15,7 @@ from .back_pressure import BackPressure
 from .guard import GuardedPlugin
 from .needs import Needs, by_priority, make_strict, memory_needed, needs_of
 from .reservations import Reservations
+from .workers import about, is_fresh, job_of, time_left
 
 # A worker holds a second round of tasks that are known to be shorter than this.
 _SHORT_TASK = 10.0
@@ -27,40 +28,8 @@ def _well_formed(needs: Any) -> bool:
     )
 
 
-def about(worker: Any) -> Any:
-    """What one of Kluster's workers said of itself as it joined. Empty for anyone else's."""
-    return worker.extra.get("kluster", {})
-
-
-def group_of(worker: Any) -> str:
-    return str(about(worker).get("group", ""))
-
-
-def job_of(worker: Any) -> str:
-    return str(worker.name).rpartition(".")[0]
-
-
-def is_fresh(worker: Any, at: float) -> bool:
-    """Whether the worker then had about as long to live as any of its group ever has."""
-    return bool(at - about(worker).get("joined", at) <= max(5, 0.1 * _walltime(worker)))
-
-
-def time_left(worker: Any) -> float:
-    walltime = _walltime(worker)
-    return float(about(worker)["started"] + walltime - time.time()) if walltime else math.inf
-
-
-def is_out_of_time(worker: Any) -> bool:
-    """Whether a worker's time is nearly up: the batch system's clock starts before the script."""
-    return time_left(worker) < min(max(0.05 * _walltime(worker), 2), 60)
-
-
 def _at_stake(worker: Any) -> tuple[float, ...]:
     return worker.used_resources["memory"], worker.nbytes, len(worker.processing)
-
-
-def _walltime(worker: Any) -> float:
-    return about(worker).get("walltime") or 0
 
 
 class Placement(GuardedPlugin):

@@ -16,13 +16,13 @@ from ..reloading.process import ProcessCode, Version
 from ..reloading.renewal import renew_in_place
 from ..startup.node import Fatal, Settings
 from ..worker.reloading import CatchUp
+from .failures import UNFINISHED
 from .guard import GuardedPlugin
-from .placement import about, group_of, job_of
+from .workers import about, group_of, job_of
 
 _SCHEDULER = "the scheduler"
 _GONE = "a worker that has left"
 _BEGUN = ("memory", "erred", "processing")
-_UNFINISHED = ("waiting", "queued", "no-worker", "processing")
 
 
 class Reloads(GuardedPlugin):
@@ -263,7 +263,7 @@ class Reloads(GuardedPlugin):
         self._reloads += 1
         tasks = scheduler.tasks.values()
         self._old_tasks = WeakSet(it for it in tasks if it.state in _BEGUN)
-        if count := sum(it.state in _UNFINISHED for it in tasks):
+        if count := sum(it.state in UNFINISHED for it in tasks):
             notes.append(
                 f"{count} of the tasks had not finished. Those that were running finish with the "
                 "old code, and the others get the new"

@@ -9,7 +9,7 @@ from .. import compat
 from .failures import more_time
 from .guard import GuardedPlugin
 from .needs import needs_of
-from .placement import group_of, is_fresh, is_out_of_time, time_left
+from .workers import group_of, is_fresh, is_out_of_time, time_left
 
 # A worker with this long to live is as good as any.
 _LONG_ENOUGH = 600

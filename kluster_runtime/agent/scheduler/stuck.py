@@ -6,7 +6,7 @@ from typing import Any
 from .. import compat
 from .guard import GuardedPlugin
 from .needs import MEMORY_EVENT, fits
-from .placement import group_of
+from .workers import group_of
 
 _SAMPLE = 1000
 

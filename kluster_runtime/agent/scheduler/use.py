@@ -6,7 +6,7 @@ from typing import Any
 
 from .guard import GuardedPlugin
 from .needs import MEMORY_EVENT
-from .placement import group_of
+from .workers import group_of
 
 
 class GroupUse(GuardedPlugin):

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from .installer import Installer, UvFailed, without_secrets
-from .versions import release
+from .versions import project_name, release
 
 _DASK = ("dask", "distributed")
 _LOG = "unmatched.log"
@@ -64,7 +64,7 @@ class Matching:
 
     def not_named(self, lines: Iterable[str]) -> list[str]:
         """The client's own packages, but for those that these lines ask for."""
-        return sorted(self._own - set(map(_name, lines)))
+        return sorted(self._own - set(map(project_name, lines)))
 
     def notes(self) -> list[str]:
         """What differs from the client's, in words. `{build}` stands for the build's folder."""
@@ -139,8 +139,8 @@ class Matching:
                     self._errors.append(f"{without_secrets(batch[0])}: {error.said}")
                     continue
                 # The names in uv's message only shorten the search.
-                words = set(map(_name, re.findall(r"\w[\w.-]*", error.said)))
-                named = [it for it in batch if _name(it) in words]
+                words = set(map(project_name, re.findall(r"\w[\w.-]*", error.said)))
+                named = [it for it in batch if project_name(it) in words]
                 part = named if 0 < len(named) < len(batch) else batch[: len(batch) // 2]
                 batches += [part, [it for it in batch if it not in part]]
         return sorted(refused)
@@ -152,7 +152,7 @@ class Matching:
     def _present(self) -> dict[str, str]:
         folders = sorted(self._uv.env.glob("lib/*/site-packages/*.dist-info"))
         pairs = (it.stem.partition("-")[::2] for it in folders)
-        return {_name(name): version for name, version in pairs}
+        return {project_name(name): version for name, version in pairs}
 
     def _is_same(self, name: str, present: Mapping[str, str]) -> bool:
         """Whether the client's own line installed it, and nothing has replaced it since."""
@@ -166,10 +166,6 @@ class Matching:
     def _described(self, name: str) -> str:
         source = f" from {without_secrets(url)}" if (url := self._urls.get(name)) else ""
         return f"{name} {self._versions[name]}{source}"
-
-
-def _name(line: str) -> str:
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", line)[0]).lower().strip("-")
 
 
 def _nearest(version: str) -> Iterator[tuple[str, ...]]:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -19,10 +20,8 @@ def remember_start() -> None:
     _variables.update(os.environ)
     if BUILT in _variables:
         _variables["PATH"] = _variables["PATH"].partition(os.pathsep)[2]
-    try:
+    with suppress(OSError):  # It has been removed.
         _folder = str(Path.cwd())
-    except OSError:  # It has been removed.
-        _folder = "/"
 
 
 def first_start() -> tuple[list[str], dict[str, str], str]:

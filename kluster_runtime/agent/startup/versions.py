@@ -1,4 +1,4 @@
-"""Which Dask and Python this process has, and what to say when another's differ."""
+"""Packages' names and releases, this process's Dask and Python, and whether another's differ."""
 
 import re
 import sys
@@ -12,6 +12,11 @@ Versions = Mapping[str, str]
 def release(text: str) -> tuple[int, ...]:
     """A version as three numbers, so that `2023.01` and `2023.1.0` are one release."""
     return (*map(int, re.findall(r"\d+", text)[:3]), 0, 0, 0)[:3]
+
+
+def project_name(line: str) -> str:
+    """The name at the start of a requirement, in the spelling that indexes use."""
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", line.strip())[0]).lower().strip("-")
 
 
 @cache

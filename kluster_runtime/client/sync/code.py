@@ -18,7 +18,7 @@ from urllib.request import url2pathname
 
 from ...agent.reloading.modules import NEVER_RELOADED, digest, imported_with, is_installed
 from ...errors import TooLarge
-from ...spec.installed import Package, packages
+from ...spec.installed import COMPILED, Package, packages
 from .ignoring import Ignored
 
 MOST_BYTES = 32 * 2**20
@@ -26,7 +26,6 @@ MOST_FILES = 5000
 _MOST_LOOKED_AT = 200_000
 # A folder with no `__init__.py` holds code if that shows among so many of its entries.
 _ENTRIES_TO_SAMPLE = 200
-_COMPILED = (".so", ".pyd", ".dylib", ".dll")
 _NOT_DATA = (".pyc", ".pyi", ".pyx", ".pxd", ".typed", ".md", ".rst", ".ipynb", ".c", ".h", "~")
 _TOOLS_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 _BUILD_FOLDERS = ("build", "dist")
@@ -298,4 +297,4 @@ def _has_packages(folder: Path) -> bool:
 
 
 def _is_compiled(file: Path | os.DirEntry[str]) -> bool:
-    return file.name.endswith(_COMPILED)
+    return file.name.endswith(COMPILED)

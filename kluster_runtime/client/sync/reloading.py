@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import secrets
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,14 +20,14 @@ from distributed.core import rpc
 from ...agent import compat
 from ...agent.reloading import CODE, old_result
 from ...errors import GatewayError, KlusterError
-from ..api import ACTIVE, in_a_thread
+from ...spec.installed import read_installed
+from ..api import ACTIVE, Api, in_a_thread
 from ..monitor import ClusterMonitor
 from ..progress.notices import warn_from_loop
 from ..resuming import Resumer
 from .code import Code, listed, own_folders
 from .edits import EditWatcher
 from .old_functions import is_superseded, older_than_their_files
-from .packages import todays_build
 
 _OPTIONS = frozenset(inspect.signature(Client.submit).parameters)
 
@@ -216,6 +217,18 @@ class ClusterCode:
             return method(func, *args, **kwargs)
 
         return call
+
+
+def todays_build(api: Api, cluster_id: str, *, sync: bool) -> dict[str, Any]:
+    """The keys to lay over each job's request. What the login node builds is there on return.
+
+    With a new `revision`, a build looks at local projects again.
+    """
+    changes = {"revision": secrets.token_hex(8)} | ({"installed": read_installed()} if sync else {})
+    with suppress(GatewayError):  # An earlier release leaves all building to the jobs.
+        while api.mode.on_cluster(cluster_id, "POST", "/builds", changes)["building"]:
+            pass
+    return changes
 
 
 _code_at: WeakValueDictionary[str, ClusterCode] = WeakValueDictionary()

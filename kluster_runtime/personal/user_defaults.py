@@ -33,7 +33,7 @@ _PREFIXES = {
 }
 
 
-def with_habits(
+def with_user_defaults(
     spec: ClusterSpec, user_defaults: UserDefaults = None
 ) -> tuple[ClusterSpec, list[str]]:
     """Lay the spec over `jobqueue.yaml`, over the shell's variables, for each backend in turn.
@@ -86,7 +86,7 @@ def _with_variables(spec: ClusterSpec) -> tuple[ClusterSpec, list[str]]:
 
 
 def settings_for(backend: str) -> list[str]:
-    """The names of the user's settings that `with_habits` looks at."""
+    """The names of the user's settings that `with_user_defaults` looks at."""
     return [*_variables(backend), *(["Dask's temporary-directory"] if _temporary() else [])]
 
 

@@ -12,8 +12,8 @@ from kluster_runtime.backends import make_backend
 from kluster_runtime.backends.script import SETUP, setup_file
 from kluster_runtime.client.api import unread_by_a_site
 from kluster_runtime.client.surroundings import with_surroundings
-from kluster_runtime.personal.habits import with_habits
 from kluster_runtime.personal.spec import validate_offline
+from kluster_runtime.personal.user_defaults import with_user_defaults
 from kluster_runtime.spec.cluster import load_spec
 from kluster_runtime.spec.effective import replaced_keys
 from kluster_runtime.spec.units import NEVER
@@ -21,7 +21,7 @@ from kluster_runtime.spec.units import NEVER
 
 def followed(jobqueue=None, backend="slurm", **keys):
     with dask.config.set({f"jobqueue.{backend}": jobqueue or {}}):
-        spec, notices = with_habits(load_spec(backend=backend, **keys))
+        spec, notices = with_user_defaults(load_spec(backend=backend, **keys))
     return spec.groups["default"], spec.scheduler, "\n".join(notices)
 
 

@@ -8,14 +8,14 @@ import cloudpickle
 
 from ..marks import GROUP_RESOURCE
 from .memory_needs import Step
-from .placement import group_of
+from .workers import group_of
 
 
 def _in_units(size: float) -> str:
     return f"{size / 2**30:.3g}GiB" if 2**30 <= size < 999 * 2**30 else f"{size / 2**20:.0f}MiB"
 
 
-def story(task: Any, worker: Any, step: Step, was_alone: bool, how: str) -> str:
+def retry(task: Any, worker: Any, step: Step, was_alone: bool, how: str) -> str:
     where = f"the {_in_units(worker.memory_limit)} of a worker of the group {group_of(worker)!r}"
     if step.group:
         moves = f"so it moves to the group {step.group!r}"
@@ -46,7 +46,7 @@ def refusal(
     )
 
 
-def inputs_story(task: Any) -> str:
+def inputs_move(task: Any) -> str:
     inputs = _in_units(task.get_nbytes_deps())
     return f"the task {task.key!r} has {inputs} of inputs, so it goes to a group with more memory"
 
@@ -60,7 +60,7 @@ def inputs_refusal(task: Any, sizes: Mapping[str, float]) -> str:
     )
 
 
-def shuffle_story(worker: Any, step: Step) -> str:
+def shuffle_move(worker: Any, step: Step) -> str:
     return (
         f"workers of the group {group_of(worker)!r} have run out of memory twice during a shuffle, "
         f"so the whole shuffle moves to the group {step.group!r}"
