@@ -73,9 +73,13 @@ def way_to_environment(spec: ClusterSpec, groups: Sequence[Group]) -> dict[str, 
     group = min(sharing, key=lambda it: it.gpus)
     if ours.conda and ours.conda[0] not in "/~":
         return {"env": group.env, "setup": [] if spec.scheduler.setup else group.setup}
-    used = {"KLUSTER_BUILDS", *re.findall(r"\$\{(\w+)\}", str(ours.requirements))}
-    env = {key: it for key, it in group.env.items() if key.startswith("UV_") or key in used}
-    return {"env": env, "environment": ours} if ours.dask else {}
+    return {"env": build_variables(ours, group.env), "environment": ours} if ours.dask else {}
+
+
+def build_variables(environment: Environment, env: Mapping[str, str]) -> dict[str, str]:
+    """Those of a job's variables that say where to build its environment, and from what."""
+    used = {"KLUSTER_BUILDS", *re.findall(r"\$\{(\w+)\}", str(environment.requirements))}
+    return {key: it for key, it in env.items() if key.startswith("UV_") or key in used}
 
 
 def _offered(environment: Environment | None, policy: Policy) -> SiteEnvironment | None:

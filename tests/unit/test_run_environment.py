@@ -1,10 +1,16 @@
 """Which environment `kluster run` gives its jobs and its command."""
 
+import os
+
+import dask
 import pytest
 
 from kluster_runtime.extras.workflow.command import Launch
 from kluster_runtime.extras.workflow.run import without_needless_image
 from kluster_runtime.spec.cluster import load_spec
+
+from ..index import index_with_dask
+from ..packages import only_from, wheel
 
 
 @pytest.mark.parametrize(
@@ -44,3 +50,17 @@ def test_the_command_has_the_environment_of_the_workers_that_run_plain_tasks(
     spec = load_spec(environment={"image": "top"}, groups=groups)
     started = Launch.prepare(spec, ["true"], tmp_path)
     assert started.command[-2:] == [f"docker://{expected}", "true"]
+
+
+@pytest.mark.parametrize("is_here", [True, False])
+def test_the_commands_build_follows_the_specs_env(is_here, tmp_path, monkeypatch):
+    wheel(index := index_with_dask(tmp_path / "index"), "private", "1.0")
+    monkeypatch.setenv("KLUSTER_BUILDS", str(tmp_path / "usual"))
+    builds = tmp_path / ("chosen" if is_here else "only-on-nodes/builds")
+    env = {"UV_CONFIG_FILE": only_from(index), "KLUSTER_BUILDS": str(builds)}
+    spec = load_spec(environment={"dask": dask.__version__, "packages": ["private"]}, env=env)
+    before = dict(os.environ)
+    started = Launch.prepare(spec, ["true"], tmp_path)
+    (found,) = (builds if is_here else tmp_path / "usual").glob("*/lib/*/site-packages/private.py")
+    assert started.environ["VIRTUAL_ENV"] == str(found.parents[3])
+    assert os.environ == before

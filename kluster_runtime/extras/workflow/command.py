@@ -19,6 +19,7 @@ from ...agent.startup.node import Fatal
 from ...backends import script
 from ...errors import KlusterError, VersionMismatch
 from ...spec.cluster import ClusterSpec, Environment
+from ...spec.environments import build_variables
 from .guard import MARK, Guard, ProcessTree
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
@@ -134,9 +135,11 @@ class Launch:
 
         `folder` is where the cluster's keys will be.
         """
-        wanted, environ = _environment_of(spec), dict(os.environ)
+        (wanted, env), environ = _environment_of(spec), dict(os.environ)
         if wanted and wanted.dask and not wanted.sync:
-            environ |= _build_variables(wanted, spec)
+            programs = _build(wanted, spec.client.python, env).parent
+            path = f"{programs}{os.pathsep}{environ.get('PATH', os.defpath)}"
+            environ |= {"PATH": path, "VIRTUAL_ENV": str(programs.parent)}
         elif wanted and wanted.image and shutil.which("apptainer"):
             # As in the jobs, the host's Python packages stay out.
             environ.pop("PYTHONPATH", None)
@@ -159,22 +162,27 @@ class Launch:
             raise VersionMismatch(versions.client_refusal(ours, theirs, connection["offered"]))
 
 
-def _environment_of(spec: ClusterSpec) -> Environment | None:
-    """The environment of the workers that run plain tasks. It has the command's packages too."""
-    groups = sorted(spec.groups.values(), key=lambda group: group.gpus)
-    named = [group.environment or spec.environment for group in groups]
-    return next(filter(None, (*named, spec.environment, spec.scheduler.environment)), None)
+def _environment_of(spec: ClusterSpec) -> tuple[Environment | None, Mapping[str, str]]:
+    """The environment and `env` of the workers for plain tasks. It has the command's packages."""
+    for shape in sorted(spec.groups.values(), key=lambda group: group.gpus):
+        if environment := shape.environment or spec.environment:
+            return environment, shape.env
+    return spec.environment or spec.scheduler.environment, spec.scheduler.env
 
 
-def _build_variables(wanted: Environment, spec: ClusterSpec) -> dict[str, str]:
+def _build(wanted: Environment, python: str | None, env: Mapping[str, str]) -> Path:
     """Build the environment as the jobs will ask for it, so that a shared disk needs one build."""
-    request = dict(wanted, python=wanted.python or spec.client.python, image=None)
+    before = dict(os.environ)
+    for name, value in build_variables(wanted, env).items():
+        if not value.startswith("/") or Path(value).parent.exists():  # Else only nodes have it.
+            os.environ[name] = value
     try:
-        programs = build(request).parent
+        return build(dict(wanted, python=wanted.python or python, image=None))
     except Fatal as error:
         raise KlusterError(str(error)) from None
-    path = f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-    return {"PATH": path, "VIRTUAL_ENV": str(programs.parent)}
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def _versions_of(program: str, environ: dict[str, str]) -> versions.Versions | None:
