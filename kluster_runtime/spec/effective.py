@@ -300,9 +300,10 @@ def _profile_keys(
             raise SpecError(f"{key}: the profile {group.profile!r} fixes it; remove the key")
         ceiling = keys.get("maximum" if key == "minimum" else key)
         if key in ("minimum", "maximum", "walltime") and ceiling is not None and value > ceiling:
-            most = format_time(ceiling) if key == "walltime" else ceiling
+            shown = format_time if key == "walltime" else str
             raise SpecError(
-                f"{key}: is over that of the profile {group.profile!r}, which is {most}; lower it"
+                f"{key}: {shown(value)} is over that of the profile {group.profile!r}, which is "
+                f"{shown(ceiling)}; lower it"
             )
     return {key: value for key, value in keys.items() if key != "user_groups"}
 

@@ -13,7 +13,7 @@ from distributed.protocol.pickle import dumps
 
 from .. import compat
 from ..imports import ImportFrom, alias_as_kluster_runtime
-from ..startup import builder, rendezvous, versions
+from ..startup import builder, meeting, versions
 from ..startup.node import (
     Settings,
     dask_security,
@@ -115,7 +115,7 @@ async def run(settings: Settings, job: str) -> None:
     link = GatewayLink(settings, scheduler, hello | {"notices": builder.notes()})
     scheduler.reloads.drains = link.drains
     FolderFollower(scheduler, follows=settings["follows_client"])
-    rendezvous.announce(settings, f"tls://{host}:{scheduler.port}", versions.here())
+    meeting.announce(settings, f"tls://{host}:{scheduler.port}", versions.here())
     try:
         if await first_of(scheduler.finished(), link.run(), terminated()) == 0:
             await link.say_goodbye()

@@ -20,7 +20,7 @@ from .. import compat
 from ..imports import alias_as_kluster_runtime, routing_client
 from ..scheduler.folders import WORK_IN
 from ..scheduler.needs import MEMORY_EVENT
-from ..startup import builder, rendezvous, versions, workdir
+from ..startup import builder, meeting, versions, workdir
 from ..startup.node import (
     Fatal,
     Settings,
@@ -165,7 +165,7 @@ class CrashLimitNanny(ListensInRange, compat.HookedNanny):
 
 async def run(settings: Settings, job: str) -> None:
     if not settings["scheduler"]:
-        settings = settings | await rendezvous.find_scheduler(settings)
+        settings = settings | await meeting.find_scheduler(settings)
     if (required := settings["versions"]) and versions.differ(required, versions.here()):
         raise Fatal(
             f"environment: this worker has {versions.named(versions.here())}, and its scheduler "
