@@ -12,6 +12,7 @@ from ...private_files import write_private
 
 _VISIT_SECONDS = 12 * 3600
 _MOST_EACH = 50
+_MOST_ENDED = 1000
 
 
 class Browsers:
@@ -51,8 +52,10 @@ class Browsers:
         return browser if good else ""
 
     def _save(self) -> None:
-        running = self._controller.clusters
-        self._of_cluster = {key: it for key, it in self._of_cluster.items() if key in running}
+        # A browser that had a dashboard open is told why its cluster has ended.
+        ended = [it for it in self._of_cluster if it not in self._controller.clusters]
+        for cluster_id in ended[:-_MOST_ENDED]:
+            del self._of_cluster[cluster_id]
         try:
             write_private(self._file, json.dumps(self._of_cluster))
         except OSError as error:
