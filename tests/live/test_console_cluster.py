@@ -66,7 +66,7 @@ def test_memory_and_the_report_show_and_no_secret_does(site, cluster, page):
     expect(card(page, "cpu")).to_contain_text(
         re.compile(r"Memory in use(About|Under) \d+% of 4\sGiB")
     )
-    expect(card(page, "cpu")).to_contain_text(re.compile(r"About \d+ s, from this group's jobs"))
+    expect(card(page, "cpu")).to_contain_text(re.compile(r"About \d+ s, as its own jobs took"))
     row = page.get_by_role("table", name="What it used").get_by_role("row", name="cpu")
     expect(row).to_contain_text(re.compile(r"\d+% of .* core time\d+\sMiB of 4\sGiB\d+ s"))
 
@@ -148,7 +148,7 @@ def test_a_worker_that_is_asked_for_ahead_shows_with_the_expected_wait(site, clu
         steps = client.map(time.sleep, [0.5] * 100, pure=False)
         last = client.submit(on("late")(len), steps)
         expect(card(page, "late")).to_contain_text("1 worker asked for ahead")
-        expect(card(page, "late")).to_contain_text(re.compile(r"About \d+ s, from"))
+        expect(card(page, "late")).to_contain_text(re.compile(r"About \d+ s, as other jobs took"))
         client.cancel([last, *steps])
     cluster.update(groups={"late": None})
 

@@ -55,8 +55,8 @@ export const clusterView = (id) => ({
 });
 
 function starting({ reason, scheduler }, now) {
-  const waits = scheduler.delay !== null || scheduler.expected_start !== null;
-  return `Scheduler: ${reason}${waits ? `\nQueue wait: ${queueWait(scheduler, now)}` : ""}`;
+  const wait = scheduler.delay !== null && `Queue wait: ${queueWait(scheduler, now).join(". ")}.`;
+  return [`Scheduler: ${reason}`, h("small.quiet", {}, wait)];
 }
 
 function facts(cluster, now) {

@@ -10,10 +10,10 @@ import { app } from "./state.js";
 import { count, memory, number, sentence, size, wait } from "./words.js";
 
 const ESTIMATES = {
-  "own jobs": "from this group's jobs",
-  "like jobs": "from similar jobs",
-  "other jobs": "from other jobs",
-  forecast: "the queue's forecast",
+  "own jobs": "as its own jobs took",
+  "like jobs": "as similar jobs took",
+  "other jobs": "as other jobs took",
+  forecast: "as the queue predicts",
 };
 const AHEAD = ["asked_ahead", "beside_scheduler"];
 // Dask pauses a worker at this share of its memory.
@@ -37,11 +37,12 @@ export function groupCard(cluster, name, now, local) {
     ]);
 }
 
+/** The expected wait of a group or a scheduler, in one or two lines. */
 export function queueWait({ delay, delay_from, expected_start }, now) {
-  const parts = [];
-  if (delay !== null) parts.push(`about ${wait(delay)}, ${ESTIMATES[delay_from]}`);
-  if (expected_start > now) parts.push(`next start expected in ${wait(expected_start - now)}`);
-  return parts.join("; ") || "not known yet";
+  return [
+    delay === null ? "Not known yet" : `About ${wait(delay)}, ${ESTIMATES[delay_from]}`,
+    ...(expected_start > now ? [`Next start expected in ${wait(expected_start - now)}`] : []),
+  ];
 }
 
 function facts(name, group, now) {
@@ -53,10 +54,10 @@ function facts(name, group, now) {
   const ahead = AHEAD.includes(group.cause.code) && group.asked_ahead;
   return h("dl.facts", {},
     fact("Memory in use",
-      limit ? `${share} of ${memory(limit)}` : "–",
+      limit ? `${share} of ${memory(limit)}` : "No workers",
       h(used >= NEARLY_FULL * limit ? "progress.full" : "progress", meter)),
     fact("Queue wait",
-      sentence(queueWait(group, now)),
+      queueWait(group, now).map((it) => h("p", {}, it)),
       ahead > 0 && h("p", {}, `${count(ahead, "worker")} asked for ahead`)));
 }
 
@@ -91,7 +92,8 @@ function controls(path, name, group) {
   function sizing(low, high, refused) {
     async function resize(fields, form) {
       const bound = (key) => (fields.get(key) === "" ? null : Number(fields.get(key)));
-      await call("PUT", `${path}/bounds`, { group: name, minimum: bound(low), maximum: bound(high) });
+      const bounds = { group: name, minimum: bound(low), maximum: bound(high) };
+      await call("PUT", `${path}/bounds`, bounds);
       await app.refresh();
       form.reset();
     }

@@ -13,7 +13,7 @@ const note = (text) => h("small.quiet", {}, text);
 export function report(cluster) {
   const groups = Object.entries(cluster.report);
   const hasRun = groups.some(([, used]) => used.usage.core_hours.held > 0);
-  return hasRun && h("section.stack", {},
+  return hasRun && h("section.stack.report", {},
     h("h2", { id: "report", tabindex: -1 }, "What it used"),
     table("What it used", HEADINGS, groups.map(row)),
     groups.map(([name, used]) => used.why.length > 0 && advice(cluster, name, used)));
@@ -23,6 +23,7 @@ function row([name, { removed, usage, memory: { asked, peak, spilled }, ...used 
   const busy = (unit, { busy, held }) => held > 0
     && h("p", {}, `${Math.round((100 * busy) / held)}% of `,
       held < 1 ? `${duration(held * 3600)} of ${unit} time` : `${number(held)} ${unit}-hours`);
+  const longest = used.longest_queue_wait;
   const hours = [busy("core", usage.core_hours), busy("GPU", usage.gpu_hours)];
   return [
     name,
@@ -32,7 +33,7 @@ function row([name, { removed, usage, memory: { asked, peak, spilled }, ...used 
       : [`${memory(peak)} of ${memory(asked)}`, spilled > 0 && note(`${memory(spilled)} spilled`)],
     used.queue_wait === null ? "–" : [
       wait(used.queue_wait),
-      used.longest_queue_wait >= used.queue_wait + 1 && note(`longest ${wait(used.longest_queue_wait)}`),
+      longest >= used.queue_wait + 1 && note(`longest ${wait(longest)}`),
     ],
     used.deaths === null ? "–" : [
       number(used.deaths),
