@@ -55,6 +55,14 @@ def card(page, name):
     return page.get_by_role("region", name=f"Group {name}")
 
 
+def at_once(page, name):
+    """The card's text after a look out of turn, for what holds for less time than the usual one."""
+    with page.expect_response("**/api/clusters/*"):
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    page.wait_for_timeout(200)
+    return card(page, name).inner_text()
+
+
 def reported(cluster, name):
     return cluster.report()["groups"][name]
 
@@ -66,7 +74,7 @@ def test_memory_and_the_report_show_and_no_secret_does(site, cluster, page):
     expect(card(page, "cpu")).to_contain_text(
         re.compile(r"Memory in use(About|Under) \d+% of 4\sGiB")
     )
-    expect(card(page, "cpu")).to_contain_text(re.compile(r"About \d+ s, as its own jobs took"))
+    expect(card(page, "cpu")).to_contain_text(re.compile(r"About \d+ s, going by its own jobs"))
     row = page.get_by_role("table", name="What it used").get_by_role("row", name="cpu")
     expect(row).to_contain_text(re.compile(r"\d+% of .* core time\d+\sMiB of 4\sGiB\d+ s"))
 
@@ -147,8 +155,8 @@ def test_a_worker_that_is_asked_for_ahead_shows_with_the_expected_wait(site, clu
     with cluster.get_client() as client:
         steps = client.map(time.sleep, [0.5] * 100, pure=False)
         last = client.submit(on("late")(len), steps)
-        expect(card(page, "late")).to_contain_text("1 worker asked for ahead")
-        expect(card(page, "late")).to_contain_text(re.compile(r"About \d+ s, as other jobs took"))
+        eventually(lambda: "1 worker asked for ahead" in at_once(page, "late"))
+        expect(card(page, "late")).to_contain_text(re.compile(r"About \d+ s, going by"))
         client.cancel([last, *steps])
     cluster.update(groups={"late": None})
 
@@ -182,6 +190,7 @@ def test_the_time_without_a_gateway_is_a_gap_in_the_chart(site, page):
     expect(group).to_contain_text("1 pending")
     expect(page.get_by_role("link", name="Dask dashboard")).to_be_visible()
     assert "no data" not in group.inner_text()
+    eventually((site.state / "charts" / made["id"]).exists)
     site.kill()
     site.start()
     expect(group).to_contain_text("no data: the gateway was down")
@@ -195,5 +204,5 @@ def test_the_time_without_a_gateway_is_a_gap_in_the_chart(site, page):
 
     eventually(over_the_gap)
     for line in (".edge", ".tasks", ".pending"):
-        assert chart.locator(line).get_attribute("d").count("M") == 2
+        expect(chart.locator(line)).to_have_attribute("d", re.compile("^M[^M]+M[^M]+$"))
     site.api().stop(made["id"])

@@ -91,7 +91,7 @@ function legend(point, pointed, hasGap) {
     key("pending", all - running, "pending"),
     key("tasks", tasks, tasks === 1 ? "task" : "tasks"),
     pointed && h("span.quiet", {}, `at ${clock(pointed)}`),
-    hasGap && h("span.key.gap.quiet", {}, "no data: the gateway was down, or out of touch"));
+    hasGap && h("span.key.gap.quiet", {}, "no data: the gateway was down or cut off"));
 }
 
 function scale(kind, top) {

@@ -6,7 +6,7 @@ import { groupCard, queueWait } from "./group.js";
 import { followLogs, logs } from "./logs.js";
 import { dialog, isActive, openDialog, options, snippet, status, title } from "./parts.js";
 import { report } from "./report.js";
-import { call } from "./session.js";
+import { call, gatewayName } from "./session.js";
 import { change, choose } from "./state.js";
 import { clock, duration, sentence } from "./words.js";
 
@@ -21,7 +21,8 @@ export const clusterView = (id) => ({
     return call("GET", `clusters/${id}?span=${local.span}`);
   },
 
-  draw({ cluster, now, gateway, personal }, local) {
+  draw(data, local) {
+    const { cluster, now } = data;
     const stoppable = isActive(cluster) && cluster.may.stop;
     const changeable = isActive(cluster) && cluster.may.change;
     const dashboard = { href: cluster.dashboard, target: "_blank", rel: "noreferrer" };
@@ -45,7 +46,7 @@ export const clusterView = (id) => ({
         h("div.groups", {},
           Object.keys(cluster.groups).map((name) => groupCard(cluster, name, now, local)))),
       report(cluster),
-      isActive(cluster) && cluster.may.connect && connect(cluster, personal ? "personal" : gateway),
+      isActive(cluster) && cluster.may.connect && connect(cluster, gatewayName(data)),
       cluster.events.length > 0 && events(cluster),
       cluster.may.connect && logs(id, local),
       stoppable && stopDialog(cluster),

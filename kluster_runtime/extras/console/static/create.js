@@ -49,9 +49,9 @@ function keyFor(spec, local) {
 }
 
 function reworded(error) {
-  if (error.passing) {
+  if (error.outage) {
     const again = "Press Create again: if the cluster was made, you get that one.";
-    throw new Mistake(null, `${error.message.replace(/\.?$/, ".")} ${again}`);
+    throw new Mistake(null, `No answer came from the gateway. ${again}`);
   }
   if (error.status === CONFLICT && error.message.startsWith("name: ")) {
     throw new Mistake("name", "You have a cluster of that name already. Choose another.");

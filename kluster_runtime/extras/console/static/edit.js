@@ -19,9 +19,8 @@ function open(editing) {
 export const openChange = (name, { keys, shape }) => open({ name, keys, profile: shape.profile });
 
 export function openAdd() {
-  call("GET", "home").then(
-    ({ profiles, default: usual }) => open({ keys: {}, profile: "", profiles, usual }),
-    (error) => tell(error.message, true));
+  call("GET", "home")
+    .then(({ profiles, default: usual }) => open({ keys: {}, profile: "", profiles, usual }), tell);
 }
 
 /** Update one group, and tell of any key that does not take effect as it was given. */
@@ -64,8 +63,8 @@ function groupDialog(cluster, editing, now) {
     field(ID, key, label, { value: keys[key], required: Boolean(present), ...more });
   const counted = (min, placeholder) => ({ type: "number", min, placeholder });
   const hint = !present ? "What you leave empty is the site's default."
-    : `${profile ? `The profile ${profile} fixes the size. ` : ""}Workers are replaced to follow `
-      + "a change of these, and their results are kept.";
+    : "A change replaces the workers, and keeps their results.";
+  const sizes = profile ? `The profile ${profile} fixes the size.` : "Sizes are for one worker.";
   return dialog(ID, present ? `Change ${present}` : "Add a group", save, [
     h("div.stack", { key: editing.number },
       !present && [entry("name", "Name", { required: true }), kinds(editing, now)],
@@ -77,11 +76,12 @@ function groupDialog(cluster, editing, now) {
           entry("queue", "Queue", { required: false }),
         ],
         entry("walltime", "Walltime", { placeholder: present ? "" : "as in 2h" }),
-        !present && entry("maximum", "Most workers", counted(0))),
-      h("small.quiet", {}, !profile && "Sizes are for one worker. ", hint),
+        !present && entry("maximum", "Maximum", counted(0))),
+      h("small.quiet", {}, `${sizes} ${hint}`),
       h("label.inline", {},
         input(ID, "reserved", { type: "checkbox", checked: keys.reserved }),
-        "Reserve it for tasks that name it, or fit no other group")),
+        "Reserve it for tasks that name it, or fit no other group"),
+      refusal(ID, "reserved")),
   ], [
     h("button.primary", {}, present ? "Save" : "Add"),
     present && Object.keys(cluster.groups).length > 1
@@ -115,10 +115,10 @@ function changedKeys(form, before) {
 }
 
 /** This form's fields are named for a group's keys, with no path before them. */
-function withoutGroup({ message }, name) {
+function withoutGroup(error, name) {
   const path = `groups.${name}`;
-  if (!message.startsWith(path)) return new Error(message.replace(/^groups: /, ""));
-  const rest = message.slice(path.length);
+  if (!error.message.startsWith(path)) return error;
+  const rest = error.message.slice(path.length);
   return new Error(rest.startsWith(".") ? rest.slice(1) : `name${rest}`);
 }
 

@@ -1,7 +1,7 @@
 // Forms whose refusals appear at the field. A field is named for the key that errors begin with.
 
 import { h } from "./dom.js";
-import { app, submitted, tell } from "./state.js";
+import { app, stillHolds, submitted, tell } from "./state.js";
 import { sentence } from "./words.js";
 
 /** A refusal that is in the form's own words already. With no `field`, it is of the whole form. */
@@ -20,7 +20,8 @@ export function checked(id, work, reword = (mistake) => mistake) {
       checkFields(form);
       await work(fields, form);
     } catch (error) {
-      show(id, form, reword(error instanceof Mistake ? error : placed(error, form), form));
+      const mistake = error instanceof Mistake ? error : placed(error, form);
+      show(id, form, reword(mistake, form, error), error);
     }
   }
   return { novalidate: true, onsubmit: submitted(attempt), oninput: clearRefusal };
@@ -50,16 +51,19 @@ function placed({ message }, form) {
   return new Mistake(field.name, field.type === "text" ? text : text.split("; ")[0]);
 }
 
-function show(id, form, { field, message }) {
+function show(id, form, { field, message }, error) {
   // Its dialog may have been closed while it waited.
-  if (!form.getClientRects().length) return tell(message, true);
-  app.local.refusal = { id, field, text: sentence(message).replace(/([^.?])$/, "$1.") };
+  if (!form.getClientRects().length) return tell(error);
+  app.local.refusal = { id, field, error, text: sentence(message).replace(/([^.?])$/, "$1.") };
   app.draw();
   form.elements.namedItem(field)?.focus();
   document.getElementById("refusal")?.scrollIntoView({ block: "nearest" });
 }
 
-const isRefused = (id, field) => app.local.refusal?.id === id && app.local.refusal.field === field;
+function isRefused(id, field) {
+  const last = app.local.refusal;
+  return last?.id === id && last.field === field && stillHolds(last.error);
+}
 
 /** The message, if it is about one of these fields of the form. Null stands for the whole form. */
 export function refusal(id, ...fields) {

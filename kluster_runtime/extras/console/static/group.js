@@ -10,10 +10,10 @@ import { app } from "./state.js";
 import { count, memory, number, sentence, size, wait } from "./words.js";
 
 const ESTIMATES = {
-  "own jobs": "as its own jobs took",
-  "like jobs": "as similar jobs took",
-  "other jobs": "as other jobs took",
-  forecast: "as the queue predicts",
+  "own jobs": "going by its own jobs",
+  "like jobs": "going by similar jobs",
+  "other jobs": "going by other jobs",
+  forecast: "by the queue's forecast",
 };
 const AHEAD = ["asked_ahead", "beside_scheduler"];
 // Dask pauses a worker at this share of its memory.
@@ -62,7 +62,7 @@ function facts(name, group, now) {
 }
 
 /** The gateway works out the numbers and their cause. This only puts them into words. */
-function willRun({ minimum, maximum, will_run: { fewest, most, cause } }) {
+function willRun({ minimum, maximum, tasks, will_run: { fewest, most, cause } }) {
   const range = (low, high) => (low && low < high ? `${number(low)} to ` : "") + number(high);
   const workers = `${range(fewest, most)} worker${most === 1 ? "" : "s"}`;
   const amount = fewest === 0 && most > 0 ? `up to ${workers}` : workers;
@@ -71,7 +71,7 @@ function willRun({ minimum, maximum, will_run: { fewest, most, cause } }) {
     const instead = `${amount} will run, not ${range(minimum, maximum)}`;
     text = `${most ? instead : "No workers will start"}: ${WHY[cause.code](cause)}`;
   }
-  const isShort = fewest < minimum || (most === 0 && maximum > 0);
+  const isShort = fewest < minimum || (most === 0 && tasks > 0);
   return h(isShort ? "p.warn" : "p", { "aria-live": "polite" }, `${sentence(text)}.`);
 }
 
@@ -82,43 +82,41 @@ const WHY = {
   limit({ resource, limit }) {
     const amount = resource === "memory" ? `${memory(limit)} of memory`
       : count(limit, resource === "gpus" ? "GPU" : "core");
-    return `the site's limit of ${amount} a user leaves room for no more`;
+    return `the site's limit of ${amount} a user leaves no more room for now`;
   },
 };
 
 function controls(path, name, group) {
-  const id = `bounds of ${name}`;
+  const [adapt, scale] = [`adapt ${name}`, `scale ${name}`];
   // Whatever the answer, the fields then follow the cluster again.
-  function sizing(low, high, refused) {
+  function sizing(id, high, refused) {
     async function resize(fields, form) {
       const bound = (key) => (fields.get(key) === "" ? null : Number(fields.get(key)));
-      const bounds = { group: name, minimum: bound(low), maximum: bound(high) };
+      const bounds = { group: name, minimum: bound("minimum"), maximum: bound(high) };
       await call("PUT", `${path}/bounds`, bounds);
       await app.refresh();
       form.reset();
     }
-    return checked(id, resize, ({ field, message }, form) => {
+    return checked(id, resize, ({ field, message }, form, { outage }) => {
       form.reset();
-      return new Mistake(field ?? high, `${refused} ${sentence(message)}`);
+      return new Mistake(field ?? high, outage ? message : `${refused} ${sentence(message)}`);
     });
   }
   // A bound that is left empty goes back to the spec's, so Adapt alone undoes Scale.
   const fixed = group.minimum === group.maximum;
-  const field = (key, label, placeholder, value) => input(id, key, {
-    type: "number", min: 0, required: label === "Workers", value, placeholder,
+  const field = (id, key, label, placeholder, value) => input(id, key, {
+    type: "number", min: 0, required: id === scale, value, placeholder,
     "aria-label": `${label} of ${name}`,
   });
-  return [
-    h("div.controls", {},
-      h("form.joined", sizing("minimum", "maximum", "Not adapted."),
-        field("minimum", "Minimum", "min", !fixed && group.minimum),
-        h("span.quiet", {}, "to"),
-        field("maximum", "Maximum", "max", !fixed && group.maximum),
-        h("button", { "aria-label": `Adapt ${name}` }, "Adapt")),
-      h("form.joined", sizing("n", "n", "Not scaled."),
-        field("n", "Workers", "n", fixed && group.minimum),
-        h("button", { "aria-label": `Scale ${name}` }, "Scale")),
-      pauseForm(name, group.paused, `${path}/pause`, { group: name })),
-    refusal(id, "minimum", "maximum", "n"),
-  ];
+  return h("div.controls", {},
+    h("form.joined", sizing(adapt, "maximum", "Not adapted."),
+      field(adapt, "minimum", "Minimum", "min", !fixed && group.minimum),
+      h("span.quiet", {}, "to"),
+      field(adapt, "maximum", "Maximum", "max", !fixed && group.maximum),
+      h("button", { "aria-label": `Adapt ${name}` }, "Adapt")),
+    h("form.joined", sizing(scale, "minimum", "Not scaled."),
+      field(scale, "minimum", "Workers", "n", fixed && group.minimum),
+      h("button", { "aria-label": `Scale ${name}` }, "Scale")),
+    refusal(adapt, "minimum", "maximum") || refusal(scale, "minimum"),
+    pauseForm(name, group.paused, `${path}/pause`, { group: name }));
 }

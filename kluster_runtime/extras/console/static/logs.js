@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { call } from "./session.js";
-import { app, choose } from "./state.js";
+import { app, choose, stillHolds } from "./state.js";
 
 const FOLLOW_EVERY = 5000;
 const COLOURS = /\x1b\[[\d;]*m/g;
@@ -29,7 +29,7 @@ export function logs(id, local) {
           jobs.map((it) => h("option", { key: it, value: it, selected: it === job }, it))),
         local.logs && h("label.inline", {},
           h("input", { type: "checkbox", onchange: follow }), "Follow"))),
-    local.logsTrouble && h("p.note.bad", { role: "alert" }, local.logsTrouble),
+    stillHolds(local.logsTrouble) && h("p.note.bad", { role: "alert" }, local.logsTrouble.message),
     local.logs && h("pre.log", { id: "log", tabindex: 0, role: "group", "aria-label": "Log" },
       job ? local.logs[job].replace(COLOURS, "") : "No job has written a log yet."));
 }
@@ -40,7 +40,7 @@ async function read(id, local) {
     local.logs = await call("GET", `clusters/${id}/logs`);
     local.logsTrouble = null;
   } catch (error) {
-    local.logsTrouble = error.message;
+    local.logsTrouble = error;
   }
   local.logsAt = Date.now();
   const pane = document.getElementById("log");
