@@ -38,3 +38,22 @@ def heading(page, name):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def double_click(page, target, answered):
+    """A double-click whose second click comes only once `answered` is on the page."""
+    target.hover()
+    for count in (1, 2):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        expect(answered).to_be_visible()
+
+
+def hide(page):
+    """Tell the page that its tab is hidden, which a headless one never is. It looks once more."""
+    with page.expect_request_finished():
+        page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+
+
+def show(page):
+    page.evaluate("delete document.hidden; document.dispatchEvent(new Event('visibilitychange'))")
