@@ -11,13 +11,13 @@ expect.set_options(timeout=45_000)
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     """A browser. While it is open, this thread has a running event loop."""
     # The shell is the same engine without the browser's own windows, and takes half the CPU.
     program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     need(program, "Chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def firefox(width=1280, height=800):
                     page = FirefoxPage(socket)
                     page.set_viewport_size({"width": width, "height": height})
                     yield page
-                    assert page.faults == []
+                    assert page.faults == [], page.faults
             finally:
                 process.terminate()
 

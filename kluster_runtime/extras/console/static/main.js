@@ -14,6 +14,8 @@ import { clock, sentence } from "./words.js";
 const LOOK_EVERY = 2000;
 const TOO_SLOW = 8000;
 const ICON = new URL("icon.svg", import.meta.url).href;
+/** How far each address was scrolled when it was left. */
+const scrolled = new Map();
 let view, timer, prepared;
 let visits = 0;
 let looks = 0;
@@ -33,9 +35,13 @@ async function enter() {
   Object.assign(app, { data: null, local: {}, trouble: app.trouble?.outage ? app.trouble : null });
   if (view === welcome) app.who = null;
   const visit = ++visits;
+  // Back returns to a page that is still empty, so the browser cannot find the place itself.
+  const top = history.state && scrolled.get(location.href);
   app.draw();
   await app.refresh();
-  if (visit === visits) document.querySelector("h1")?.focus();
+  if (visit !== visits) return;
+  document.querySelector("h1")?.focus();
+  if (top) scrollTo({ top });
 }
 
 async function load() {
@@ -68,7 +74,7 @@ app.refresh = async () => {
   if (outcome.answeredAt && isArriving()) return follow();
   if (outcome.who && wasAnothers(outcome.who.user)) return enter();
   Object.assign(app, outcome);
-  if (app.who) prepared ??= app.personal ? awaitEnding(enter) : prepareForOutages();
+  if (app.who) prepared ??= app.personal ? awaitEnding(follow) : prepareForOutages();
   if (!document.hidden) timer = setTimeout(app.refresh, view.lookEvery ?? LOOK_EVERY);
   app.draw();
 };
@@ -115,7 +121,7 @@ function refused({ status, message }) {
     title(status === 404 ? "No such cluster" : "Nothing to show"),
     h("p", {}, status === 404 ? unknown : sentence(message)),
     app.who && h("p.quiet", {}, `You are signed in as ${app.who.user}.`),
-    h("p", {}, h("a.button.primary", { href: "#/" }, "Back to your clusters")));
+    h("p.way-out", {}, h("a.button.primary", { href: "#/" }, "Back to your clusters")));
 }
 
 function message({ text, failed }) {
@@ -160,6 +166,7 @@ async function follow() {
 
 /** A change after the address's `?` keeps the view on show. */
 function navigate({ oldURL, newURL }) {
+  scrolled.set(oldURL, scrollY);
   if (oldURL.split("?")[0] !== newURL.split("?")[0] || !view?.moved) return follow();
   view.moved(app.local);
 }

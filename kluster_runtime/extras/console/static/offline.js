@@ -9,13 +9,14 @@ const isDown = (response) => !response || response.status === 404 || response.st
 function waitingPage() {
   const nonce = crypto.randomUUID();
   const policy = `default-src 'none'; script-src 'nonce-${nonce}'; style-src 'nonce-${nonce}'; `
-    + "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    + "require-trusted-types-for 'script'; trusted-types 'none'";
+    + "img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    + "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
   const page = `<!doctype html>
     <html lang="en">
     <meta name="viewport" content="width=device-width, initial-scale=1">
     <meta name="color-scheme" content="light dark">
     <title>Kluster</title>
+    <link rel="icon" href="data:,">
     <style nonce="${nonce}">
       body { max-width: 30rem; margin: 20vh auto; padding: 1rem; font: 1rem/1.5 sans-serif }
     </style>

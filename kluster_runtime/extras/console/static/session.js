@@ -53,9 +53,10 @@ export async function call(method, path, body, headers = {}, patience = PATIENCE
   } catch {
     throw new Outage("The gateway cannot be reached.");
   }
-  // After an upgrade, the gateway's answers are meant for another page than this.
+  // After an upgrade, the gateway's answers are meant for another page than this. A reload would
+  // lose a link that waits.
   const build = response.headers.get("Kluster-Console-Build");
-  if (method === "GET" && build && build !== BUILD) location.reload();
+  if (method === "GET" && !proof && build && build !== BUILD) location.reload();
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
   // Where many requests from this address are refused, a session that has ended gets 429.

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { mood, status } from "./parts.js";
-import { count, duration, number, sentence } from "./words.js";
+import { clock, count, duration, number, sentence } from "./words.js";
 
 const firstLine = (text) => text.replace(/\n.*/s, " …");
 
@@ -38,17 +38,16 @@ export function clusterTable(label, headings, clusters, now, own = {}) {
 
 export function date(time) {
   const when = new Date(time * 1000);
-  const words = when.toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  return h("time", { datetime: when.toISOString() }, words);
+  const day = when.toLocaleDateString([], { dateStyle: "medium" }).replaceAll(" ", "\u00a0");
+  return h("time", { datetime: when.toISOString() }, `${day} ${clock(time, false)}`);
 }
 
 /** Why a cluster has ended. The lines after the first are from a log. */
 export function reason(cluster) {
   const [first, ...log] = cluster.reason.split("\n");
-  return [
+  return h("div.why", {},
     h(cluster.status === "FAILED" ? "p.bad" : "p.quiet", {}, sentence(first)),
-    log.length > 0 && h("pre.excerpt", { tabindex: 0 }, log.join("\n").trimEnd()),
-  ];
+    log.length > 0 && h("pre.excerpt", { tabindex: 0 }, log.join("\n").trimEnd()));
 }
 
 function workers(cluster) {
