@@ -18,6 +18,7 @@ from ..protocol import is_loopback
 from ..spec.files import MAX_DEPTH, MAX_VALUES
 from .auth.senders import sender_of
 from .auth.tokens import Verifier
+from .pages import error_page, wants_page
 
 SERVICE = web.AppKey("service", Service)
 VERIFIER = web.AppKey("verifier", Verifier)
@@ -128,17 +129,25 @@ async def limit_strangers(request: web.Request, handler: Handler) -> web.StreamR
 
 @web.middleware
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A browser that has followed a link gets a page instead."""
+    site_url = request.app[SERVICE].site.url
     try:
         # The stock routes split this header before any authenticator sees it.
         if " " not in request.headers.get("Authorization", " "):
             token_of(request)
         return await handler(request)
     except KlusterError as error:
-        return web.json_response(
-            {"error": str(error), "kind": kind_of(error)},
-            status=error.http_status,
-            headers=ERROR_HEADERS.get(error.http_status),
-        )
+        if wants_page(request):
+            response = error_page(request, error.http_status, str(error), site_url)
+        else:
+            answer = {"error": str(error), "kind": kind_of(error)}
+            response = web.json_response(answer, status=error.http_status)
+        response.headers.update(ERROR_HEADERS.get(error.http_status, {}))
+        return response
+    except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
+        if wants_page(request):
+            return error_page(request, error.status, "", site_url)
+        raise
 
 
 def kind_of(error: KlusterError) -> str:

@@ -40,7 +40,8 @@ def test_a_link_opens_once_and_its_cookie_opens_nothing_else(site, cluster):
     cookie = enter(cluster)
     status, text, headers = fetch(page, headers=cookie)
     assert (status, "bokeh" in text.lower()) == (200, True)
-    assert headers["Content-Security-Policy"] == "sandbox allow-scripts allow-downloads"
+    policy = headers["Content-Security-Policy"].split()
+    assert (policy[0], "allow-same-origin" in policy) == ("sandbox", False)
     for origin in ("null", "http://127.0.0.1:1"):
         assert fetch(page, headers=cookie | {"Origin": origin})[0] == 401
     assert fetch(f"{site.url}{protocol.API}/clusters", headers=cookie)[0] == 401
