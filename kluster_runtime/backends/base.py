@@ -247,13 +247,13 @@ class Backend(BackendRules):
         """Fill in what a spec with this backend leaves open, where there is no site to do so."""
         return spec
 
-    def tag_for(self, cluster: str, group: str) -> str:
-        """A new tag for a batch of the cluster that has this name."""
+    def tag_for(self, cluster: str, batch: str) -> str:
+        """A new tag. It holds the batch's name, with which its jobs' names and logs begin."""
         if not self.lists_tags:
-            return new_tag(group)
+            return new_tag(batch)
         # squeue shows 8 characters, and Torque wants a letter first.
         start = re.sub("^(cluster-|(?![A-Za-z]))", "k_", cluster, count=1)
-        return f"{start}.{new_tag(group)}"
+        return f"{start}.{new_tag(batch)}"
 
     async def place(self, account: Account) -> str:
         """A name that tells this system from others that share its users' homes."""

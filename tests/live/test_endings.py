@@ -136,4 +136,5 @@ def test_a_job_that_gets_sigterm_moves_its_results_and_gives_no_wrong_one(site, 
         os.killpg(job, signal.SIGTERM)
         assert client.gather([done, running]) == [job, 0]
         assert len(list(tmp_path.glob("ran.*"))) == 1
-        assert f"job {job} ended" in eventually(lambda: cluster.describe()["events"])[0]["text"]
+        told = eventually(lambda: cluster.describe()["events"])[0]["text"]
+        assert f"job first.1.0 (id {job}) ended" in told

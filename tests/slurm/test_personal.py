@@ -63,7 +63,7 @@ def test_a_detached_cluster_scales_with_no_client_and_keeps_its_result(commands,
             *cluster.get_client().datasets["answer"].result(), strict=True
         )
     assert (list(numbers), set(inherited)) == (list(range(30)), {"x"})
-    assert all(".kluster-default-" in job for job in jobs)
+    assert all(".kluster-default." in job for job in jobs)
     assert kluster("delete", "left").stdout == "left is STOPPED\n"
     assert queue() == []
 

@@ -97,7 +97,8 @@ def settle_refusals(cluster: Cluster, timers: Timers, now: float) -> None:
     """Believe the refusals that no poll has confirmed in time, since none gets an answer."""
     batches = defaultdict(list)
     for job in cluster.record.jobs.values():
-        if (it := job.unconfirmed) and it.final and now > it.settles_at + _WAIT_FOR_A_POLL:
+        submit = job.unconfirmed
+        if submit and submit.final and cluster.has_come(submit.settles_at + _WAIT_FOR_A_POLL, now):
             batches[job.tag].append(job)
     for batch in batches.values():
         refused(cluster, batch, timers, now, polled=False)
@@ -107,7 +108,7 @@ def lost(cluster: Cluster, job: Job, seen: Seen, log: str, timers: Timers, now: 
     """A job that was meant to go on has ended or is stuck, as `seen.reason` says."""
     if cluster.record.status not in ACTIVE:
         return
-    story = f"job {job.id} {seen.reason}" + (f". The end of its log:\n{log}" if log else "")
+    story = f"job {job.label} {seen.reason}" + (f". The end of its log:\n{log}" if log else "")
     group, siblings = cluster.record.groups[job.group], cluster.jobs_of(job.group)
     cluster.counters.failures[Failure.WORKER] += job.group != SCHEDULER
     if not (seen.interrupted or _may_have_given_up(cluster, job, seen, now)):

@@ -123,11 +123,7 @@ def new_batch(
     """The group's next jobs, as many as `kind` takes at once. They are not yet in the record."""
     name = SCHEDULER if group == SCHEDULER else f"{group}.{record.groups[group].batches + 1}"
     early = group != SCHEDULER and record.status is Status.PENDING
-    alike: dict[str, Any] = {
-        "group": group,
-        "tag": kind.tag_for(record.name, group),
-        "early": early,
-    }
+    alike: dict[str, Any] = {"group": group, "tag": kind.tag_for(record.name, name), "early": early}
     return [
         Job(name=f"{name}.{at}", index=at, since=now, submitted_at=now, **alike)
         for at in range(min(count, kind.largest_batch))
@@ -334,11 +330,12 @@ def first_warning(job: Job) -> bool:
 def expire(cluster: "Cluster", now: float) -> None:
     """Forget the jobs whose end no poll will ever tell."""
     record = cluster.record
-    for job in [it for it in record.abandoned.values() if now > it.since + _ABANDONED_SECONDS]:
-        _apply(record, job, Event.ENDED)
+    for job in list(record.abandoned.values()):
+        if cluster.has_come(job.since + _ABANDONED_SECONDS, now):
+            _apply(record, job, Event.ENDED)
     for job in [it for it in record.jobs.values() if it.external]:
         gone = cluster.linked and job.name not in cluster.workers
-        given_up = job.intent is Intent.END or now > job.since + _EXTERNAL_PATIENCE
+        given_up = job.intent is Intent.END or cluster.has_come(job.since + _EXTERNAL_PATIENCE, now)
         if record.status not in ACTIVE or (gone and given_up):
             ended(cluster, job, now)
 

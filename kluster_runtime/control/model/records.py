@@ -122,6 +122,11 @@ class Job(_Stored):
         return self.unconfirmed.message if self.unconfirmed else self.reason
 
     @property
+    def label(self) -> str:
+        """What users are told: its log's name, and its id in the queue. A scheduler's is plain."""
+        return str(self.id) if self.group == SCHEDULER else f"{self.name} (id {self.id})"
+
+    @property
     def key(self) -> str:
         """Tells the job from every other. Its name is used again if its submit is refused."""
         return f"{self.tag}.{self.index}"
