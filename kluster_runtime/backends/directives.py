@@ -161,7 +161,8 @@ def bad_time(option: str, example: str) -> SpecError:
 
 
 def mebibytes(size: str, option: str) -> int:
+    """Read a directive's size. To a batch system, GB is binary."""
     try:
-        return math.ceil(parse_memory(size) / 2**20)
+        return math.ceil(parse_memory(re.sub(r"(?i)(?<=[kmgtp])b$", "iB", size)) / 2**20)
     except ValueError as error:
         raise SpecError(f"directives: '{option}' {error}") from None

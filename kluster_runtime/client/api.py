@@ -97,7 +97,7 @@ class Api:
         """Call `create` with the spec and this process's surroundings. Ctrl-C stops the cluster."""
         from . import surroundings  # They load pydantic, which most commands do without.
 
-        keys, notices = surroundings.with_surroundings(spec, shares_folder=not self.ssh_url)
+        keys, notices = surroundings.with_surroundings(spec, self.shares_files)
         # A login or a build may take minutes, so they run in the thread that Ctrl-C reaches.
         prepared = self.mode.prepare(keys)
 
@@ -238,6 +238,8 @@ class Api:
             found = self.mode.call("POST", "/console-ticket")
         else:
             found = self._call(name, "POST", "/console-ticket")
+        if self.ssh_url:  # For the page's commands: a head cannot know how its user reaches it.
+            found["via"] = self.ssh_url
         # After the #, the ticket reaches no server's log, and a chat's preview cannot spend it.
         return f"{self.mode.locate(found.get('cluster', ''))[0]}/console/#{urlencode(found)}"
 

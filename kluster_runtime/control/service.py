@@ -37,7 +37,6 @@ from .reconcile.backends import unix_groups
 from .reconcile.builds import Build, builds_of, write_scripts
 from .reconcile.controller import Controller
 from .reconcile.environments import pin_environment
-from .reconcile.queue import pace
 from .storage.audit import audit
 from .updates import CheckedUpdate, check_size
 
@@ -312,7 +311,7 @@ class Service:
         self.controller.update(cluster, new.record, new.replaced)
         self._tell_of_keys(cluster, ClusterSpec().changed(groups=new.given))
         # So that the caller's next task finds no old worker, unless that is busy with earlier ones.
-        for _ in range(round(10 * (_TIME_TO_REPORT + 3 * pace(len(self.controller.clusters))))):
+        for _ in range(round(10 * (_TIME_TO_REPORT + 3 * cluster.pace))):
             if not cluster.linked or cluster.follows_update():
                 break
             await asyncio.sleep(0.1)
@@ -330,8 +329,7 @@ class Service:
         if name not in (profiles := self.site.profiles):
             raise SpecError(f"profile: there is no {quoted(name)}; {nearest(name, profiles)}")
         audit(self.site.state_dir, pause.action, caller.user, profile=name)
-        self.controller.store.pause_profile(name, pause.until())
-        self.controller.paused_profiles[name] = pause.until()
+        self.controller.pause_profile(name, pause.until())
 
     def admit_joined_job(self, cluster: Cluster, group: str | None) -> dict[str, Any]:
         """Make room for workers that someone starts by hand, and give what they start with."""

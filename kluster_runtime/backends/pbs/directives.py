@@ -96,8 +96,7 @@ def memory(shape: JobShape) -> int | None:
         return None
     if _FIELD.search(size):  # Neither the site's limits nor the workers' would follow it.
         raise SpecError(f"directives: 'mem={size}' must be a size, or {{memory}} alone")
-    # To PBS, gb is binary.
-    asked = mebibytes(re.sub(r"(?i)(?<=[kmgtp])b$", "iB", size), f"mem={size}") * 2**20
+    asked = mebibytes(size, f"mem={size}") * 2**20
     return asked if is_of_chunk else asked // shape.job_nodes
 
 

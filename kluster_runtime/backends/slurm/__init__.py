@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from pathlib import Path
 from ...spec.cluster import JobShape
 from ...spec.policy import Policy
 from ...spec.units import NEVER
-from ..account import Account
+from ..account import Account, Reply
 from ..base import Backend, BackendError, JobBatch, JobRef, OverQuota, OwnJob, Seen, State
 from ..batch import check_queues, submit_within_quota
 from ..nodes import NodeLauncher, launch_script, node_script_name
@@ -159,12 +159,16 @@ class Slurm(Backend):
         self, viewer: Account, jobs: Sequence[JobRef], cluster: str
     ) -> dict[JobRef, Seen]:
         rows, of_owner, waited_in = defaultdict(list), defaultdict(list), set[str]()
-        async for row in in_slices(await _rows(viewer, {it.account.uid for it in jobs}, cluster)):
+        listed, at_a_limit = await _list(viewer, {it.account.uid for it in jobs}, cluster), False
+        async for row in in_slices(replies.queue(listed, {it.tag for it in jobs})):
             rows[row.uid, row.tag, row.single_index].append(row)
-            if row.state != "PENDING" and not row.has_ended:
-                of_owner[row.uid].append(row)
+            at_a_limit |= row.waits_for_owner
             if row.reason.startswith("QOS"):
                 waited_in.update(row.partitions)
+        # Where all jobs have one owner, these are the whole site's.
+        async for row in in_slices(replies.queue(listed) if at_a_limit else ()):
+            if row.state != "PENDING" and not row.has_ended:
+                of_owner[row.uid].append(row)
         qos_of = {} if cluster else await self._qos_of_partitions(viewer, waited_in)
         found, barred = {}, {}
         async for job in in_slices(jobs):
@@ -201,7 +205,8 @@ class Slurm(Backend):
             return None
         if await self._allows_no_job(account, account.uid, batch.shape):
             return []
-        return [row.id for row in await _rows(account, [account.uid], "") if not row.has_ended]
+        rows = replies.queue(await _list(account, [account.uid], ""))
+        return [row.id for row in rows if not row.has_ended]
 
 
 def _scripts(batch: JobBatch) -> dict[str, bytes]:
@@ -220,13 +225,13 @@ async def _sbatch(command: list[str], batch: JobBatch) -> tuple[str, str]:
     return replies.submitted(await batch.account.run(command, batch.folder))
 
 
-async def _rows(viewer: Account, uids: Iterable[int], cluster: str) -> Iterator[Row]:
+async def _list(viewer: Account, uids: Iterable[int], cluster: str) -> Reply:
     users = ",".join(sorted(map(str, uids)))
     squeue = ["squeue", *_clusters_option(cluster), "--noheader", "--all", "--array"]
     squeue += ["--states=all", f"--Format={replies.QUEUE_FORMAT}"]
     reply = await viewer.run([*squeue, f"--user={users}"])
     # squeue takes no uid whose account was deleted, though it still lists that uid's jobs.
-    return replies.queue(await viewer.run(squeue) if "Invalid user" in reply.err else reply)
+    return await viewer.run(squeue) if "Invalid user" in reply.err else reply
 
 
 def _find(

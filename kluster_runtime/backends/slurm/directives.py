@@ -168,8 +168,7 @@ def _megabytes(name: str, value: str | None) -> int:
     """Read a memory option. A bare number is in Slurm's own unit."""
     if re.fullmatch("0[KMGT]?", str(value), re.I):
         return 0  # All of the node's.
-    # To Slurm, GB is binary.
-    size = f"{value}M" if str(value).isdigit() else re.sub(r"(?i)(?<=[kmgt])b$", "iB", str(value))
+    size = f"{value}M" if str(value).isdigit() else str(value)
     return mebibytes(size, f"--{name}={value or ''}")
 
 

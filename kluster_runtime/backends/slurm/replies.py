@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -131,6 +131,10 @@ class Row(NamedTuple):
     def has_ended(self) -> bool:
         return self.state in _ENDINGS
 
+    @property
+    def waits_for_owner(self) -> bool:
+        return self.state == "PENDING" and explain(self.reason.strip())[0] is Wait.OWN_LIMIT
+
     def seen(self, job_id: str, running: Iterable["Row"], qos_of: Mapping[str, str]) -> Seen:
         """`running` has the rows of the owner's running jobs, and `qos_of` each partition's QOS."""
         reason = "" if self.reason == "None" else self.reason.strip()
@@ -247,13 +251,15 @@ def submitted(reply: Reply) -> tuple[str, str]:
     return number, cluster
 
 
-def queue(reply: Reply) -> Iterator[Row]:
-    """Read squeue's rows. Each line is parsed only when asked for, since there may be very many."""
+def queue(reply: Reply, tags: Container[str] | None = None) -> Iterator[Row]:
+    """Read squeue's rows, or those with these tags. There may be very many, so this is lazy."""
     lines = reply.out.split("\n")
     # squeue can fail and still exit 0.
     has_rows = any(map(_ROW.fullmatch, lines))
     if reply.code != 0 or (not has_rows and _ERROR.search(f"{reply.err}\n{reply.out}")):
         raise BackendError(reply.message)
+    if tags is not None:
+        lines = [it for it in lines if it.rpartition("|")[2].strip() in tags or "|" not in it]
     return _rows(lines)
 
 

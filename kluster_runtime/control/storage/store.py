@@ -148,9 +148,12 @@ class Store:
 
     def save(self, record: ClusterRecord) -> None:
         user, ended = record.user, record.status in ENDED
+        # A row moves last as it ends, so that an old cluster is then among its user's latest.
+        last = "(SELECT max(rowid) + 1 FROM clusters)"
         self._execute(
             "INSERT INTO clusters VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) "
-            "DO UPDATE SET ended = excluded.ended, record = excluded.record",
+            "DO UPDATE SET ended = excluded.ended, record = excluded.record, "
+            f"rowid = CASE WHEN excluded.ended > ended THEN {last} ELSE rowid END",
             (record.id, user.name, user.issuer, record.name, ended, record_text(record)),
         )
         if ended:  # Its keys and variables are still in the write-ahead log.
@@ -172,10 +175,11 @@ class Store:
         return self._select("NOT ended ORDER BY rowid")
 
     def ended(self, user: User, name: str | None = None) -> list[ClusterRecord]:
-        """The user's latest ended clusters, newest first."""
+        """The user's clusters that ended last, newest first."""
         where = "ended AND user = ? AND issuer = ? AND name = coalesce(?, name)"
         order = "ORDER BY rowid DESC LIMIT ?"
-        return self._select(f"{where} {order}", user.name, user.issuer, name, _MOST_ENDED)
+        found = self._select(f"{where} {order}", user.name, user.issuer, name, _MOST_ENDED)
+        return sorted(found, key=lambda it: -it.start_time)
 
     def created_with(self, user: User, key: str) -> ClusterRecord | None:
         """The one of the user's latest clusters whose `request` has this key."""

@@ -25,8 +25,6 @@ from ...control.reconcile.controller import Controller
 from ...control.reconcile.snapshot import snapshot
 from ...gateway.web import SERVICE
 from ...scaling.sizing import share_demand
-from .old_history import History as History
-from .series import SPANS as SPANS
 from .series import Charts, Gap, Sample, Shown, add_gap
 
 log = logging.getLogger("kluster")

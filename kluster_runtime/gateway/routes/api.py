@@ -1,18 +1,19 @@
 """Kluster's own routes."""
 
 import hmac
+import json
 import time
 from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import Field
 
+from ...backends.slices import in_slices
 from ...control.accounting.report import report
 from ...control.model.cluster import Cluster
 from ...control.model.description import describe, resources, worker_jobs
 from ...control.model.identity import Caller, Verb
 from ...control.model.records import Status
-from ...control.reconcile.queue import pace
 from ...control.service import Bounds, NewBuilds, Pause
 from ...errors import AuthError, ClusterFailed
 from ...protocol import API, is_signed
@@ -107,8 +108,10 @@ async def first_builds(request: web.Request) -> web.Response:
 async def list_clusters(request: web.Request) -> web.Response:
     caller, service = await caller_of(request), request.app[SERVICE]
     if "everyone" in request.query:
-        clusters, now = service.everyones(caller), time.time()
-        return web.json_response([describe(it, now) | {"held": resources(it)} for it in clusters])
+        # For a large site, even the writing of all the JSON at once would hold up the loop.
+        everyones, now = in_slices(service.everyones(caller)), time.time()
+        rows = [json.dumps(describe(it, now) | {"held": resources(it)}) async for it in everyones]
+        return web.json_response(text=f"[{','.join(rows)}]")
     clusters = service.visible(caller, ended="all" in request.query)
     return web.json_response([describe(cluster, time.time()) for cluster in clusters])
 
@@ -227,9 +230,8 @@ async def detach(request: web.Request) -> web.Response:
 @routes.get(_CLUSTER + "/report")
 async def show_report(request: web.Request) -> web.Response:
     _, cluster = await _cluster(request, Verb.SEE)
-    controller = request.app[SERVICE].controller
-    await cluster.catch_up(pace(len(controller.clusters)))
-    return web.json_response(report(cluster, controller.backends, time.time()))
+    await cluster.catch_up()
+    return web.json_response(report(cluster, request.app[SERVICE].backends, time.time()))
 
 
 @routes.get(_CLUSTER + "/jobs")
