@@ -16,10 +16,7 @@ from typing import Any
 
 import systems
 from dask_jobqueue import HTCondorCluster, SGECluster
-from systems import HERE, output_of, until
-
-_USER = "games"
-"""HTCondor takes no jobs from root. Every Debian has this account."""
+from systems import HERE, USER, output_of, until
 
 
 @dataclass(frozen=True)
@@ -70,13 +67,12 @@ def _test_bed(script: str, folder: Path, variables: str) -> Iterator[None]:
 
 @contextmanager
 def _htcondor(folder: Path) -> Iterator[None]:
-    user, home = pwd.getpwnam(_USER), folder / "home"
-    if subprocess.run(["test", "-r", __file__, "-a", "-x", sys.executable], user=_USER).returncode:
-        sys.exit(f"jobs run as {_USER}, who must be able to read this checkout and its Python")
+    user, home = pwd.getpwnam(USER), folder / "home"
+    systems.require_user()
     with _test_bed("htcondor.sh", folder, "env"):
         home.mkdir()
         for path in folder, home:
-            shutil.chown(path, _USER, _USER)
+            shutil.chown(path, USER, USER)
         with chdir(home), _acting_as(user, home):
             yield
 
@@ -107,7 +103,7 @@ def _sge_cluster(**keys: Any) -> Any:
     return SGECluster(resource_spec="h_vmem=3200M", **keys)
 
 
-_SQUEUE = ["squeue", "--me", "-h", "-r", "-o", "%i"]
+_SQUEUE = ["squeue", "-h", "-r", "-o", "%i"]
 _CONDOR_Q = ["condor_q", "-af", "ClusterId"]
 
 BATCH_SYSTEMS = {

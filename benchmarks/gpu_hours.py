@@ -58,7 +58,7 @@ def with_kluster(folder: Path, rounds: int, gpu_idle_timeout: str) -> Run:
     gpu = {"gpus": 1, "queue": "gpu", "gpu_check": False, "maximum": WORKERS}
     gpu["idle_timeout"] = gpu_idle_timeout
     groups, run = {"cpu": {"maximum": WORKERS}, "gpu": gpu}, Run()
-    with kluster_site(folder) as make, metered(run), make(groups=groups) as cluster:
+    with kluster_site(folder / "site") as make, metered(run), make(groups=groups) as cluster:
         run.seconds = pipeline(cluster.get_client(), on("gpu")(step), rounds)
     return run
 

@@ -61,7 +61,7 @@ def with_jobqueue(folder: Path, job: Any) -> Run:
 
 
 def with_kluster(folder: Path, job: Any) -> Run:
-    with kluster_site(folder) as make:
+    with kluster_site(folder / "site") as make:
         return measured(lambda: make(groups=GROUPS), job)
 
 

@@ -7,6 +7,7 @@ from statistics import median
 from typing import Any
 
 SITE, PERSONAL = "Kluster", "Kluster, personal"
+NO_SUDO = "Kluster without sudo"
 ACCESS_POINT = "Kluster, with its scheduler on the access point"
 GATEWAY, JOBQUEUE, IMPORT = "Dask Gateway", "dask-jobqueue", "import distributed"
 
@@ -28,6 +29,7 @@ class Measure:
 
 MEASURES = {
     "site": Measure("New cluster to first result, site mode", "first", GATEWAY, 0.5),
+    "sudo": Measure("The same, for sudo's cost", "first", NO_SUDO, None),
     "personal": Measure(
         "New cluster to first result, personal mode", "first", GATEWAY, 0.6, ours=PERSONAL
     ),
@@ -63,7 +65,8 @@ def measures_on(backend: str) -> dict[str, Measure]:
 def _measured(results: dict[str, Any]) -> list[tuple[Measure, list[float], list[float]]]:
     measures = measures_on(results.get("backend", "slurm")).values()
     found = [(it, results["runs"].get(it.figure, {})) for it in measures]
-    return [(it, by[it.ours], by.get(it.peer or "", [])) for it, by in found if it.ours in by]
+    ran = ((it, by) for it, by in found if {it.ours, it.peer or it.ours} <= by.keys())
+    return [(it, by[it.ours], by.get(it.peer or "", [])) for it, by in ran]
 
 
 def _spread(values: list[float], unit: str) -> str:
@@ -99,10 +102,10 @@ def draw(results: dict[str, Any], path: Path) -> None:
     """The times to start and stop workers. Each whisker spans the runs."""
     from matplotlib.figure import Figure
 
-    rows = [row for row in _measured(results) if row[0].unit == "s" and row[0].peer != IMPORT]
+    colours = {SITE: "#0072b2", GATEWAY: "#999999", JOBQUEUE: "#e69f00"}
+    rows = [row for row in _measured(results) if row[0].unit == "s" and row[0].peer in colours]
     if not rows:
         return
-    colours = {SITE: "#0072b2", GATEWAY: "#999999", JOBQUEUE: "#e69f00"}
     figure = Figure(figsize=(8, 0.9 + 0.55 * len(rows)), layout="constrained")
     axes, legend = figure.subplots(), {}
     for place, (measure, ours, theirs) in enumerate(rows):

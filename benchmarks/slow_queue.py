@@ -32,7 +32,7 @@ Runs = dict[str, dict[str, Figures | None]]
 """By trial, then by system. A trial that failed has None."""
 
 _SYSTEMS: dict[str, Callable[[Path], AbstractContextManager[systems.Maker]]] = {
-    SITE: systems.kluster_site,
+    SITE: lambda folder: systems.kluster_site(folder, sudo=True),
     # Beside the delay, making a certificate takes no time.
     PERSONAL: lambda folder: systems.kluster_personal(folder, tls=False),
     JOBQUEUE: systems.jobqueue,

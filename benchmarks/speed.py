@@ -31,6 +31,7 @@ from results import (
     IMPORT,
     JOBQUEUE,
     MEASURES,
+    NO_SUDO,
     PERSONAL,
     SITE,
     Measure,
@@ -58,7 +59,8 @@ def _systems(backend: str) -> dict[str, Callable[[Path], AbstractContextManager[
     site = {"backend": backend, "limits": {"queued_jobs": 500}, "backends": {"local": {}}}
     near = partial(kluster_runtime.Cluster, scheduler={"backend": "local"})
     return {
-        SITE: partial(systems.kluster_site, **site),
+        NO_SUDO: partial(systems.kluster_site, **site),
+        SITE: partial(systems.kluster_site, sudo=backend == "slurm", **site),
         ACCESS_POINT: lambda folder: nullcontext(near),  # On that same gateway.
         PERSONAL: partial(systems.kluster_personal, backend=backend),
         GATEWAY: systems.dask_gateway,

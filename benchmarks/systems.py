@@ -6,11 +6,13 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,10 @@ from kluster_runtime.gateway.tls import ensure_certificate
 from kluster_runtime.protocol import is_loopback
 
 HERE = Path(__file__).absolute().parent
+USER = "games"
+"""Jobs run as this account where sudo is used, and on HTCondor. Every Debian has it."""
+_GATEWAYS_USER = "news"
+"""A gateway that uses sudo does not run as root. Every Debian has this account too."""
 
 Maker = Callable[..., Any]
 """Gives a new cluster with no workers. Each worker will have one core and 2 GiB."""
@@ -43,19 +49,18 @@ echo "$jobs $(date +%T) $*" >>{log}
 """
 
 
-def output_of(*argv: object) -> str:
-    return subprocess.run(
-        list(map(str, argv)), stdout=subprocess.PIPE, text=True, check=True
-    ).stdout
+def output_of(*argv: object, user: str | None = None) -> str:
+    words = list(map(str, argv))
+    return subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True, user=user).stdout
 
 
-def kluster(*arguments: object) -> str:
-    return output_of(sys.executable, "-m", "kluster_runtime", *arguments)
+def kluster(*arguments: object, user: str | None = None) -> str:
+    return output_of(sys.executable, "-m", "kluster_runtime", *arguments, user=user)
 
 
 def queue(*options: str, field: str = "%i") -> list[str]:
-    """This user's jobs, until Slurm has freed their nodes."""
-    return output_of("squeue", "--me", "-h", "-r", "-o", field, *options).split()
+    """All jobs, until Slurm has freed their nodes."""
+    return output_of("squeue", "-h", "-r", "-o", field, *options).split()
 
 
 def until(condition: Callable[[], object], seconds: float = 120) -> None:
@@ -104,7 +109,7 @@ def slurm(folder: Path, running: Path | None) -> Iterator[None]:
     os.environ["SLURM_CONF"] = str(running.absolute() if running else folder / "slurm.conf")
     if running:
         if "= kluster-test\n" not in output_of("scontrol", "show", "config") or queue():
-            sys.exit(f"{running} must be a test Slurm's, with no job of yours in its queue")
+            sys.exit(f"{running} must be a test Slurm's, with no job in its queue")
         yield
         return
     if os.getuid():
@@ -129,6 +134,7 @@ def slow_sbatch(folder: Path, delay: int) -> Iterator[Callable[[], int]]:
     wrapper.write_text(_SLOW_SBATCH.format(sbatch=sbatch, delay=delay, log=shlex.quote(str(log))))
     wrapper.chmod(0o755)
     log.touch()
+    log.chmod(0o666)
     os.environ["PATH"] = f"{folder}{os.pathsep}{path}"
     try:
         yield lambda: sum(int(call.split()[0]) for call in log.read_text().splitlines())
@@ -136,25 +142,69 @@ def slow_sbatch(folder: Path, delay: int) -> Iterator[Callable[[], int]]:
         os.environ["PATH"] = path
 
 
+def require_user() -> None:
+    """End the benchmark unless it can act as `USER`, and that user can run this checkout."""
+    can_run = ["test", "-r", __file__, "-a", "-x", sys.executable]
+    if os.getuid() or subprocess.run(can_run, user=USER).returncode:
+        sys.exit(f"run this as root, in a checkout that {USER} can read, with its Python")
+
+
+def _folder_for_user(folder: Path) -> Path:
+    require_user()
+    for path in (folder, *folder.parents):
+        if path.is_relative_to(tempfile.gettempdir()) and not path.stat().st_mode & 0o001:
+            path.chmod(0o755)
+    (folder / USER).mkdir()
+    shutil.chown(folder / USER, USER, USER)
+    return folder / USER
+
+
 @contextmanager
-def kluster_site(folder: Path, **more: object) -> Iterator[Maker]:
-    """A gateway with TLS, which `Cluster` and the `kluster` command then find by themselves."""
+def kluster_site(folder: Path, sudo: bool = False, **more: object) -> Iterator[Maker]:
+    """A gateway with TLS. `Cluster` and the `kluster` command find the latest by themselves."""
     folder.mkdir(exist_ok=True)
-    listen, config, cert = f"127.0.0.1:{_free_port()}", folder / "site.yml", folder / "tls.crt"
-    ensure_certificate(cert, folder / "tls.key", "127.0.0.1")
+    listen, config = f"127.0.0.1:{_free_port()}", folder / "site.yml"
+    ensure_certificate(folder / "tls.crt", folder / "tls.key", "127.0.0.1")
+    with (trusted := folder.parent / "trusted.crt").open("a") as file:  # One for all gateways.
+        file.write((folder / "tls.crt").read_text())
     site = {"listen": listen, "state_dir": "state", "backend": "slurm", "run_as": "self"}
-    tls = {"cert_file": "tls.crt", "key_file": "tls.key"}
-    config.write_text(yaml.dump({**site, "tls": tls, **more}))
-    kluster("gateway", "serve", "--detach", "--config", config)
-    try:
-        token = kluster("gateway", "token", "--user", "benchmark", "--config", config)
-        os.environ["KLUSTER_TOKEN"] = token.strip()
-        os.environ["DASK_KLUSTER__GATEWAY"] = f"https://{listen}"
-        os.environ["DASK_KLUSTER__CA_FILE"] = str(cert)
-        dask.config.refresh()
-        yield Cluster
-    finally:
-        kluster("gateway", "stop", "--clusters", "--config", config)
+    site |= {"tls": {"cert_file": "tls.crt", "key_file": "tls.key"}, **more}
+    config.write_text(yaml.dump(site))
+    with _through_sudo(config, site) if sudo else nullcontext() as account:
+        gateway = partial(kluster, "gateway", user=account)
+        gateway("serve", "--detach", "--config", config)
+        try:
+            token = gateway("token", "--user", USER, "--config", config).strip()
+            os.environ["KLUSTER_TOKEN"] = token
+            os.environ["DASK_KLUSTER__GATEWAY"] = f"https://{listen}"
+            os.environ["DASK_KLUSTER__CA_FILE"] = str(trusted)
+            dask.config.refresh()
+            yield partial(Cluster, gateway=f"https://{listen}", token=token)
+        finally:
+            gateway("stop", "--clusters", "--config", config)
+
+
+@contextmanager
+def _through_sudo(config: Path, site: dict[str, object]) -> Iterator[str]:
+    """Set up the launcher and its sudo rule as the role does, and give the gateway's account."""
+    folder, jobs = config.parent, _folder_for_user(config.parent).with_name("{user}")
+    # The gateway takes a launcher only from a folder that is root's alone.
+    with (
+        tempfile.TemporaryDirectory(prefix="kluster-bench-", dir="/usr/local/lib") as name,
+        tempfile.NamedTemporaryFile("w", prefix="kluster-bench-", dir="/etc/sudoers.d") as rule,
+    ):
+        launcher = Path(name, "launcher")
+        sudo = {"group": USER, "min_uid": 1, "launcher": str(launcher), "jobs_dir": str(jobs)}
+        env = {it: os.environ[it] for it in ("PATH", "SLURM_CONF")}
+        config.write_text(yaml.dump(site | {"run_as": "sudo", "sudo": sudo, "command_env": env}))
+        launcher.write_text(kluster("gateway", "launcher", "--config", config))
+        for path in (launcher, launcher.parent):
+            path.chmod(0o755)
+        rule.write(f'{_GATEWAYS_USER} ALL = (%{USER}, !root) NOPASSWD: {launcher} ""\n')
+        rule.flush()
+        for path in (folder, folder / "tls.crt", folder / "tls.key"):
+            shutil.chown(path, _GATEWAYS_USER)
+        yield _GATEWAYS_USER
 
 
 @contextmanager
@@ -182,7 +232,7 @@ def dask_gateway(folder: Path) -> Iterator[Maker]:
     command = [
         *(sys.executable, "-m", "dask_gateway_server", "-f", HERE / "dask_gateway_config.py"),
         f"--Proxy.address=127.0.0.1:{port}",
-        f"--JobQueueClusterConfig.staging_directory={folder}",
+        f"--JobQueueClusterConfig.staging_directory={_folder_for_user(folder)}",
     ]
 
     def listens() -> bool:
@@ -194,7 +244,7 @@ def dask_gateway(folder: Path) -> Iterator[Maker]:
     with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as server:
         try:
             until(listens, 30)
-            with _Gateway(f"http://127.0.0.1:{port}", auth=BasicAuth()) as gateway:
+            with _Gateway(f"http://127.0.0.1:{port}", auth=BasicAuth(USER)) as gateway:
                 yield gateway.new_cluster
         finally:
             server.terminate()
