@@ -72,45 +72,51 @@ class Watcher:
         asked_at = time.time()
         while True:
             self._news.clear()
-            since_last, asked_at = time.time() - asked_at, time.time()
-            watched = await self._next_to_poll(round(_QUIET_A_SECOND * max(1, since_last)))
             for_site = min(pace(len(self._clusters)), _GAP_AT_A_LARGE_SITE)
             gap = max(self.timers.poll_soonest, for_site, pace(len(self._awaiting)))
-            if watched:
-                is_own, user = self.viewer is self.backend.own, next(iter(watched)).record.user
-                what = "a poll" if is_own else f"a poll as {user}"
-                trouble = await self._logging_errors(what, self._poll(watched, asked_at))
-                self.controller.counters.failures[Failure.POLL] += bool(trouble)
-                for cluster in watched:
-                    self.controller.queue.wake_by(cluster, asked_at)
-                if is_own:
-                    self.backend.trouble, self.backend.polled_at = trouble, time.time()
+            since_last, asked_at = time.time() - asked_at, time.time()
+            if watched := await self._next_to_poll(round(_QUIET_A_SECOND * max(1, since_last))):
+                await self._poll_and_wake(watched, asked_at)
                 await asyncio.sleep(gap)
             elif self.viewer is self.backend.own:
                 self.backend.trouble = ""
-            pause = self.timers.poll_quiet
-            if self.viewer is not self.backend.own:  # There may be one of these for each user.
-                pause = max(pause, len(self.controller.clusters) / _QUIET_A_SECOND)
-            if any(awaits_a_poll(it, watched.get(it, {}).values()) for it in self._awaiting):
-                pause = min(self.timers.poll_waiting, (time.monotonic() - self._news_at) / 4)
             # Python 3.11's wait_for swallows a cancel that comes together with the news.
             with suppress(TimeoutError):
-                async with asyncio.timeout(pause - gap):
+                async with asyncio.timeout(self._pause(watched) - gap):
                     await self._news.wait()
+
+    def _pause(self, watched: dict[Cluster, Watched]) -> float:
+        """The time from a poll of these jobs to the next, if no news comes."""
+        if any(awaits_a_poll(it, watched.get(it, {}).values()) for it in self._awaiting):
+            return min(self.timers.poll_waiting, (time.monotonic() - self._news_at) / 4)
+        if self.viewer is self.backend.own:
+            return self.timers.poll_quiet
+        # There may be a watcher for each user.
+        return max(self.timers.poll_quiet, len(self.controller.clusters) / _QUIET_A_SECOND)
 
     async def _next_to_poll(self, turns: int) -> dict[Cluster, Watched]:
         """The jobs of the clusters that await a poll, and of so many others."""
         chosen, watched = {*self._awaiting, *islice(self._clusters, turns)}, {}
         self._awaiting = set()
         async for cluster in in_slices(chosen):
-            del self._clusters[cluster]
+            self._clusters.pop(cluster, None)
             if cluster.record.status not in ENDED:
                 self._clusters[cluster] = None
                 if its_jobs := self._jobs_of(cluster):
                     watched[cluster] = its_jobs
-                if awaits_a_poll(cluster, its_jobs.values()):
-                    self._awaiting.add(cluster)
         return watched
+
+    async def _poll_and_wake(self, watched: dict[Cluster, Watched], asked_at: float) -> None:
+        is_own, user = self.viewer is self.backend.own, next(iter(watched)).record.user
+        what = "a poll" if is_own else f"a poll as {user}"
+        trouble = await self._logging_errors(what, self._poll(watched, asked_at))
+        self.controller.counters.failures[Failure.POLL] += bool(trouble)
+        if is_own:
+            self.backend.trouble, self.backend.polled_at = trouble, time.time()
+        async for cluster, its_jobs in in_slices(watched.items()):
+            self.controller.queue.wake_by(cluster, asked_at)
+            if awaits_a_poll(cluster, its_jobs.values()):
+                self.watch(cluster)
 
     def _jobs_of(self, cluster: Cluster) -> Watched:
         """The cluster's jobs that this account polls for."""

@@ -98,7 +98,7 @@ class ProxyProcess:
         _check_free(self.site, bind=True)
         # The proxy keeps the inner port bound, so no other user can take it during a restart.
         with _shared_port(settings["inner_port"]) as held:
-            env, log = {"DASK_GATEWAY_PROXY_TOKEN": proxy.api_token}, self.state.proxy_log
+            env, log = proxy_environment(proxy.api_token), self.state.proxy_log
             process = start_detached(settings["command"], log, env=env, pass_fds=[held.fileno()])
         self._remember(process.pid, proxy)
 
@@ -106,7 +106,7 @@ class ProxyProcess:
         """Turn this process into the proxy, for a service manager."""
         self._remember(os.getpid(), proxy)
         command = proxy.get_start_command(is_child_process=False)
-        os.execve(command[0], command, {"DASK_GATEWAY_PROXY_TOKEN": proxy.api_token})
+        os.execve(command[0], command, proxy_environment(proxy.api_token))
 
     def _settings(self, proxy: KlusterProxy) -> dict[str, Any]:
         return {
@@ -132,6 +132,11 @@ class ProxyProcess:
     def _record(self) -> dict[str, Any]:
         path = self.state.proxy_record
         return dict(json.loads(path.read_text())) if path.exists() else {}
+
+
+def proxy_environment(token: str) -> dict[str, str]:
+    # Most of its memory is the buffers of open connections. By default, Go takes as much again.
+    return {"DASK_GATEWAY_PROXY_TOKEN": token, "GOGC": "25"}
 
 
 def _read_key(path: Path) -> str:

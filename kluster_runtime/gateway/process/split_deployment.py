@@ -16,7 +16,7 @@ from ...spec.site import load_site
 from ...spec.values import Line, Text, matching
 from ..admin.check import check_config
 from ..tls import check_pair, ensure_certificate
-from .proxy import KlusterProxy
+from .proxy import KlusterProxy, proxy_environment
 
 _CONFIG = "gateway.yml"
 _GATEWAY_FILES = ("inner.crt", "inner.key", "proxy.key")
@@ -93,4 +93,4 @@ def become_proxy(gateway_url: str, listen: str, folder: Path) -> NoReturn:
     )
     command = proxy.get_start_command(is_child_process=False)
     trust = {"SSL_CERT_FILE": str(folder / "inner.crt"), "SSL_CERT_DIR": os.devnull}
-    os.execve(command[0], command, {"DASK_GATEWAY_PROXY_TOKEN": token, **trust})
+    os.execve(command[0], command, proxy_environment(token) | trust)
