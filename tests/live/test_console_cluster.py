@@ -106,6 +106,7 @@ def test_a_group_is_added_changed_and_removed(site, cluster, page):
     for label, bad, words, good in [
         ("Name", "cpu", "uses that name already", "big.1"),
         ("Name", MARKUP, f"^'{MARKUP}' is not a name", "big.1"),
+        ("Name", "two\tparts", r"^'two\\tparts' is not a name", "big.1"),
         ("Memory", "8", "^'8' has no unit.* write 8GiB", "3 GiB"),
         ("Cores", "7", "^One job .* limit of 6 cores a user", "2"),
     ]:

@@ -27,7 +27,7 @@ export function openAdd() {
 export async function update(cluster, name, keys, done) {
   const spec = { groups: { [name]: keys } };
   const { events } = await call("PATCH", `clusters/${cluster.id}`, { spec })
-    .catch((error) => Promise.reject(withoutGroup(error, name)));
+    .catch((error) => Promise.reject(withoutGroup(error, name, cluster)));
   const known = cluster.events.at(-1)?.number ?? 0;
   const notices = events.filter((it) => it.number > known).map((it) => it.text);
   await app.refresh();
@@ -115,11 +115,13 @@ function changedKeys(form, before) {
 }
 
 /** This form's fields are named for a group's keys, with no path before them. */
-function withoutGroup(error, name) {
-  const path = `groups.${name}`;
-  if (!error.message.startsWith(path)) return error;
-  const rest = error.message.slice(path.length);
-  return new Error(rest.startsWith(".") ? rest.slice(1) : `name${rest}`);
+function withoutGroup(error, name, cluster) {
+  const { message } = error;
+  const isAbout = (group) => message.startsWith(`groups.${group}.`);
+  if (isAbout(name)) return new Error(message.slice(`groups.${name}.`.length));
+  if (!message.startsWith("groups.") || Object.keys(cluster.groups).some(isAbout)) return error;
+  // The path ends in the refused name, which may be quoted or cut short there.
+  return new Mistake("name", message.replace(/^.*?: (?=['"])/, ""));
 }
 
 function removal(cluster, { name }) {

@@ -54,7 +54,7 @@ function placed({ message }, form) {
 function show(id, form, { field, message }, error) {
   // Its dialog may have been closed while it waited.
   if (!form.getClientRects().length) return tell(error);
-  app.local.refusal = { id, field, error, text: sentence(message).replace(/([^.?])$/, "$1.") };
+  app.local.refusal = { id, field, error, text: sentence(message).replace(/([\w')])$/, "$1.") };
   app.draw();
   form.elements.namedItem(field)?.focus();
   document.getElementById("refusal")?.scrollIntoView({ block: "nearest" });
