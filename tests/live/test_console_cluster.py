@@ -6,7 +6,8 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from kluster_runtime import on
+from kluster_runtime import Cluster, on
+from kluster_runtime.client.api import Api
 from kluster_runtime.protocol import USER_SCOPE
 
 from ..browsing import button, chromium, console_page, heading
@@ -207,3 +208,19 @@ def test_the_time_without_a_gateway_is_a_gap_in_the_chart(site, page):
     for line in (".edge", ".tasks", ".pending"):
         expect(chart.locator(line)).to_have_attribute("d", re.compile("^M[^M]+M[^M]+$"))
     site.api().stop(made["id"])
+
+
+@pytest.mark.slow
+def test_a_personal_cluster_gets_a_group_by_keyboard(browser):
+    with Cluster(name="grown", nanny=False) as own:
+        link = Api().console_link("grown")
+        with console_page(browser, link.partition("/console/")[0]) as page:
+            page.goto(link)
+            button(page, "Add group").press("Enter")
+            expect(page.get_by_label("Name", exact=True)).to_be_focused()
+            page.keyboard.type("extra")
+            for _ in range(2):
+                page.keyboard.press("Tab")
+            page.keyboard.type("700MiB\n")
+            expect(card(page, "extra")).to_contain_text(re.compile(r"700\sMiB"))
+        assert reported(own, "extra")["memory"]["asked"] == 700 * 2**20

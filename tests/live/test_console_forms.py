@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from kluster_runtime.protocol import USER_SCOPE
 
+from ..batch_systems import stand_in
 from ..browsing import button, chromium, console_page, heading
 from ..harness import Site, eventually
 
@@ -188,7 +189,7 @@ def test_under_an_admins_pause_nothing_is_promised_until_it_ends(site, page, car
     scale(page, "cpu", 2)
     expect(card("cpu")).to_contain_text("No workers will start: the admin has paused")
     pause("0s")
-    expect(card("cpu")).to_contain_text("Keeps 2 workers")
+    expect(card("cpu")).to_contain_text("Asks for 2 workers")
     expect(card("cpu")).to_contain_text("2 pending")
 
 
@@ -209,9 +210,26 @@ def test_refused_bounds_do_not_stay_in_the_fields(cluster, page, card):
     assert [it.input_value() for it in fields] == ["0", "4"]
 
 
+@pytest.mark.slow
 def test_an_outages_error_does_not_outlive_it(page, card):
     for path, name in [("bounds", "Adapt any"), ("logs", "Show logs")]:
         page.route(f"**/{path}", lambda route: route.abort())
         button(page, name).click()
         expect(page.get_by_text("The gateway cannot be reached.", exact=True).last).to_be_visible()
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_a_batch_systems_own_limit_counts_too(browser, tmp_path):
+    with (
+        stand_in("lsf", user_slots=3) as system,
+        Site(tmp_path, "lsf", system.env, timers={"poll_waiting": "0.5s"}) as site,
+        site.cluster(**ASLEEP) as cluster,
+        console_page(browser, site.url) as page,
+    ):
+        page.goto(site.api().console_link(cluster.id))
+        scale(page, "default", 5)
+        card = page.get_by_role("region", name="Group default")
+        expect(card).to_contain_text("2 workers will run, not 5: the batch system allows no more")
+        system.set()
+        expect(card).to_contain_text("Asks for 5 workers")

@@ -122,8 +122,9 @@ def _most_jobs(
         (max(fitting, len(kept)), {"code": "limit", "resource": resource, **usage[resource]}),
     ]
     if view.blocked:
-        started = sum(not it.queued for it in kept)
-        caps.append((started, {"code": "backend_limit", "words": view.blocked.words}))
+        filling = cluster.own_limits[view.name].held_by
+        admitted = sum(cluster.record.jobs[it.name].id in filling for it in kept)
+        caps.append((admitted, {"code": "backend_limit", "words": view.blocked.words}))
     jobs, cause = min(caps, key=lambda it: it[0])
     return int(jobs), cause
 

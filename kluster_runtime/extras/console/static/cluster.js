@@ -8,6 +8,7 @@ import { dialog, isActive, openDialog, options, snippet, status, title } from ".
 import { report } from "./report.js";
 import { call, gatewayName } from "./session.js";
 import { change, choose } from "./state.js";
+import { date } from "./tables.js";
 import { clock, duration, sentence } from "./words.js";
 
 const SPANS = { 900: "Last 15 min", 7200: "Last 2 h", 86400: "Last 24 h" };
@@ -67,7 +68,7 @@ function facts(cluster, now) {
   else parts.push(`created ${duration(now - start_time)} ago`);
   if (isActive(cluster) && idle_timeout !== "never") parts.push(`ends after ${idle_timeout} idle`);
   if (isActive(cluster) && ends_by) parts.push(`${duration(ends_by - now)} of walltime left`);
-  return parts.join(" · ");
+  return [parts.join(" · "), stop_time && [" · ended ", date(stop_time)]];
 }
 
 function connect(cluster, gateway) {

@@ -5,7 +5,7 @@ import { field, input, Mistake, refusal } from "./forms.js";
 import { dialog, openDialog } from "./parts.js";
 import { call } from "./session.js";
 import { app, tell } from "./state.js";
-import { size } from "./words.js";
+import { memory, size } from "./words.js";
 
 const ID = "group";
 let opened = 0;
@@ -39,7 +39,7 @@ export function editDialogs(cluster, { editing }, now) {
 }
 
 function groupDialog(cluster, editing, now) {
-  const { name: present, keys, profile } = editing;
+  const { name: present, keys, profile, usual } = editing;
 
   async function save(fields, form) {
     const name = present ?? fields.get("name").trim();
@@ -70,9 +70,9 @@ function groupDialog(cluster, editing, now) {
       !present && [entry("name", "Name", { required: true }), kinds(editing, now)],
       h("div.fields", {},
         !profile && [
-          entry("cores", "Cores", counted(1, editing.usual?.cores)),
-          entry("memory", "Memory", { placeholder: present ? "" : "as in 8GiB" }),
-          entry("gpus", "GPUs", counted(0, editing.usual?.gpus)),
+          entry("cores", "Cores", counted(1, usual?.cores)),
+          entry("memory", "Memory", { placeholder: usual && memory(usual.memory) }),
+          entry("gpus", "GPUs", counted(0, usual?.gpus)),
           entry("queue", "Queue", { required: false }),
         ],
         entry("walltime", "Walltime", { placeholder: present ? "" : "as in 2h" }),

@@ -62,11 +62,13 @@ function facts(name, group, now) {
 }
 
 /** The gateway works out the numbers and their cause. This only puts them into words. */
-function willRun({ minimum, maximum, tasks, will_run: { fewest, most, cause } }) {
+function willRun({ minimum, maximum, running, tasks, will_run }) {
+  const { fewest, most, cause } = will_run;
   const range = (low, high) => (low && low < high ? `${number(low)} to ` : "") + number(high);
   const workers = `${range(fewest, most)} worker${most === 1 ? "" : "s"}`;
   const amount = fewest === 0 && most > 0 ? `up to ${workers}` : workers;
-  let text = fewest === most ? `Keeps ${amount}` : `${amount}, as tasks need them`;
+  const verb = running < fewest ? "Asks for" : "Keeps";
+  let text = fewest === most ? `${verb} ${amount}` : `${amount}, as tasks need them`;
   if (fewest !== minimum || most !== maximum) {
     const instead = `${amount} will run, not ${range(minimum, maximum)}`;
     text = `${most ? instead : "No workers will start"}: ${WHY[cause.code](cause)}`;

@@ -5,7 +5,7 @@ import { update } from "./edit.js";
 import { checked, refusal } from "./forms.js";
 import { copyButton, isActive } from "./parts.js";
 import { table } from "./tables.js";
-import { count, duration, memory, number, sentence, wait } from "./words.js";
+import { count, memory, number, sentence, wait } from "./words.js";
 
 const HEADINGS = ["Group", "Busy", "Peak memory", "Queue wait", "Workers lost"];
 const note = (text) => h("small.quiet", {}, text);
@@ -22,7 +22,7 @@ export function report(cluster) {
 function row([name, { removed, usage, memory: { asked, peak, spilled }, ...used }]) {
   const busy = (unit, { busy, held }) => held > 0
     && h("p", {}, `${Math.round((100 * busy) / held)}% of `,
-      held < 1 ? `${duration(held * 3600)} of ${unit} time` : `${number(held)} ${unit}-hours`);
+      held < 1 ? `${wait(held * 3600)} of ${unit} time` : `${number(held)} ${unit}-hours`);
   const longest = used.longest_queue_wait;
   const hours = [busy("core", usage.core_hours), busy("GPU", usage.gpu_hours)];
   return [
