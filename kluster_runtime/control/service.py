@@ -6,13 +6,14 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ..backends.account.logs import read_logs
 from ..backends.base import BackendError
 from ..errors import ClusterNotFound, Forbidden, GatewayError, KlusterError, SpecError
 from ..reasons import Reason
-from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec, Installed
+from ..spec.cluster import SCHEDULER, Adopted, ClusterSpec
 from ..spec.effective import effective_spec, has_default_walltime, replaced_keys
 from ..spec.model import Model, nearest, quoted
 from ..spec.units import NEVER
@@ -30,11 +31,9 @@ from .model.records import (
     CreateRequest,
     GroupState,
     Status,
-    unsaved_record,
 )
 from .reconcile import job_files, preview
 from .reconcile.backends import unix_groups
-from .reconcile.builds import Build, builds_of, write_scripts
 from .reconcile.controller import Controller
 from .reconcile.environments import pin_environment
 from .storage.audit import audit
@@ -54,14 +53,6 @@ class Bounds(Model):
     maximum: Count | None = None
     cancel: bool = False
     """Whether to end the group's present jobs with no drain."""
-
-
-class NewBuilds(Model):
-    """What jobs are about to build: with these keys over their requests, or after an update."""
-
-    revision: Name | None = None
-    installed: Installed | None = None
-    spec: dict[str, Any] | None = None
 
 
 class Pause(Model):
@@ -86,7 +77,7 @@ class Service:
         self.new_keypair = new_keypair
         self.rates = RateLimiter(self.site.limits.requests_per_second)
         self._lookups = PerUserSemaphore(1)
-        self._readings = PerUserSemaphore(2)
+        self.file_turns = PerUserSemaphore(2)
         self._same_key = PerUserSemaphore(1)
 
     async def user_groups(self, caller: Caller) -> frozenset[str]:
@@ -94,13 +85,15 @@ class Service:
             return caller.groups
         return caller.groups | await self._in_thread(caller.user, unix_groups, caller.user)
 
+    async def home_of(self, caller: Caller) -> tuple[int, Path]:
+        return await self._in_thread(caller.user, self.backends.home_for, caller.user)
+
     async def validate(self, caller: Caller, asked: ClusterSpec) -> ClusterSpec:
-        user_groups = await self.user_groups(caller)
-        return effective_spec(asked, self.site, self.backends.kinds, user_groups)
+        return (await self.in_effect(caller))(asked)
 
     async def job_scripts(self, caller: Caller, asked: ClusterSpec) -> dict[str, str]:
         spec = await self.validate(caller, asked)
-        uid, jobs_dir = await self._in_thread(caller.user, self.backends.home_for, caller.user)
+        uid, jobs_dir = await self.home_of(caller)
         async with self._lookups.of(caller.user):  # It may ask the batch system.
             return await preview.job_scripts(asked, spec, uid, jobs_dir, self.backends)
 
@@ -140,7 +133,7 @@ class Service:
         request: CreateRequest | None = None,
     ) -> Cluster:
         spec = await self.validate(caller, asked)
-        uid, jobs_dir = await self._in_thread(caller.user, self.backends.home_for, caller.user)
+        uid, jobs_dir = await self.home_of(caller)
         cluster_id = cluster_id or secrets.token_hex(16)
         name = spec.name or f"cluster-{secrets.token_hex(3)}"
         self._admit(caller, name, spec)
@@ -239,7 +232,7 @@ class Service:
         }
 
     def resize(self, caller: Caller, cluster: Cluster, bounds: Bounds) -> None:
-        record = _active(cluster)
+        record = active_record(cluster)
         name = _group_name(record, bounds.group)
         shape, minimum, maximum = record.spec.groups[name], bounds.minimum, bounds.maximum
         if maximum is None:
@@ -256,55 +249,18 @@ class Service:
                     jobs.stop(cluster.record, job)
             self.controller.settle(cluster)
 
-    async def _in_effect(self, caller: Caller) -> Callable[[ClusterSpec], ClusterSpec]:
+    async def in_effect(self, caller: Caller) -> Callable[[ClusterSpec], ClusterSpec]:
         user_groups = await self.user_groups(caller)
         return lambda asked: effective_spec(asked, self.site, self.backends.kinds, user_groups)
 
-    async def build(self, caller: Caller, cluster: Cluster, asked: NewBuilds) -> dict[str, Any]:
-        """Start the gateway's builds, and say if one goes on. The others' scripts are written."""
-        record = _active(cluster)
-        groups, building = [SCHEDULER, *record.live_groups], []
-        changes = {key: it for key, it in asked.model_dump(exclude={"spec"}).items() if it}
-        if asked.spec:  # The gateway's own builds start with the new jobs.
-            in_effect = await self._in_effect(caller)
-            new = CheckedUpdate(record, Update.parse(asked.spec), self.backends, in_effect)
-            record, groups = new.record, list(new.given)
-        else:
-            building = [self.controller.builds.holds_up(cluster, it, changes) for it in groups]
-            await cluster.until(lambda: not cluster.building, 2)
-        scripts = await self._write(caller, builds_of(record, groups, self.backends, changes))
-        return {"id": record.id, "building": any(building), "scripts": scripts}
-
-    async def first_builds(
-        self, caller: Caller, asked: ClusterSpec, folder: str | None
-    ) -> dict[str, Any]:
-        """Name a new folder. If the caller has made it, with the file `shared`, write scripts."""
-        spec = await self.validate(caller, asked)
-        uid, jobs_dir = await self._in_thread(caller.user, self.backends.home_for, caller.user)
-        record = unsaved_record(spec, uid, jobs_dir / (folder or f"build-{secrets.token_hex(16)}"))
-        if not (builds := builds_of(record, spec.shapes(), self.backends)):
-            return {"folder": None, "scripts": []}
-        account, is_shared = builds[0].backend.account(record), False
-        with suppress(OSError):
-            is_shared = bool(folder and await account.tails(record.folder, ["shared"], 1, 1))
-        scripts = await self._write(caller, builds) if is_shared else []
-        return {"folder": str(record.folder), "scripts": scripts}
-
-    async def _write(self, caller: Caller, builds: list[Build]) -> list[str]:
-        """Without its scripts, a build is left to the jobs."""
-        with suppress(OSError):
-            async with self._readings.of(caller.user):
-                return await write_scripts(builds)
-        return []
-
     async def update(self, caller: Caller, cluster: Cluster, update: Update) -> None:
         """Add, change and remove groups: all of it, or nothing."""
-        in_effect = await self._in_effect(caller)
-        new = CheckedUpdate(record := _active(cluster), update, self.backends, in_effect)
+        in_effect = await self.in_effect(caller)
+        new = CheckedUpdate(record := active_record(cluster), update, self.backends, in_effect)
         for folder, account in self.backends.folders(new.record).items():
             if folder not in self.backends.folders(record):
                 await account.write(folder, job_files.common_files(record))
-                new = CheckedUpdate(_active(cluster), update, self.backends, in_effect)
+                new = CheckedUpdate(active_record(cluster), update, self.backends, in_effect)
         # The values stay out of the log, since `env` may hold secrets.
         keys = {name: sorted(it.model_fields_set) for name, it in new.given.items()}
         self._audit(caller, "update", record, groups=keys | dict.fromkeys(update.removed))
@@ -318,7 +274,7 @@ class Service:
 
     def pause(self, caller: Caller, cluster: Cluster, pause: Pause) -> None:
         """Pause a group. A duration of zero resumes it."""
-        record = _active(cluster)
+        record = active_record(cluster)
         name = _group_name(record, pause.group)
         self._audit(caller, pause.action, record, group=name)
         self._change(cluster, groups=record.groups_with(name, paused_until=pause.until()))
@@ -333,7 +289,7 @@ class Service:
 
     def admit_joined_job(self, cluster: Cluster, group: str | None) -> dict[str, Any]:
         """Make room for workers that someone starts by hand, and give what they start with."""
-        record, now = _active(cluster), time.time()
+        record, now = active_record(cluster), time.time()
         name = _group_name(record, group)
         joined = sum(job.external for job in record.jobs.values())
         if record.status is Status.PENDING or joined >= jobs.MOST_EXTERNAL:
@@ -358,7 +314,7 @@ class Service:
             self.controller.settle(cluster)
 
     def detach(self, caller: Caller, cluster: Cluster) -> None:
-        self._audit(caller, "detach", _active(cluster))
+        self._audit(caller, "detach", active_record(cluster))
         self._change(cluster, leased=False)
 
     def stop(self, caller: Caller, cluster: Cluster) -> None:
@@ -371,7 +327,7 @@ class Service:
 
     async def logs(self, cluster: Cluster) -> dict[str, str]:
         record, logs = cluster.record, dict[str, str]()
-        async with self._readings.of(record.user):
+        async with self.file_turns.of(record.user):
             for backend in self.backends.used_by(record) if record.jobs else ():
                 if backend.transport:
                     with suppress(BackendError):
@@ -423,7 +379,7 @@ class Service:
         raise ClusterNotFound(f"you have no cluster {quoted(name)}; `kluster list` shows yours")
 
 
-def _active(cluster: Cluster) -> ClusterRecord:
+def active_record(cluster: Cluster) -> ClusterRecord:
     record = cluster.record
     if record.status not in ACTIVE:
         raise KlusterError(f"cluster {record.name} is {record.status}: {record.reason}")

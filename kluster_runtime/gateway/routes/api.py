@@ -9,12 +9,13 @@ from aiohttp import web
 from pydantic import Field
 
 from ...backends.slices import in_slices
+from ...control import prebuilds
 from ...control.accounting.report import report
 from ...control.model.cluster import Cluster
 from ...control.model.description import describe, resources, worker_jobs
 from ...control.model.identity import Caller, Verb
 from ...control.model.records import Status
-from ...control.service import Bounds, NewBuilds, Pause
+from ...control.service import Bounds, Pause
 from ...errors import AuthError, ClusterFailed
 from ...protocol import API, is_signed
 from ...spec.cluster import ClusterSpec
@@ -100,8 +101,8 @@ async def scripts(request: web.Request) -> web.Response:
 @routes.post(API + "/builds")
 async def first_builds(request: web.Request) -> web.Response:
     caller, body = await caller_of(request), _FirstBuilds.parse(await body_of(request))
-    asked = ClusterSpec.parse(body.spec)
-    return web.json_response(await request.app[SERVICE].first_builds(caller, asked, body.folder))
+    service, asked = request.app[SERVICE], ClusterSpec.parse(body.spec)
+    return web.json_response(await prebuilds.before_create(service, caller, asked, body.folder))
 
 
 @routes.get(API + "/clusters")
@@ -173,8 +174,8 @@ async def resize(request: web.Request) -> web.Response:
 @routes.post(_CLUSTER + "/builds")
 async def build(request: web.Request) -> web.Response:
     caller, cluster = await _cluster(request, Verb.CHANGE)
-    asked = NewBuilds.parse(await body_of(request))
-    return web.json_response(await request.app[SERVICE].build(caller, cluster, asked))
+    service, asked = request.app[SERVICE], prebuilds.NewBuilds.parse(await body_of(request))
+    return web.json_response(await prebuilds.before_change(service, caller, cluster, asked))
 
 
 @routes.put(_CLUSTER + "/pause")
