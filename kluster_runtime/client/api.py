@@ -4,9 +4,9 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from threading import Thread
@@ -312,7 +312,8 @@ class SiteMode:
         return self._http.url, site_ca()
 
     def validate(self, spec: Mapping[str, Any]) -> Any:
-        return self.call("POST", "/validate", {"spec": spec})
+        with self._naming_old_release():
+            return self.call("POST", "/validate", {"spec": spec})
 
     def scripts(self, spec: Mapping[str, Any]) -> Any:
         return self.call("POST", "/validate/scripts", {"spec": spec})
@@ -328,7 +329,8 @@ class SiteMode:
         # Asked before and after: what loses the answer may be an upgrade, or a rollback.
         may_repeat = self._honours_keys()
         try:
-            cluster = send()
+            with self._naming_old_release():
+                cluster = send()
         except Unanswered as error:
             if not (cluster := may_repeat and self._repeat(send)):
                 raise GatewayError(
@@ -338,7 +340,21 @@ class SiteMode:
             self._lease_keys[cluster["id"]] = cluster.pop("lease_key")
         return cluster
 
+    @contextmanager
+    def _naming_old_release(self) -> Iterator[None]:
+        """Kluster 0.1 refuses the keys that came after it as if they were typing errors."""
+        try:
+            yield
+        except SpecError as error:
+            if self._honours_keys():
+                raise
+            raise SpecError(
+                f"{error}\n{self._http.url} runs an earlier release of Kluster; do without the "
+                "keys that it does not know, or ask the admin to upgrade"
+            ) from None
+
     def _honours_keys(self) -> bool:
+        """Whether the gateway honours idempotency keys, as every release after 0.1 does."""
         return bool(self.call("GET", "/whoami").get("idempotency_keys"))
 
     def _repeat(self, send: Callable[[], Any]) -> Any:

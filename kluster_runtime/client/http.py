@@ -103,11 +103,6 @@ class Http:
     def _refusal(self, status: int, answer: Any, lost: type[GatewayError]) -> KlusterError:
         if isinstance(answer, dict) and "kind" in answer:
             kind: type[KlusterError] = getattr(errors, answer["kind"], KlusterError)
-            if "environment.sync: unknown key" in answer["error"]:  # Kluster 0.1 gives no code.
-                return SpecError(
-                    f"environment.sync: {self.url} runs an earlier release of Kluster, which lacks "
-                    "it; give dask and packages, or ask the admin to upgrade"
-                )
             return kind(answer["error"])
         if status == 413:
             return SpecError("the spec is over the gateway's limit of 1 MiB")
