@@ -12,11 +12,12 @@ HEADING = "page_heading"
 WAITING = "page_waiting"
 """A request's key that is true if its error may pass by itself."""
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'"
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
 _HEADINGS = {401: "This address needs a token", 404: "There is no such page"}
 _PAGE = """\
 <!doctype html>
 <html lang="en"><meta charset="utf-8"><title>{heading}</title>
+<link rel="icon" href="data:,">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <style>
 :root {{ color-scheme: light dark; font: 1rem/1.5 system-ui, sans-serif; overflow-wrap: anywhere }}

@@ -61,15 +61,15 @@ def test_points_stay_in_order_when_the_clock_is_put_back():
 
 
 class Gateway:
-    """One run of a gateway, from `now` on. Its clusters were created at the time 0."""
+    """One run of a gateway, from `now` on."""
 
-    def __init__(self, state, now, names="x"):
+    def __init__(self, state, now, names="x", created_at=0):
         job = Job(name="j", group="default", tag="", index=0, since=0, submitted_at=0)
         self.clusters, self.paused_profiles = {it: running_cluster(job) for it in names}, {}
         self.site, self.now = SimpleNamespace(state_dir=state), now
         self.history, self.spawn = ChartHistory(self, now), asyncio.create_task
         for name, cluster in self.clusters.items():
-            cluster.record.id = name
+            cluster.record.id, cluster.record.start_time = name, created_at
             self.history.note_settled(cluster, now)
         self.wait(1)
 
@@ -106,6 +106,12 @@ def test_a_restart_a_freeze_and_a_silent_scheduler_are_gaps(tmp_path):
     assert second.tasks(120, 150, 202, 245, 270, 320, 345) == [5, None, 2, None, 8, None, 8]
     third = Gateway(tmp_path, 400).wait(90).report(8).wait(10)
     assert third.tasks(120, 150, 320, 345, 380, 480, 495) == [5, None, None, 8, None, None, 8]
+
+
+def test_a_restart_before_a_cluster_was_created_is_no_gap_of_its_own(tmp_path):
+    Gateway(tmp_path, 10).wait(5)
+    second = Gateway(tmp_path, 50, "y", created_at=50).report(5, "y").wait(5)
+    assert second.history.of(second.clusters["y"], 24 * 3600, 60)["default"] == [(0, 0, 1, 5)]
 
 
 def test_a_restart_loads_and_rewrites_only_the_charts_that_changed_meanwhile(tmp_path, monkeypatch):

@@ -69,7 +69,9 @@ class ChartHistory:
         """Each group's points, up to the cluster's end. See `Charts.shown`."""
         record = cluster.record
         charts, until = self._load(record.id), record.stop_time or now
-        return {it: charts.shown(it, span, until, self._absences) for it in record.spec.groups}
+        # The first point is at the start of its step, which may be before the cluster's.
+        absences = [it for it in self._absences if it[1] > record.start_time]
+        return {it: charts.shown(it, span, until, absences) for it in record.spec.groups}
 
     def tasks(self, cluster: Cluster, group: str) -> int:
         """The group's tasks at the latest sample. This runs no plan, so anyone may ask often."""

@@ -50,7 +50,7 @@ new BroadcastChannel("kluster sign-out").onmessage = () => {
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_CLOSE_ON_SIGN_OUT.encode()).digest()).decode()
 _FRAME_POLICY = (
     f"default-src 'none'; script-src 'sha256-{_SCRIPT_HASH}'; style-src 'unsafe-inline'; "
-    "frame-src 'self'; frame-ancestors 'none'"
+    "img-src data:; frame-src 'self'; frame-ancestors 'none'"
 )
 _FRAME_HEADERS = PRIVATE | {
     "Content-Security-Policy": _FRAME_POLICY,
@@ -60,6 +60,7 @@ _FRAME_HEADERS = PRIVATE | {
 _FRAME = """\
 <!doctype html>
 <html lang="en"><meta charset="utf-8"><title>{name}: Dask dashboard</title>
+<link rel="icon" href="data:,">
 <style>
 body {{ margin: 0 }}
 body:not(:has(iframe)) {{ margin: 2rem; font-family: system-ui, sans-serif }}
