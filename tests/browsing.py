@@ -52,7 +52,9 @@ def double_click(page, target, answered):
 def hide(page):
     """Tell the page that its tab is hidden, which a headless one never is. It looks once more."""
     with page.expect_request_finished():
-        page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+        page.evaluate(
+            "Object.defineProperty(document, 'hidden', {value: true, configurable: true})"
+        )
 
 
 def show(page):
