@@ -10,7 +10,7 @@ from kluster_runtime import Cluster, on
 from kluster_runtime.client.api import Api
 from kluster_runtime.protocol import USER_SCOPE
 
-from ..browsing import button, chromium, console_page, heading
+from ..browsing import button, console_page, heading
 from ..console_session import ConsoleSession
 from ..harness import Site, eventually
 
@@ -28,18 +28,6 @@ CONFIG = {
 def site(tmp_path_factory):
     with Site(tmp_path_factory.mktemp("site"), **CONFIG) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def page(site, browser):
-    with console_page(browser, site.url) as new:
-        yield new
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from kluster_runtime.protocol import USER_SCOPE
 
 from ..batch_systems import stand_in
-from ..browsing import button, chromium, console_page, heading
+from ..browsing import button, console_page, heading
 from ..harness import Site, eventually
 
 CONFIG = {
@@ -25,12 +25,6 @@ ASLEEP = {"setup": "sleep 600"}
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with Site(tmp_path_factory.mktemp("site"), **CONFIG) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
         yield running
 
 
