@@ -1,7 +1,6 @@
 """The control loop: observe, plan, act."""
 
 import asyncio
-import logging
 import math
 import time
 from collections import defaultdict
@@ -12,7 +11,6 @@ from functools import partial
 from typing import Any
 
 from ...backends.account import Account
-from ...backends.base import BackendError, OverQuota, Refused
 from ...errors import KlusterError
 from ...reasons import Reason
 from ...scaling.model import Action, Amount, GroupView, Keep, Note, Retire, Submit, Warn
@@ -31,8 +29,10 @@ from ..storage.store import Store
 from . import job_files
 from .backends import BackendInstance, Backends
 from .builds import Builds
+from .endings import Endings
 from .queue import RETRY, ReconcileQueue, ReportPace, pace
 from .snapshot import snapshot
+from .submits import submit_batch
 from .watcher import Watcher, awaits_a_poll
 
 # After a gap this long, the gateway was frozen, or its clock was set.
@@ -61,8 +61,7 @@ class Controller:
         self._stored: dict[str, int] = {}
         """The `_fingerprint` of each record in the store."""
         self._shown: dict[str, object] = {}
-        self._stopping_since: dict[Cluster, float] = {}
-        self._ending: set[Cluster] = set()
+        self._endings = Endings(self)
         self._tasks: set[asyncio.Task[None]] = set()
         self._present_at = time.time()
         self.queue = ReconcileQueue(self.settle)
@@ -269,7 +268,7 @@ class Controller:
         failures.settle_refusals(cluster, self.site.timers, now)
         room = self._limits.update(cluster)
         if record.status not in ACTIVE:
-            self._wind_down(cluster, now)
+            self._endings.wind_down(cluster, now)
             return
         cluster.delays = {name: self.delays.estimate(cluster, name, now) for name in record.groups}
         if record.status is Status.PENDING:
@@ -338,81 +337,16 @@ class Controller:
         self.amend(cluster, jobs=record.jobs | {it.name: it for it in batch}, groups=groups)
         self._limits.update(cluster)
         cluster.submitting.add(group)
-        self.spawn(self._send(cluster, backend, batch))
+        self.spawn(self._send(cluster, batch))
         self.wake(cluster)
 
-    async def _send(self, cluster: Cluster, backend: BackendInstance, batch: list[Job]) -> None:
-        group, record = batch[0].group, cluster.record
+    async def _send(self, cluster: Cluster, batch: list[Job]) -> None:
         try:
-            async with backend.submits.of(record.user):
-                await self._fit_walltime(record, group, backend)
-                prepared = await job_files.prepare(record, batch, self.backends)
-                ids = await backend.kind.submit(prepared)
-            for job, job_id in zip(batch, ids, strict=True):
-                jobs.found(record, job, job.id or job_id)
-            failures.accepted(cluster, group)
-        except Exception as error:  # Whatever it is, a poll must be left to settle these jobs.
-            final = isinstance(error, Refused | KlusterError | OSError)
-            if not (final or isinstance(error, BackendError)):
-                cluster.log(logging.ERROR, "a submit failed", exc_info=True)
-            submit = UnconfirmedSubmit(
-                message=str(error),
-                settles_at=time.time() + (0 if final else self.site.timers.lost_submit),
-                final=final,
-                over_quota=isinstance(error, OverQuota),
-            )
-            for job in batch:
-                jobs.unanswered(record, job, submit)
-            if isinstance(error, OverQuota) and len(batch) == 1:
-                own_limits.refused(cluster, group, str(error), error.held_by, time.time())
+            await submit_batch(cluster, batch, self.backends)
         finally:
-            cluster.submitting.discard(group)
+            cluster.submitting.discard(batch[0].group)
             self.expect_news(cluster)
             self.wake(cluster)
-
-    async def _fit_walltime(
-        self, record: ClusterRecord, group: str, backend: BackendInstance
-    ) -> None:
-        """Cut a default walltime to what the backend allows. A longer job might wait for ever."""
-        if record.groups[group].fit_walltime:
-            with suppress(BackendError):  # The submit will tell what is wrong.
-                shape = record.spec.shapes()[group]
-                longest = await backend.kind.longest_walltime_for(backend.account(record), shape)
-                if shape is record.spec.shapes()[group]:  # No update has come meanwhile.
-                    walltime = min(longest, shape.walltime)
-                    record.spec = record.spec.with_shape(group, walltime=walltime)
-                    record.groups[group].fit_walltime = False
-
-    def _wind_down(self, cluster: Cluster, now: float) -> None:
-        if cluster not in self._stopping_since:
-            self._stopping_since[cluster] = now
-            self.expect_news(cluster)
-        # Nothing tells a removed user from an outage of the user directory, except that it lasts.
-        since, patience = self._stopping_since[cluster], self.site.timers.without_account
-        cluster.set_timer(now + max(RETRY, (now - since) / 10))
-        for backend, left in self.backends.jobs_by_backend(cluster.record).items():
-            lockout = backend.account(cluster.record).lockout
-            if lockout and lockout.last_at > max(lockout.first_at, since) + patience:
-                failures.give_up(cluster, backend.name, left, lockout.message, now)
-        under_way = cluster.submitting or cluster.building
-        if not (cluster.record.jobs or under_way or cluster in self._ending):
-            self._ending.add(cluster)
-            self.spawn(self._end(cluster))
-
-    async def _end(self, cluster: Cluster) -> None:
-        record = cluster.record
-        for backend in self.backends.used_by(record):
-            try:
-                await job_files.remove_secrets(record, backend)
-            except (BackendError, KlusterError, OSError) as error:
-                cluster.log(logging.WARNING, "its keys could not be removed: %s", error)
-        for hook in self.on_end:
-            await hook(cluster)
-        self._ending.discard(cluster)
-        if not record.jobs:  # One that was given up for lost may have turned up.
-            # It has ended, even if the store cannot take that yet. A reconcile then tries again.
-            with suppress(KlusterError):
-                self.mark_ended(cluster)
 
     def mark_ended(self, cluster: Cluster) -> None:
         """Store that a stopping cluster has ended, and let go of it."""
@@ -426,7 +360,6 @@ class Controller:
         self.amend(cluster, tls_key="", token="", asked=None, spec=record.spec.without_env())
         del self.clusters[record.id], self._by_user[record.user][record.id], self._stored[record.id]
         self._shown.pop(record.id, None)
-        self._stopping_since.pop(cluster, None)
         self._limits.remove(cluster)
         self.queue.forget(cluster)
         cluster.announce()

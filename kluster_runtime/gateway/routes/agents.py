@@ -129,6 +129,7 @@ class Agents:
         if record.status is Status.PENDING and (where or record.adopted):
             record.scheduler, record.status = where, Status.RUNNING
             record.versions = hello.versions
+            cluster.notes.clear()  # They say that the groups wait for the scheduler.
             cluster.used_at = cluster.watched_since = time.time()
             for notice in filter(None, (hello.notice, *hello.notices)):
                 cluster.tell(notice, time.time())
