@@ -92,6 +92,7 @@ def test_an_unchanged_script_has_the_cluster_its_files_and_its_status(mode, tmp_
     options = {"cwd": folder, "env": mode.env, "input": "typed", "check": False}
     done = kluster("run", "-f", "reana.yaml", "--set", "name=step", *command, **options)
     assert (done.returncode, done.stdout) == (3, "tls:// data typed -f a; b\n"), done.stderr
+    assert "preload" not in done.stderr
     assert mode.api.describe("step")["status"] == "STOPPED"
 
 

@@ -33,6 +33,8 @@ import contextlib
 with contextlib.suppress(ImportError):
     import kluster_runtime.agent.client
 """
+# Dask would print that code among the command's own output.
+_QUIET_PRELOAD = dict.fromkeys(["distributed.preloading", "distributed.utils"], "warning")
 
 
 def run_with_cluster(
@@ -42,7 +44,7 @@ def run_with_cluster(
     spec = in_own_job(spec, gateway, say)
     gateway = settings.gateway_for(spec.backend, gateway)
     api = Api(gateway)
-    asked = for_command(spec, command, shares_files=not api.ssh_url)
+    asked = for_command(spec, command, shares_files=api.shares_files)
     code = code_for(asked, _folders(command)[-1:])
     kinds = api.backend_kinds(api.validate(asked))  # A refusal need not wait for a build.
     asked = without_needless_image(asked, kinds, say)
@@ -129,7 +131,9 @@ def _dask_settings(address: str, cert: Path, key: Path) -> dict[str, str]:
 
     preload = dask.config.get("distributed.client.preload", None) or []
     preload = [preload] if isinstance(preload, str) else preload
+    has_logging = any(dask.config.get(it, None) for it in ("logging", "distributed.logging"))
     return {
+        **({} if has_logging else {"DASK_DISTRIBUTED__LOGGING": repr(_QUIET_PRELOAD)}),
         "DASK_DISTRIBUTED__CLIENT__PRELOAD": repr([*preload, _ADAPT_CLIENT]),
         "DASK_SCHEDULER_URI": address,
         "DASK_SCHEDULER_ADDRESS": address,  # For a `Client()` with no argument.
