@@ -3,6 +3,7 @@
 import ast
 import re
 
+import dask
 import yaml
 
 from kluster_runtime.spec.cluster import load_spec
@@ -23,7 +24,7 @@ def test_every_cluster_in_an_example_has_a_valid_spec():
     assert calls
     for call in calls:
         call.keywords = [it for it in call.keywords if it.arg not in ("gateway", "token")]
-        eval(ast.unparse(call), {"Cluster": load_spec, "GATEWAY_IMAGE": "kluster:1"})
+        eval(ast.unparse(call), {"Cluster": load_spec, "GATEWAY_IMAGE": "kluster:1", "dask": dask})
 
 
 def anchors(text):
