@@ -9,7 +9,7 @@ from .. import plugins
 from ..client import settings
 from ..client.api import Api, Description
 from ..client.progress.notices import Notices
-from ..errors import ClusterNotFound, Forbidden
+from ..errors import ClusterNotFound, Forbidden, KlusterError
 from . import output
 from .on_host import open_api
 from .options import gateway_option, group_option, json_option, prints, set_option, spec_option
@@ -144,8 +144,15 @@ def resume(api: Api, **options: Any) -> Description | None:
 @gateway_option
 @json_option
 def logs(name: str, job: str | None, gateway: str | None, as_json: bool) -> None:
-    """Print the end of each job's log, or of JOB's. Logs outlive the cluster."""
-    found = open_api(gateway).logs(name)
+    """Print the end of each job's log, or of JOB's. Logs outlive the cluster.
+
+    JOB is a job's name or, while the cluster runs, its id in the queue.
+    """
+    api = open_api(gateway)
+    found = api.logs(name)
+    if job and job not in found:
+        with suppress(KlusterError):  # A personal cluster that has ended lists no jobs.
+            job = next((it["name"] for it in api.jobs(name) if it["id"] == job), job)
     if job and job not in found:
         raise ClusterNotFound(f"{name} has no log {job!r}; it has {', '.join(found)}")
     found = {job: found[job]} if job else found

@@ -6,7 +6,7 @@ from contextlib import suppress
 import click
 
 from ..client import settings
-from ..client.api import Api, Description
+from ..client.api import ENDED, Api, Description
 from ..client.http import Http
 from ..client.oidc import Grant, OidcProvider
 from ..client.sign_in import SavedLogin, choose_issuer
@@ -85,7 +85,7 @@ def console(name: str | None, gateway: str | None) -> None:
     if name and api.ssh_url:
         output.say("The link works while this command runs. Ctrl-C ends it, and not the cluster.")
         with suppress(KeyboardInterrupt):
-            api.wait(name, lambda cluster: cluster["status"] in ("STOPPED", "FAILED"))
+            api.wait(name, lambda cluster: cluster["status"] in ENDED)
 
 
 COMMANDS = (login, logout, whoami, console)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..client.api import Api, Description
+from ..client.api import ENDED, Api, Description
 from ..spec.units import format_memory, format_time
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ def follow(api: Api, name: str, as_json: bool) -> None:
 
         def ended(cluster: Description) -> bool:
             show(cluster)
-            return cluster["status"] in ("STOPPED", "FAILED")
+            return cluster["status"] in ENDED
 
         api.wait(cluster_id, ended)
 

@@ -34,7 +34,7 @@ from ..errors import (
 from ..spec.cluster import SpecSource, load_spec
 from ..spec.units import parse_time
 from ..spec.update import Update
-from .api import ACTIVE, Api, Description, in_a_thread, require_active
+from .api import ACTIVE, ENDED, Api, Description, in_a_thread, require_active
 from .attachment import Attachment
 from .monitor import ClusterMonitor
 from .progress import as_html, showing_progress
@@ -172,7 +172,7 @@ class Cluster:
     @property
     def shares_files(self) -> bool:
         """Whether a path may mean the same to jobs as to this process. Over SSH it does not."""
-        return not self._api.ssh_url
+        return self._api.shares_files
 
     def _check_not_closed(self, cluster: Description | None = None) -> None:
         if self._closed.is_set():
@@ -353,7 +353,7 @@ class Cluster:
             await _in_thread(self._stop)
 
     def _stop(self) -> None:
-        if self._monitor and self._monitor.latest["status"] not in ("STOPPED", "FAILED"):
+        if self._monitor and self._monitor.latest["status"] not in ENDED:
             self._monitor.latest = self._monitor.stop()
             self._monitor.owns = False
             self._monitor.notices(self._monitor.latest)

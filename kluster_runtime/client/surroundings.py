@@ -34,7 +34,7 @@ _ROOM = 32_000
 
 
 def with_surroundings(
-    spec: Mapping[str, Any], shares_folder: bool = True
+    spec: Mapping[str, Any], shares_files: bool = True
 ) -> tuple[dict[str, Any], list[str]]:
     """Add the folder and config to every job's `env`. Also return notices of what is left out."""
     import dask.config
@@ -59,7 +59,7 @@ def with_surroundings(
     if config:
         variables["DASK_INTERNAL_INHERIT_CONFIG"] = dask.config.serialize(config)
     with suppress(FileNotFoundError):  # The folder has been removed.
-        variables[workdir.VARIABLE] = json.dumps([str(Path.cwd()) if shares_folder else "~"])
+        variables[workdir.VARIABLE] = json.dumps([str(Path.cwd()) if shares_files else "~"])
     asked = ClusterSpec.parse(spec)
     own = {name for group in asked.groups.values() for name in group.env}
     variables[INHERITED] = " ".join(name for name in variables if name not in own)

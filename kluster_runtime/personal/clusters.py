@@ -16,7 +16,7 @@ from ..backends import make_backend
 from ..backends.account import blocking, own_name, variables
 from ..backends.base import Backend, BackendError, OverQuota
 from ..backends.script import needs_login
-from ..client.api import ACTIVE
+from ..client.api import ACTIVE, ENDED
 from ..client.sync.building import before_jobs
 from ..errors import ClusterFailed, ClusterNotFound, GatewayError, SpecError
 from ..protocol import is_loopback
@@ -154,7 +154,7 @@ class Personal:
 
     def clusters(self, ended: bool) -> Any:
         found = [self._head(cluster_id).describe() for cluster_id in self._records.all_ids()]
-        shown = [it for it in found if ended or it["status"] not in ("STOPPED", "FAILED")]
+        shown = [it for it in found if ended or it["status"] not in ENDED]
         return sorted(shown, key=lambda it: it["start_time"])
 
     def renew(self, cluster_id: str) -> Any:

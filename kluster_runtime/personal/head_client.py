@@ -12,6 +12,7 @@ from ..backends import make_backend
 from ..backends.account import blocking
 from ..backends.account.logs import last_words, read_logs
 from ..backends.base import BackendError, FileTransport, JobRef, OverQuota, Refused, Seen, State
+from ..client.api import ENDED
 from ..client.http import Http
 from ..errors import AuthError, ClusterFailed, ClusterNotFound, GatewayError
 from ..protocol import API, SECRET_FILES
@@ -119,7 +120,7 @@ class Head:
                 trouble = error
             else:
                 self._silent_since = None
-                if cluster["status"] not in ("STOPPED", "FAILED"):
+                if cluster["status"] not in ENDED:
                     return cluster
                 return cluster | {"status": "STOPPING"}  # The head's own job has yet to end.
         if "wait=" in rest:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+from ..client.api import ENDED
 from ..errors import ClusterFailed, GatewayError
 from ..spec.cluster import SCHEDULER
 from .files import LastReport
@@ -17,7 +18,7 @@ _UNKNOWN = (
 
 def report_of(head: Head) -> Any:
     cluster = head.describe()
-    if cluster["status"] not in ("STOPPED", "FAILED") and "unreachable_for" not in cluster:
+    if cluster["status"] not in ENDED and "unreachable_for" not in cluster:
         # It may be queued, have ended just now, or be of Kluster 0.1.
         with suppress(GatewayError, ClusterFailed):
             return head.ask("GET", "/report")

@@ -21,6 +21,8 @@ def test_a_clusters_whole_life(site, tmp_path):
     site.cli("scale", "job", 1)
     eventually(lambda: group()["running"] == 1)
     assert "fixed at 1" in site.cli("show", "job").stdout
+    worker = next(it for it in site.api().jobs("job") if it["name"] == "io.1.0")
+    assert "Start worker at" in site.cli("logs", "job", worker["id"]).stdout
     site.cli("adapt", "job", "--maximum", 3)
     assert (group()["minimum"], group()["maximum"]) == (0, 3)
 

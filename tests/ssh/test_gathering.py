@@ -5,6 +5,7 @@ def test_large_results_come_from_workers_and_else_from_the_scheduler(bed):
     with bed.python() as python:
         python("""
             import random, distributed
+            from kluster_runtime.extras.jupyterlab.address import address_of
             cluster = Cluster(gateway=GATEWAY, minimum=2, maximum=2, nanny=False)
             client = cluster.get_client()
             make = lambda seed, size: random.Random(seed).randbytes(size)
@@ -19,6 +20,9 @@ def test_large_results_come_from_workers_and_else_from_the_scheduler(bed):
             cluster.wait_for_workers(2)
         """)
         assert python("through_scheduler(2**10), through_scheduler(2**24)") == [4, 0]
+        for address in ("cluster.scheduler_address", "address_of(cluster)"):
+            python(f"(client := distributed.Client({address})).status")
+            assert python("through_scheduler(2**24)") == 0
         # As behind a firewall between the login node and the workers.
         python("""
             from kluster_runtime.personal.ssh.connection import connection_to

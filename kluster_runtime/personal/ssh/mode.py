@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...client.api import ENDED
 from ...errors import GatewayError
 from .connection import Cut, connection_to
 
@@ -63,6 +64,6 @@ class OverSsh:
         raise GatewayError(f"this needs a site's gateway, and {self._url} is personal mode")
 
     def _noted(self, cluster: dict[str, Any]) -> dict[str, Any]:
-        if cluster["status"] in ("STOPPED", "FAILED"):
+        if cluster["status"] in ENDED:
             connection_to(self._url).close_ports(cluster["id"])
         return cluster
