@@ -1,7 +1,10 @@
 """What the console says when its gateway restarts, is upgraded, or ends with its one cluster."""
 
+import os
 import re
 import shutil
+import subprocess
+import sys
 from contextlib import contextmanager, nullcontext
 
 import dask.config
@@ -19,7 +22,7 @@ from kluster_runtime.spec.site import load_site
 
 from ..browsing import button, chromium, console_page, heading, hide, show
 from ..firefox import firefox, shows
-from ..harness import ROOT, Site, eventually, fetch, heads_in
+from ..harness import ROOT, Site, eventually, fetch, heads_in, kluster
 
 CONFIG = {"auth": {"admins": ["root"]}, "profiles": {f"p{it}": {} for it in range(12)}}
 slow = pytest.mark.slow
@@ -185,3 +188,33 @@ def test_a_head_that_cannot_be_reached_is_not_said_to_have_stopped():
         button(page, "Stop").click()
         button(page, "Stop cluster").click()
         expect(page.locator(".status")).to_have_text("Stopped")
+
+
+@slow
+def test_over_ssh_the_page_names_that_gateway_and_sees_the_end(tmp_path):
+    """This ssh is a stand-in, which runs its command here."""
+    (ssh := tmp_path / "ssh").write_text('#!/bin/bash\nexec sh -c "${@: -1}"\n')
+    ssh.chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+    env["DASK_KLUSTER__SSH_PYTHON"], gateway = sys.executable, "ssh://me@login.invalid:2222"
+    serve = [sys.executable, "-um", "kluster_runtime", "console", "own", "--gateway", gateway]
+    with (
+        Cluster(name="own", nanny=False) as cluster,
+        subprocess.Popen(serve, env=env, stdout=subprocess.PIPE, text=True) as command,
+        chromium_page() as page,
+    ):
+        try:
+            page.goto(command.stdout.readline())
+            expect(heading(page, "own")).to_be_visible()
+            page.reload()
+            snippet = page.get_by_label("Python to connect", exact=True)
+            expect(snippet).to_contain_text(f'gateway="{gateway}"')
+            cluster.close()
+            assert command.wait(60) == 0
+        finally:
+            command.terminate()
+        expect(page.locator(".status")).to_have_text("Stopped")
+        offered = page.get_by_label("the commands", exact=True).inner_text().splitlines()
+        assert len(offered) == 2
+        for line in offered:
+            assert line.endswith(gateway) and kluster(*line.split()[1:], env=env).stdout
