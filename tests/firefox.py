@@ -7,10 +7,11 @@ import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import websocket
+from playwright.sync_api import Error as PlaywrightError
 
 from .conftest import need
 from .harness import eventually
@@ -116,7 +117,12 @@ class FirefoxPage:
 def shows(page, text, within="body"):
     """Wait until a page of either browser shows the text."""
     read = "(within) => document.querySelector(within)?.innerText ?? ''"
+
+    def is_there():
+        with suppress(AssertionError, PlaywrightError):  # The page may be reloading itself.
+            return text in page.evaluate(read, within)
+
     try:
-        eventually(lambda: text in page.evaluate(read, within))
+        eventually(is_there)
     except AssertionError:
         raise AssertionError(f"no {text!r} in {page.evaluate(read, within)!r}") from None

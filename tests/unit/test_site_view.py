@@ -60,6 +60,7 @@ def no_collections():
     gc.enable()
 
 
+@pytest.mark.filterwarnings("ignore:It is recommended to use web.RequestKey")
 def test_a_look_at_5000_clusters_adds_up_only_those_that_have_changed(tmp_path, no_collections):
     async def measure(store):
         site = load_site(Site(tmp_path, profiles={"small": {}}).config)
