@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 from .conftest import need
+from .harness import Site
 
 expect.set_options(timeout=45_000)
 
@@ -32,6 +33,14 @@ def console_page(browser, url, **options):
         assert faults == []
 
 
+def under_a_path(folder, **config):
+    """A site whose URL has a path."""
+    site = Site(folder, **config)
+    site.url += "/dask"
+    site.config.write_text(site.config.read_text() + f"public_url: {site.url}\n")
+    return site
+
+
 def heading(page, name):
     return page.get_by_role("heading", name=name, exact=True, level=1)
 
@@ -52,9 +61,7 @@ def double_click(page, target, answered):
 def hide(page):
     """Tell the page that its tab is hidden, which a headless one never is. It looks once more."""
     with page.expect_request_finished():
-        page.evaluate(
-            "Object.defineProperty(document, 'hidden', {value: true, configurable: true})"
-        )
+        page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: 1})")
 
 
 def show(page):

@@ -16,7 +16,7 @@ from kluster_runtime.client.api import Api
 from kluster_runtime.gateway.tls import ensure_certificate
 from kluster_runtime.protocol import USER_SCOPE
 
-from ..browsing import button, chromium, console_page, heading
+from ..browsing import button, console_page, heading, under_a_path
 from ..harness import Site, eventually, fetch, kluster
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -46,23 +46,8 @@ FORGERY = """async ([cluster, key]) => {
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("site"), **CONFIG)
-    site.url += "/dask"
-    site.config.write_text(site.config.read_text() + f"public_url: {site.url}\n")
-    with site:
-        yield site
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
+    with under_a_path(tmp_path_factory.mktemp("site"), **CONFIG) as running:
         yield running
-
-
-@pytest.fixture
-def page(site, browser):
-    with console_page(browser, site.url) as new:
-        yield new
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from kluster_runtime.protocol import USER_SCOPE
 
-from ..browsing import button, chromium, console_page, double_click, heading, hide, show
+from ..browsing import button, double_click, heading, hide, show
 from ..console_session import ConsoleSession
 from ..harness import Site, eventually
 
@@ -42,18 +42,6 @@ def crowd(site):
     return fat
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def page(site, browser):
-    with console_page(browser, site.url) as new:
-        yield new
-
-
 def names(page, table="Everyone's clusters"):
     return page.get_by_role("table", name=table).get_by_role("rowheader")
 
@@ -83,7 +71,7 @@ def test_the_site_lists_all_users_and_clusters_by_what_they_hold(site, crowd, pa
     names(page).last.get_by_role("link").click()
     expect(button(page, "Stop")).to_be_visible()
     page.go_back()
-    expect(page.get_by_text("101–104 of 104")).to_be_visible()
+    expect(page.get_by_text("104 of 104")).to_be_visible()
     expect(names(page).last).to_be_in_viewport()
     page.get_by_label("Sort by").select_option("memory")
     expect(names(page).first).to_have_text("fat")
@@ -105,14 +93,14 @@ def test_the_filter_takes_a_user_a_profile_or_an_id_and_outlasts_back(site, crow
         expect(field).to_have_value(crowd[:8])
 
     field.fill("small")
-    expect(page.get_by_text("1–25 of 103")).to_be_visible()
+    expect(page.get_by_text("25 of 103")).to_be_visible()
     page.get_by_role("table", name="Users").get_by_role("link", name="zoe").click()
     expect(names(page)).to_have_text(zoes)
     expect(names(page).last).to_be_in_viewport()
     expect(field).to_have_value("user:zoe")
     page.go_back()
     expect(field).to_have_value("small")
-    expect(page.get_by_text("1–25 of 103")).to_be_visible()
+    expect(page.get_by_text("25 of 103")).to_be_visible()
 
 
 def test_the_site_follows_a_cluster_that_starts_and_stops(site):

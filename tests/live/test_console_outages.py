@@ -20,9 +20,9 @@ from kluster_runtime.gateway.tls import ensure_certificate
 from kluster_runtime.protocol import USER_SCOPE
 from kluster_runtime.spec.site import load_site
 
-from ..browsing import button, chromium, console_page, heading, hide, show
+from ..browsing import button, chromium, console_page, heading, hide, show, under_a_path
 from ..firefox import firefox, shows
-from ..harness import ROOT, Site, eventually, fetch, heads_in, kluster
+from ..harness import ROOT, eventually, fetch, heads_in, kluster
 
 CONFIG = {"auth": {"admins": ["root"]}, "profiles": {f"p{it}": {} for it in range(12)}}
 slow = pytest.mark.slow
@@ -34,13 +34,6 @@ def chromium_page(url="http", **options):
     flags = ["--ignore-certificate-errors"] * url.startswith("https")
     with chromium(*flags) as browser, console_page(browser, url, **options) as page:
         yield page
-
-
-def under_a_path(folder, **config):
-    site = Site(folder, **CONFIG, **config)
-    site.url += "/dask"
-    site.config.write_text(site.config.read_text() + f"public_url: {site.url}\n")
-    return site
 
 
 def link(site):
@@ -57,7 +50,7 @@ def down(site):
 
 
 def test_an_outage_is_in_view_and_it_and_its_errors_go_by_themselves(tmp_path):
-    with under_a_path(tmp_path) as site, chromium_page(site.url) as page:
+    with under_a_path(tmp_path, **CONFIG) as site, chromium_page(site.url) as page:
         page.goto(link(site))
         page.get_by_role("link", name="Site").click()
         notice = page.get_by_role("status")
@@ -76,7 +69,7 @@ def test_an_outage_is_in_view_and_it_and_its_errors_go_by_themselves(tmp_path):
 
 @slow
 def test_a_gateway_that_hangs_is_an_outage_and_a_link_waits_for_one_to_end(tmp_path):
-    with under_a_path(tmp_path) as site, chromium_page(site.url) as page:
+    with under_a_path(tmp_path, **CONFIG) as site, chromium_page(site.url) as page:
         unopened, notice = link(site), page.get_by_role("status")
         page.goto(site.url + "/")
         expect(heading(page, "Sign in")).to_be_visible()
@@ -93,7 +86,7 @@ def test_a_gateway_that_hangs_is_an_outage_and_a_link_waits_for_one_to_end(tmp_p
 
 
 @pytest.mark.parametrize(
-    ("browser", "scheme"),
+    ("engine", "scheme"),
     [
         ("chromium", "http"),
         pytest.param("chromium", "https", marks=slow),
@@ -101,7 +94,7 @@ def test_a_gateway_that_hangs_is_an_outage_and_a_link_waits_for_one_to_end(tmp_p
         pytest.param("firefox", "https", marks=slow),
     ],
 )
-def test_a_reload_during_an_outage_waits_and_comes_back_signed_in(tmp_path, browser, scheme):
+def test_a_reload_during_an_outage_waits_and_comes_back_signed_in(tmp_path, engine, scheme):
     config, trust = {}, nullcontext()
     if scheme == "https":
         ensure_certificate(tmp_path / "crt", tmp_path / "key", "127.0.0.1")
@@ -109,8 +102,8 @@ def test_a_reload_during_an_outage_waits_and_comes_back_signed_in(tmp_path, brow
         trust = dask.config.set({"kluster.ca-file": str(tmp_path / "crt")})
     with (
         trust,
-        under_a_path(tmp_path, **config) as site,
-        firefox() if browser == "firefox" else chromium_page(site.url) as page,
+        under_a_path(tmp_path, **CONFIG, **config) as site,
+        firefox() if engine == "firefox" else chromium_page(site.url) as page,
     ):
         page.goto(link(site))
         shows(page, "No clusters are running")
@@ -135,7 +128,7 @@ def test_after_an_upgrade_an_open_page_is_replaced_by_the_new_one_whole(tmp_path
     newer = shutil.copytree(ROOT / "kluster_runtime", tmp_path / "newer/kluster_runtime")
     home = newer / "extras/console/static/home.js"
     home.write_text(home.read_text().replace("No clusters are running", "None runs"))
-    with under_a_path(tmp_path) as site, chromium_page(site.url) as page:
+    with under_a_path(tmp_path, **CONFIG) as site, chromium_page(site.url) as page:
         page.goto(link(site))
         shows(page, "No clusters are running")
         before = files()

@@ -2,8 +2,9 @@
 
 from kluster_runtime.protocol import USER_SCOPE
 
+from ..browsing import under_a_path
 from ..firefox import ENTER, firefox, shows
-from ..harness import Site, eventually
+from ..harness import eventually
 
 CONFIG = {
     "auth": {"admins": ["alice"]},
@@ -17,10 +18,7 @@ def test_a_cluster_is_created_scaled_paused_found_and_stopped(tmp_path):
         shows(page, text, within)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
-    site = Site(tmp_path, **CONFIG)
-    site.url += "/dask"
-    site.config.write_text(site.config.read_text() + f"public_url: {site.url}\n")
-    with site, firefox(390, 844) as page:
+    with under_a_path(tmp_path, **CONFIG) as site, firefox(390, 844) as page:
         api = site.api(scope=[USER_SCOPE])
         page.goto(api.console_link())
         page.press("New cluster")

@@ -5,6 +5,7 @@ import gc
 import json
 import time
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 from aiohttp import web
@@ -47,7 +48,7 @@ async def look(app, admin, query=""):
     while not answer.done():
         await asyncio.sleep(0)
         times.append(time.thread_time())
-    stall = max(after - before for before, after in zip(times, times[1:], strict=False))
+    stall = max(after - before for before, after in pairwise(times))
     print(f"?{query}: {times[-1] - times[0]:.3f} s of CPU, {stall:.3f} s at a stretch")
     return json.loads(answer.result().text), times[-1] - times[0], stall
 
