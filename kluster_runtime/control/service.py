@@ -247,6 +247,7 @@ class Service:
             for job in cluster.jobs_of(name):
                 if not job.external:
                     jobs.stop(cluster.record, job)
+            self.controller.expect_news(cluster)
             self.controller.settle(cluster)
 
     async def in_effect(self, caller: Caller) -> Callable[[ClusterSpec], ClusterSpec]:

@@ -5,21 +5,29 @@ import os
 import time
 from collections import Counter
 from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock, Mock, patch
 
 import pytest
 
 from kluster_runtime.backends.base import Seen, State
 from kluster_runtime.backends.local import Local
 from kluster_runtime.control.model import jobs
+from kluster_runtime.control.model.description import describe
+from kluster_runtime.control.model.identity import Caller
 from kluster_runtime.control.model.records import ACTIVE, GroupState, Job
-from kluster_runtime.control.model.reports import DemandReport, Endpoint, Report
-from kluster_runtime.control.reconcile import backends, controller, watcher
+from kluster_runtime.control.model.reports import DemandReport, Endpoint, Report, WorkerReport
+from kluster_runtime.control.reconcile import backends, builds, controller, watcher
 from kluster_runtime.control.reconcile.queue import ReportPace
+from kluster_runtime.control.service import Bounds, Service
+from kluster_runtime.errors import KlusterError
+from kluster_runtime.extras.console.history import ChartHistory
+from kluster_runtime.gateway.routes.agents import Agents
 from kluster_runtime.spec.site import SiteConfig
 
 from ..unit.records import running_cluster
 
 DEMAND = Report(demand=[DemandReport(needs={}, tasks=1)])
+IDLE = WorkerReport(busy=0, needed=0, started=0, results=0, bytes=0, actors=0, shuffling=0)
 
 
 class Queue(Local):
@@ -196,3 +204,106 @@ def test_only_schedulers_that_keep_reporting_slow_the_pace():
         await soon(lambda: pace.seconds == 0)
 
     asyncio.run(story())
+
+
+def test_a_rush_paces_only_the_schedulers_that_have_reported_lately(site, monkeypatch):
+    async def story(loop, busy, quiet):
+        monkeypatch.setattr(ReportPace, "seconds", 2)
+        quiet.reported_at -= 60
+        for cluster in (busy, quiet):
+            loop.settle(cluster)
+        assert (busy.orders()["pace"], quiet.orders()["pace"]) == (2, 0)
+        assert busy.next_timer < time.time() + 60 < quiet.next_timer
+
+    site(story, clusters=2)
+
+
+def test_a_pause_counts_down_with_no_work(site):
+    async def story(loop, cluster):
+        def left():
+            return describe(cluster, time.time())["groups"]["default"]["cause"]["seconds"]
+
+        loop.pause_profile("small", time.time() + 60)
+        await comes_to_rest(loop)
+        before = left()
+        await soon(lambda: left() < before - 1)
+        assert not loop.looks
+
+    site(story, shape={"profile": "small"})
+
+
+def test_a_joined_job_keeps_its_cluster_in_no_poll(site):
+    async def story(loop, first, joined):
+        joined.record.jobs["default.joined"] = jobs.external("default.joined", "default", 0)
+        report(loop, joined, Report(workers={"default.joined.0": IDLE}))
+        await comes_to_rest(loop)
+        assert "default.joined" in joined.record.jobs
+        loop.backend.polled.clear()
+        with patch.object(watcher, "_QUIET_A_SECOND", 0):
+            loop.expect_news(first)
+            await soon(lambda: loop.backend.polled)
+        assert loop.backend.polled[0] == {"c0"}
+
+    site(story, clusters=2)
+
+
+def test_a_cancel_waits_for_no_turn(site):
+    async def story(loop, cluster):
+        cluster.record.groups["default"].minimum = 1
+        loop.wake(cluster)
+        await soon(lambda: cluster.jobs_of("default") and cluster.jobs_of("default")[0].id)
+        report(loop, cluster, Report(workers={"default.1.0.0": IDLE}))
+        await comes_to_rest(loop, 0.6)
+        caller = Caller(cluster.record.user, cluster.record.app, frozenset())
+        Service(loop, None).resize(caller, cluster, Bounds(maximum=0, cancel=True))
+        await soon(lambda: loop.backend.ended == {"c0-worker"})
+
+    site(story)
+
+
+def test_a_failing_store_is_tried_at_a_bounded_rate_and_then_catches_up(site, store):
+    async def story(loop, *clusters):
+        with patch.object(store, "save", side_effect=KlusterError("the disk is full")):
+            for cluster in clusters:
+                cluster.record.groups["default"].maximum = 7
+                loop.settle(cluster)
+            assert clusters[-1].next_timer > time.time() + 0.3
+        await soon(lambda: store.get("c99").groups["default"].maximum == 7)
+
+    site(story, clusters=100)
+
+
+def test_an_agent_is_left_with_no_order_from_between_two_reconciles(site):
+    async def story(loop, cluster):
+        socket = AsyncMock()
+        cluster.lost_jobs["default.1.0"] = 0, Seen(State.ENDED)  # The next reconcile drops it.
+        loop.spawn(Agents(loop, None)._send_orders(cluster, socket))
+        await soon(lambda: socket.send_json.called)
+        loop.settle(cluster)
+        await soon(lambda: not socket.send_json.call_args.args[0]["interrupted"])
+
+    site(story)
+
+
+def test_a_build_that_a_client_starts_is_announced(site):
+    async def story(loop, cluster):
+        build = Mock(by_gateway=True, group="default")
+        loop.site = loop.site.model_copy(update={"sudo": Mock(builds=True)})
+        version, done = cluster.version, asyncio.Event()
+        with patch.multiple(builds, _build_for=lambda *_: build, _run=lambda _: done.wait()):
+            assert loop.builds.holds_up(cluster, "default")
+            await soon(lambda: cluster.version > version)
+
+    site(story)
+
+
+def test_a_cluster_that_uses_up_its_budget_still_gets_charts(site):
+    async def story(loop, cluster):
+        charts = ChartHistory(loop, time.time())
+        cluster.apply_report(DEMAND, time.time())
+        cluster.plan_budget.spend(1)
+        charts.note_settled(cluster, time.time())
+        await charts.sample(time.time())
+        assert charts.tasks(cluster, "default") == 1
+
+    site(story)

@@ -80,6 +80,9 @@ class Cluster:
         self.updated_at = 0.0
         self.plan_budget = CpuBudget()
         self.report_budget = CpuBudget()
+        self.published_description: dict[str, Any] = {}
+        self.published_orders: dict[str, Any] = {}
+        """Both as of the latest reconcile. Nobody would hear if a later state was undone."""
         self.version = time.time_ns() // 1000
         self._changed = asyncio.Event()
 
@@ -141,7 +144,7 @@ class Cluster:
                 while not condition():
                     await self._changed.wait()
 
-    async def catch_up(self, pace: float = 0) -> None:
+    async def catch_up(self) -> None:
         """Wait until the agent has had time to report the tasks that have finished by now."""
         if self.linked and any(job.group != SCHEDULER for job in self.record.jobs.values()):
             rest = min(max(_AGENT_RESTS, 1.25 * self.pace), _LONGEST_REST)

@@ -1,6 +1,7 @@
 """A cluster as its user sees it: plain data."""
 
 import math
+import time
 from typing import Any
 
 from ...backends.base import State
@@ -10,7 +11,7 @@ from ...scaling.sizing import job_bounds
 from ...spec.cluster import SCHEDULER
 from ...spec.units import NEVER, format_time
 from .cluster import Cluster
-from .records import ACTIVE, ENDED, Intent, Status
+from .records import ACTIVE, ENDED, FOREVER, Intent, Status
 
 
 def describe(cluster: Cluster, now: float | None) -> dict[str, Any]:
@@ -116,7 +117,7 @@ def _group(cluster: Cluster, name: str) -> dict[str, Any]:
     elif name in cluster.building:
         reason = Reason("building")
     elif name in cluster.notes:
-        reason = cluster.notes[name].reason
+        reason = _with_time_left(cluster.notes[name].reason)
     else:
         reason = Reason("no_report" if record.status is Status.RUNNING else "no_scheduler")
     return {
@@ -129,6 +130,17 @@ def _group(cluster: Cluster, name: str) -> dict[str, Any]:
         "failing": state.failing or reason["code"] == "deadlock",
         "last_crash": state.last_crash or None,
     }
+
+
+def _with_time_left(reason: Reason) -> Reason:
+    if reason["code"] != "paused":
+        return reason
+    values = dict(reason)
+    until, about = values.pop("until"), None
+    if until != FOREVER:
+        left = max(0, until - time.time())
+        about = math.ceil(left) if left < 120 else 60 * round(left / 60)
+    return Reason(**values, seconds=about)
 
 
 def _queue(cluster: Cluster, name: str) -> dict[str, Any]:

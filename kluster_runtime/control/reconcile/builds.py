@@ -124,6 +124,7 @@ class Builds:
         if group not in cluster.building:
             cluster.building.add(group)
             self._controller.spawn(self._build(cluster, build))
+            self._controller.wake(cluster)
         return True
 
     async def _build(self, cluster: Cluster, build: Build) -> None:

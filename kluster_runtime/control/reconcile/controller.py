@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 from ...backends.account import Account
 from ...errors import KlusterError
@@ -60,7 +61,8 @@ class Controller:
         self._limits = LimitTracker(self.site.limits.per_user, self._wake_siblings)
         self._stored: dict[str, int] = {}
         """The `_fingerprint` of each record in the store."""
-        self._shown: dict[str, object] = {}
+        self._unstored = WeakSet[Cluster]()
+        """Those whose latest reconcile the store has failed."""
         self._endings = Endings(self)
         self._tasks: set[asyncio.Task[None]] = set()
         self._present_at = time.time()
@@ -198,17 +200,17 @@ class Controller:
             if _fingerprint(cluster.record) != self._stored[cluster.record.id]:
                 cluster.keep_use()
                 self._save(cluster.record)
+            self._unstored.discard(cluster)
         except KlusterError as error:
             cluster.tell(str(error), now)
-            cluster.set_timer(now + RETRY)
-        cluster.pace = self.report_pace.seconds
-        if cluster.pace:  # An agent that has gone quiet must hear when the rush is over.
-            cluster.set_timer(now + 10 + 4 * cluster.pace)
+            self._unstored.add(cluster)
+            cluster.set_timer(now + max(RETRY, pace(len(self._unstored))))
+        self.report_pace.assign(cluster, now)
         if awaits_a_poll(cluster, cluster.record.jobs.values()):
             for watcher in self._watchers_of(cluster):
                 watcher.watch(cluster)
         self.queue.wake_by(cluster, cluster.next_timer)
-        self._publish(cluster)
+        _publish(cluster)
         for hook in self.on_settled:
             hook(cluster, now)
 
@@ -359,16 +361,16 @@ class Controller:
             record.groups[name].given = sorted(record.given_keys(name))
         self.amend(cluster, tls_key="", token="", asked=None, spec=record.spec.without_env())
         del self.clusters[record.id], self._by_user[record.user][record.id], self._stored[record.id]
-        self._shown.pop(record.id, None)
         self._limits.remove(cluster)
         self.queue.forget(cluster)
         cluster.announce()
 
-    def _publish(self, cluster: Cluster) -> None:
-        view = describe(cluster, None), cluster.orders()
-        if view != self._shown.get(cluster.record.id):
-            self._shown[cluster.record.id] = view
-            cluster.announce()
+
+def _publish(cluster: Cluster) -> None:
+    view = describe(cluster, None), cluster.orders()
+    if view != (cluster.published_description, cluster.published_orders):
+        cluster.published_description, cluster.published_orders = view
+        cluster.announce()
 
 
 def _fingerprint(record: ClusterRecord) -> int:

@@ -108,6 +108,12 @@ class ReportPace:
             rest = max(_SHORTEST_REST, cluster.pace)
             asyncio.get_running_loop().call_later(rest, self._resting.discard, cluster)
 
+    def assign(self, cluster: Cluster, now: float) -> None:
+        """Set the cluster's pace. One that has gone quiet gets none, and so hears of no change."""
+        rest = self.seconds
+        is_paced = rest and not cluster.has_come(cluster.reported_at + 10 + 4 * rest, now)
+        cluster.pace = rest if is_paced else 0
+
     @property
     def seconds(self) -> float:
         """The rest to ask for. It moves in steps, since each change is an order to send."""

@@ -9,7 +9,7 @@ from ...scaling.model import UNLIMITED, Amount, Demand, GroupView, JobView, Snap
 from ...spec.cluster import SCHEDULER
 from ..model import own_limits
 from ..model.cluster import Cluster
-from ..model.records import FOREVER, Intent, Job, Status
+from ..model.records import Intent, Job, Status
 from ..model.reports import UseReport
 
 _TRY_OTHERS_AGAIN = 900
@@ -76,7 +76,7 @@ def _group_view(
             not (it.seen_running or it.external or _is_queued(cluster, it)) for it in jobs
         ),
         waiting_since=min(queued_at, default=math.inf),
-        paused=_paused(cluster, paused_until, now, by_admin, views) if is_paused else None,
+        paused=_paused(paused_until, by_admin, views) if is_paused else None,
         surplus_since=note.surplus_since if note else None,
         queue_delay=state.queue_delay,
         delay=delay.seconds if (delay := cluster.delays.get(name)) else None,
@@ -92,16 +92,10 @@ def _is_queued(cluster: Cluster, job: Job) -> bool:
     return job.state is State.PENDING and job.name not in cluster.workers
 
 
-def _paused(
-    cluster: Cluster, until: float, now: float, by_admin: bool, jobs: tuple[JobView, ...]
-) -> Reason:
-    about = None
-    if until != FOREVER:
-        left = until - now
-        about = math.ceil(left) if left < 120 else 60 * round(left / 60)
-        cluster.set_timer(now + min(max(1, left - 120), 30))  # To count it down.
+def _paused(until: float, by_admin: bool, jobs: tuple[JobView, ...]) -> Reason:
+    """A description turns `until` into the time that is left, so no plan has to count that down."""
     holding = any(job.results for job in jobs)
-    return Reason("paused", by_admin=by_admin, seconds=about, holding_results=holding)
+    return Reason("paused", by_admin=by_admin, until=until, holding_results=holding)
 
 
 def _job_view(cluster: Cluster, job: Job, now: float, paused: bool) -> JobView:

@@ -278,7 +278,7 @@ class Watcher:
 def awaits_a_poll(cluster: Cluster, among: Iterable[Job]) -> bool:
     """Whether only a poll can tell what becomes of one of these jobs."""
     for job in among:
-        if cluster.record.jobs.get(job.name) is job:
+        if cluster.record.jobs.get(job.name) is job and not job.external:
             present = cluster.linked and (job.group == SCHEDULER or job.name in cluster.workers)
             is_settled = present and (job.lost_a_node or not cluster.lacks_a_node(job))
             if not (is_settled and job.seen_running) or job.intent is Intent.END:

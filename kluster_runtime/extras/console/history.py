@@ -103,13 +103,13 @@ class ChartHistory:
             add_gap(self._absences, self._present_at, now)
         self._present_at = now
         async for cluster in in_slices(list(self._settled)):
-            if not cluster.plan_budget.debt:
-                self._settled.remove(cluster)
-                try:
-                    with cluster.plan_budget:
-                        self._sample(cluster, now)
-                except Exception:
-                    cluster.log(logging.ERROR, "could not be sampled", exc_info=True)
+            self._settled.discard(cluster)
+            try:
+                # A debt only puts off the next reconcile, or a busy cluster would get no sample.
+                with cluster.plan_budget:
+                    self._sample(cluster, now)
+            except Exception:
+                cluster.log(logging.ERROR, "could not be sampled", exc_info=True)
 
     def _sample(self, cluster: Cluster, now: float) -> None:
         record = cluster.record

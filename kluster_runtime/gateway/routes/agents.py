@@ -138,15 +138,15 @@ class Agents:
             await self.proxy.route(cluster)
 
     async def _send_orders(self, cluster: Cluster, socket: web.WebSocketResponse) -> None:
-        sent = None
+        sent: dict[str, object] = {}
 
         def outdated() -> bool:
-            return cluster.orders() != sent
+            return cluster.published_orders != sent
 
         with suppress(ConnectionError):
             while True:
                 await cluster.until(outdated, None)
-                sent = cluster.orders()
+                sent = cluster.published_orders
                 # The agent's clock may differ from ours, and deadlines are by ours.
                 await socket.send_json({**sent, "time": time.time()})
 
