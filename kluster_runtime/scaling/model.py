@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Protocol
 
 from ..reasons import Reason
@@ -31,12 +30,13 @@ class Amount:
 
     @classmethod
     def of_job(cls, shape: JobSize) -> "Amount":
-        return _of_nodes(shape.job_cpu, shape.job_mem, shape.job_gpus, shape.job_nodes)
+        nodes = shape.job_nodes
+        return cls(shape.job_cpu * nodes, shape.job_mem * nodes, shape.job_gpus * nodes)
 
     def __add__(self, other: "Amount") -> "Amount":
         return Amount(self.cores + other.cores, self.memory + other.memory, self.gpus + other.gpus)
 
-    def __mul__(self, times: int) -> "Amount":
+    def __mul__(self, times: float) -> "Amount":
         return Amount(self.cores * times, self.memory * times, self.gpus * times)
 
     def __sub__(self, other: "Amount") -> "Amount":
@@ -49,11 +49,6 @@ class Amount:
             for key, have in vars(self).items()
             if vars(other)[key]
         )
-
-
-@lru_cache(maxsize=1024)  # Every description and plan asks for each job's.
-def _of_nodes(cores: int, memory: int, gpus: int, nodes: int) -> Amount:
-    return Amount(cores, memory, gpus) * nodes
 
 
 UNLIMITED = Amount(math.inf, math.inf, math.inf)

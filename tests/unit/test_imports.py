@@ -142,7 +142,7 @@ def test_the_plan_has_no_clock_and_no_io():
         for path in (PACKAGE / "scaling").glob("*.py")
         for name in imports(path)
     }
-    assert tops <= {"collections", "dataclasses", "functools", "kluster_runtime", "math", "typing"}
+    assert tops <= {"collections", "dataclasses", "kluster_runtime", "math", "typing"}
 
 
 @pytest.mark.parametrize(

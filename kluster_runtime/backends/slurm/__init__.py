@@ -160,7 +160,7 @@ class Slurm(Backend):
     ) -> dict[JobRef, Seen]:
         rows, of_owner, waited_in = defaultdict(list), defaultdict(list), set[str]()
         listed, at_a_limit = await _list(viewer, {it.account.uid for it in jobs}, cluster), False
-        async for row in in_slices(replies.queue(listed, {it.tag for it in jobs})):
+        async for row in in_slices(await replies.tagged_rows(listed, {it.tag for it in jobs})):
             rows[row.uid, row.tag, row.single_index].append(row)
             at_a_limit |= row.waits_for_owner
             if row.reason.startswith("QOS"):

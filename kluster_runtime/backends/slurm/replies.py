@@ -11,12 +11,14 @@ from ...spec.units import NEVER
 from ..account import Reply
 from ..base import BackendError, OverQuota, Seen, State
 from ..batch import check_submitted
+from ..slices import in_slices
 from .waits import Wait, explain
 
 QUEUE_FORMAT = (
     "JobArrayID:|,UserID:|,State: ,TimeLimit: ,TimeUsed: ,PreemptTime: ,tres-alloc: ,"
     "QOS: ,Partition: ,Account:;,SubmitTime:;,StartTime:|,Reason:|,Name:"
 )
+_LINES_AT_ONCE = 500
 
 # Users write parts of these lines, so no pattern may try one stretch again and again.
 _ROW = re.compile(
@@ -251,16 +253,27 @@ def submitted(reply: Reply) -> tuple[str, str]:
     return number, cluster
 
 
-def queue(reply: Reply, tags: Container[str] | None = None) -> Iterator[Row]:
-    """Read squeue's rows, or those with these tags. There may be very many, so this is lazy."""
+def queue(reply: Reply) -> Iterator[Row]:
+    """Read squeue's rows. Each line is parsed only when asked for, since there may be very many."""
+    return _rows(_lines(reply))
+
+
+async def tagged_rows(reply: Reply, tags: Container[str]) -> Iterator[Row]:
+    """The same for the rows with these tags, which may be few of a whole site's."""
+    lines, wanted = _lines(reply), []
+    async for at in in_slices(range(0, len(lines), _LINES_AT_ONCE)):
+        some = lines[at : at + _LINES_AT_ONCE]
+        wanted += [it for it in some if it.rpartition("|")[2].strip() in tags or "|" not in it]
+    return _rows(wanted)
+
+
+def _lines(reply: Reply) -> list[str]:
     lines = reply.out.split("\n")
     # squeue can fail and still exit 0.
     has_rows = any(map(_ROW.fullmatch, lines))
     if reply.code != 0 or (not has_rows and _ERROR.search(f"{reply.err}\n{reply.out}")):
         raise BackendError(reply.message)
-    if tags is not None:
-        lines = [it for it in lines if it.rpartition("|")[2].strip() in tags or "|" not in it]
-    return _rows(lines)
+    return lines
 
 
 def _rows(lines: list[str]) -> Iterator[Row]:

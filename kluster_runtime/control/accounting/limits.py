@@ -1,7 +1,7 @@
 """The site's limits on one user, over all of their clusters and apps."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from ...errors import LimitError
@@ -51,15 +51,13 @@ class LimitTracker:
 
 def _held_by_group(cluster: Cluster) -> dict[str, Amount]:
     """Every job counts, on whichever backend, from before its submit until it is seen to end."""
-    record = cluster.record
-    held = defaultdict[str, Amount](Amount)
-    if record.status is Status.PENDING and not cluster.jobs_of(SCHEDULER):
-        held[SCHEDULER] = cluster.size(SCHEDULER)
-    ours = (job for job in record.jobs.values() if not job.external)
-    sizes = Counter((job.group, cluster.size(job.group, job)) for job in ours)
-    for (group, size), count in sizes.items():
-        held[group] += size * count
-    return dict(held)
+    held = {}
+    for group in cluster.record.groups:
+        if ours := [job for job in cluster.jobs_of(group) if not job.external]:
+            held[group] = cluster.total_size(group, ours)
+        elif group == SCHEDULER and cluster.record.status is Status.PENDING:
+            held[group] = cluster.size(group)
+    return held
 
 
 def _held_by(clusters: Iterable[Cluster]) -> Amount:

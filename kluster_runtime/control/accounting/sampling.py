@@ -27,7 +27,7 @@ def end_sample(cluster: Cluster, until: float) -> None:
 def _point(cluster: Cluster, name: str) -> Point:
     count, jobs = workers(cluster, name), cluster.jobs_of(name)
     busy = sum(it.busy for job in jobs for it in cluster.workers.get(job.name, {}).values())
-    held = sum(cluster.size(name, job).memory for job in jobs if job.state is State.RUNNING)
+    held = cluster.total_size(name, (it for it in jobs if it.state is State.RUNNING)).memory
     running, asked = count["running"], sum(count.values())
     used = cluster.use(name).memory if running else 0
     return Point(asked, running, min(busy, running), round(held), used)

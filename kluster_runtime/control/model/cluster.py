@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -105,10 +105,25 @@ class Cluster:
         asked = Amount.of_job(self.shape_of(job) if job else self.shape(group))
         return replace(asked, **granted) if granted else asked
 
+    def total_size(
+        self, group: str, among: Iterable[Job], times: Callable[[Job], float] = lambda job: 1
+    ) -> Amount:
+        """The sum of the sizes of these jobs of the group, each counted so many times."""
+        as_asked: float = 0
+        others = []
+        for job in among:  # Most have what they asked for, and numbers are quicker to add.
+            if job.started_at and not (job.size or job.former):
+                as_asked += times(job)
+            else:
+                others.append(self.size(group, job) * times(job))
+        return sum(others, Amount.of_job(self.shape(group)) * as_asked)
+
     def lacks_a_node(self, job: Job) -> bool:
         """Whether some of the job's nodes have their workers, and one has none."""
         shape, present = self.shape_of(job), len(self.workers.get(job.name, ()))
-        return not job.external and 0 < present <= shape.per_job - shape.per_job // shape.job_nodes
+        if job.external or shape.job_nodes == 1:
+            return False
+        return 0 < present <= shape.per_job - shape.per_job // shape.job_nodes
 
     def jobs_of(self, group: str) -> list[Job]:
         return [job for job in self.record.jobs.values() if job.group == group]

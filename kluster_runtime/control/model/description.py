@@ -81,8 +81,9 @@ def _why_pending(cluster: Cluster) -> Reason:
 
 def workers(cluster: Cluster, name: str) -> dict[str, int]:
     running = pending = 0
+    usual = cluster.shape(name).per_job
     for job in () if cluster.record.status in ENDED else cluster.jobs_of(name):
-        per_job = cluster.shape_of(job).per_job
+        per_job = job.former.per_job if job.former else usual
         if cluster.linked:
             present = min(per_job, len(cluster.workers.get(job.name, ())))
         else:
@@ -174,7 +175,6 @@ def seconds_used(cluster: Cluster, name: str, now: float) -> dict[str, tuple[flo
 def seconds_held(cluster: Cluster, name: str, now: float) -> Amount:
     """The cores, bytes and GPUs of the group's jobs, times the seconds that they have run."""
     state = cluster.record.groups[name]
-    runs = [(Amount.of_job(cluster.shape(name)), state.job_seconds)]
-    runs += [(cluster.size(name, it), now - (it.started_at or now)) for it in cluster.jobs_of(name)]
-    held = {key: sum(vars(size)[key] * seconds for size, seconds in runs) for key in vars(Amount())}
-    return Amount(**{key: it + state.extra_seconds.get(key, 0) for key, it in held.items()})
+    ended = Amount.of_job(cluster.shape(name)) * state.job_seconds + Amount(**state.extra_seconds)
+    jobs = cluster.jobs_of(name)
+    return ended + cluster.total_size(name, jobs, lambda job: now - (job.started_at or now))

@@ -57,10 +57,11 @@ class _Census(Collector):
                 self.workers[_KINDS[bool(group.gpus)], state] += count
         for wanted in cluster.report.demand if cluster.linked else ():
             self.demand[_KINDS[bool(wanted.needs.get("GPU"))],] += wanted.tasks
+        for name in record.groups:
+            running = (job for job in cluster.jobs_of(name) if job.state is State.RUNNING)
+            self.gpus += int(cluster.total_size(name, running).gpus)
         for job in record.jobs.values():
-            if job.state is State.RUNNING:
-                self.gpus += int(cluster.size(job.group, job).gpus)
-            elif job.state is State.PENDING and job.intent is Intent.KEEP:
+            if job.state is State.PENDING and job.intent is Intent.KEEP:
                 self.queued_at = min(self.queued_at, job.since)
 
     def collect(self) -> Iterator[Metric]:
