@@ -16,7 +16,7 @@ from kluster_runtime.control.model.description import describe
 from kluster_runtime.control.model.identity import Caller
 from kluster_runtime.control.model.records import ACTIVE, GroupState, Job
 from kluster_runtime.control.model.reports import DemandReport, Endpoint, Report, WorkerReport
-from kluster_runtime.control.reconcile import backends, builds, controller, watcher
+from kluster_runtime.control.reconcile import backends, builds, controller, poll_turns
 from kluster_runtime.control.reconcile.queue import ReportPace
 from kluster_runtime.control.service import Bounds, Service
 from kluster_runtime.errors import KlusterError
@@ -125,7 +125,7 @@ def test_a_demand_among_quiet_clusters_is_work_for_few(site):
 
 
 def test_polls_take_every_quiet_cluster_along_in_its_turn(site, monkeypatch):
-    monkeypatch.setattr(watcher, "_QUIET_A_SECOND", 3)
+    monkeypatch.setattr(poll_turns, "QUIET_A_SECOND", 3)
 
     async def story(loop, first, *others):
         loop.backend.polled.clear()
@@ -191,6 +191,21 @@ def test_room_that_one_cluster_frees_wakes_the_next(site):
     site(story, clusters=2, limits={"per_user": {"cores": 2}})
 
 
+def test_clusters_that_have_long_waited_take_turns_and_hold_up_none_with_news():
+    turns, job = poll_turns.PollTurns(), jobs.external("a.1", "default", 0)
+    *waiting, with_news = (running_cluster(job) for _ in range(301))
+    for cluster in waiting:
+        turns.add(cluster)
+    turns.add(with_news, has_news=True)
+    polls = []
+    for _ in range(6):
+        polls.append(turns.take())
+        for cluster in polls[-1]:
+            turns.add(cluster)
+    assert all(with_news in it and len(it) <= 61 for it in polls)
+    assert len(set().union(*polls)) == 301
+
+
 def test_only_schedulers_that_keep_reporting_slow_the_pace():
     async def story():
         pace, job = ReportPace(), jobs.external("a.1", "default", 0)
@@ -239,7 +254,7 @@ def test_a_joined_job_keeps_its_cluster_in_no_poll(site):
         await comes_to_rest(loop)
         assert "default.joined" in joined.record.jobs
         loop.backend.polled.clear()
-        with patch.object(watcher, "_QUIET_A_SECOND", 0):
+        with patch.object(poll_turns, "QUIET_A_SECOND", 0):
             loop.expect_news(first)
             await soon(lambda: loop.backend.polled)
         assert loop.backend.polled[0] == {"c0"}

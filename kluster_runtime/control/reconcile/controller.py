@@ -96,7 +96,7 @@ class Controller:
                 cluster.stop(Reason("backend_removed", backend=name), failed=True)
         if str(record.user) in self.site.auth.barred:
             cluster.stop(Reason("user_barred"))
-        self.expect_news(cluster)
+        self._await_poll(cluster)
         self.queue.wake_by(cluster, now)
         self.spawn(job_files.renew_trust(record, self.backends.of(record, SCHEDULER)))
 
@@ -172,8 +172,11 @@ class Controller:
     def expect_news(self, cluster: Cluster) -> None:
         """Poll soon for this cluster's sake, and from now on until it ends."""
         for watcher in self._watchers_of(cluster):
-            watcher.watch(cluster)
-            watcher.expect_news()
+            watcher.expect_news(cluster)
+
+    def _await_poll(self, cluster: Cluster) -> None:
+        for watcher in self._watchers_of(cluster):
+            watcher.turns.add(cluster)
 
     def _watchers_of(self, cluster: Cluster) -> Iterator[Watcher]:
         for backend in self.backends.used_by(cluster.record):
@@ -207,8 +210,7 @@ class Controller:
             cluster.set_timer(now + max(RETRY, pace(len(self._unstored))))
         self.report_pace.assign(cluster, now)
         if awaits_a_poll(cluster, cluster.record.jobs.values()):
-            for watcher in self._watchers_of(cluster):
-                watcher.watch(cluster)
+            self._await_poll(cluster)
         self.queue.wake_by(cluster, cluster.next_timer)
         _publish(cluster)
         for hook in self.on_settled:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from ...backends.account import Account
@@ -20,8 +20,9 @@ from ..accounting.counters import Failure
 from ..accounting.delays import Forecast
 from ..model import failures, jobs, own_limits
 from ..model.cluster import Cluster
-from ..model.records import ENDED, Intent, Job
+from ..model.records import Intent, Job
 from .backends import BackendInstance
+from .poll_turns import AWAITING_A_SECOND, QUIET_A_SECOND, PollTurns
 from .queue import pace
 
 if TYPE_CHECKING:
@@ -32,9 +33,7 @@ log = logging.getLogger("kluster")
 # Slurm forecasts a year for a job that it cannot place.
 _FAR_OFF = 30 * 86400
 _REPORT_WAIT = 1
-# Their agents tell what becomes of quiet clusters' jobs, so polls only take those along, in turns.
-_QUIET_A_SECOND = 10
-_GAP_AT_A_LARGE_SITE = 1
+_LONGEST_GAP = 1
 
 Watched = dict[JobRef, Job]
 
@@ -47,10 +46,7 @@ class Watcher:
         self.backend = backend
         self.viewer = viewer
         self.timers = controller.site.timers
-        self._clusters: dict[Cluster, None] = {}
-        """All that it polls for, in the order of their turns."""
-        self._awaiting: set[Cluster] = set()
-        """Those that are in every poll, since only a poll can tell what becomes of a job."""
+        self.turns = PollTurns()
         self._logged: dict[str, str] = {}
         """The latest error of each kind of work, while that work keeps failing."""
         self._news = asyncio.Event()
@@ -58,53 +54,39 @@ class Watcher:
         self._in_hand: set[str] = set()
         """The keys of the jobs that are being cancelled, or whose log is being read."""
 
-    def watch(self, cluster: Cluster) -> None:
-        """Have the cluster in the next poll, and in its turn from then on."""
-        self._clusters.setdefault(cluster)
-        self._awaiting.add(cluster)
-
-    def expect_news(self) -> None:
+    def expect_news(self, about: Cluster | None = None) -> None:
         """Poll now. Polls then thin out again, in step with the time since."""
+        if about:
+            self.turns.add(about, has_news=True)
         self._news_at = time.monotonic()
         self._news.set()
 
     async def run(self) -> None:
-        asked_at = time.time()
         while True:
             self._news.clear()
-            for_site = min(pace(len(self._clusters)), _GAP_AT_A_LARGE_SITE)
-            gap = max(self.timers.poll_soonest, for_site, pace(len(self._awaiting)))
-            since_last, asked_at = time.time() - asked_at, time.time()
-            if watched := await self._next_to_poll(round(_QUIET_A_SECOND * max(1, since_last))):
+            asked_at, clusters = time.time(), in_slices(self.turns.take())
+            watched = {it: its_jobs async for it in clusters if (its_jobs := self._jobs_of(it))}
+            gap = max(self.timers.poll_soonest, min(pace(len(self.turns.all)), _LONGEST_GAP))
+            if watched:
                 await self._poll_and_wake(watched, asked_at)
                 await asyncio.sleep(gap)
             elif self.viewer is self.backend.own:
                 self.backend.trouble = ""
             # Python 3.11's wait_for swallows a cancel that comes together with the news.
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._pause(watched) - gap):
+                async with asyncio.timeout(self._pause() - gap):
                     await self._news.wait()
 
-    def _pause(self, watched: dict[Cluster, Watched]) -> float:
-        """The time from a poll of these jobs to the next, if no news comes."""
-        if any(awaits_a_poll(it, watched.get(it, {}).values()) for it in self._awaiting):
+    def _pause(self) -> float:
+        """The time from one poll to the next, if no news comes."""
+        awaiting = self.turns.awaiting
+        for_ours = (awaits_a_poll(it, self._jobs_of(it).values()) for it in awaiting)
+        if len(awaiting) > AWAITING_A_SECOND or any(for_ours):
             return min(self.timers.poll_waiting, (time.monotonic() - self._news_at) / 4)
         if self.viewer is self.backend.own:
             return self.timers.poll_quiet
         # There may be a watcher for each user.
-        return max(self.timers.poll_quiet, len(self.controller.clusters) / _QUIET_A_SECOND)
-
-    async def _next_to_poll(self, turns: int) -> dict[Cluster, Watched]:
-        """The jobs of the clusters that await a poll, and of so many others."""
-        chosen, watched = {*self._awaiting, *islice(self._clusters, turns)}, {}
-        self._awaiting = set()
-        async for cluster in in_slices(chosen):
-            self._clusters.pop(cluster, None)
-            if cluster.record.status not in ENDED:
-                self._clusters[cluster] = None
-                if its_jobs := self._jobs_of(cluster):
-                    watched[cluster] = its_jobs
-        return watched
+        return max(self.timers.poll_quiet, len(self.controller.clusters) / QUIET_A_SECOND)
 
     async def _poll_and_wake(self, watched: dict[Cluster, Watched], asked_at: float) -> None:
         is_own, user = self.viewer is self.backend.own, next(iter(watched)).record.user
@@ -116,7 +98,7 @@ class Watcher:
         async for cluster, its_jobs in in_slices(watched.items()):
             self.controller.queue.wake_by(cluster, asked_at)
             if awaits_a_poll(cluster, its_jobs.values()):
-                self.watch(cluster)
+                self.turns.add(cluster)
 
     def _jobs_of(self, cluster: Cluster) -> Watched:
         """The cluster's jobs that this account polls for."""
@@ -145,7 +127,7 @@ class Watcher:
             seen = polled.get(ref)
             if seen and seen.id and job.key in record.abandoned:
                 jobs.found(record, job, seen.id)
-                self.expect_news()
+                self.expect_news(cluster)
             if record.jobs.get(job.name) is not job or job.id != ref.id or job.key in self._in_hand:
                 continue  # Something else has happened to it since the poll began.
             submit = job.unconfirmed
@@ -200,7 +182,7 @@ class Watcher:
         if hopeless := [(job, seen) for job, seen in waiting if seen.hopeless]:
             batch, why = [job for job, _ in hopeless], hopeless[0][1].reason
             failures.never_starts(cluster, batch, why, self.timers, now)
-            self.expect_news()
+            self.expect_news(cluster)
 
     def _time_for_a_report(self, cluster: Cluster, job: Job, seen: Seen) -> float:
         """A job ends when the user retires its workers. Only the next report can tell that."""
@@ -257,7 +239,7 @@ class Watcher:
             jobs.cancel_sent(job, time.time())
         ids = [job.id for job in ending if job.id]
         await self.backend.kind.cancel(self.backend.account(cluster.record), ids)
-        self.expect_news()
+        self.expect_news(cluster)
 
     async def _logging_errors(self, what: str, work: Coroutine[Any, Any, object]) -> str:
         """Do the work, and return its error if any. An error that repeats is logged once."""
