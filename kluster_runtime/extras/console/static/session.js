@@ -12,7 +12,7 @@ const TELL_EVERY = 2000;
 
 /** Tells this browser's other tabs, of the console and of dashboards. */
 export const signOuts = new BroadcastChannel("kluster sign-out");
-let telling, tellAgain, proof;
+let telling, tellAgain, proof, hasSeenBuild;
 
 class Refusal extends Error {
   constructor(message, status) {
@@ -53,10 +53,8 @@ export async function call(method, path, body, headers = {}, patience = PATIENCE
   } catch {
     throw new Outage("The gateway cannot be reached.");
   }
-  // After an upgrade, the gateway's answers are meant for another page than this. A reload would
-  // lose a link that waits.
-  const build = response.headers.get("Kluster-Console-Build");
-  if (method === "GET" && !proof && build && build !== BUILD) location.reload();
+  // A reload would lose a link that waits.
+  if (isForAnotherPage(response) && method === "GET" && !proof) location.reload();
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
   // Where many requests from this address are refused, a session that has ended gets 429.
@@ -67,6 +65,14 @@ export async function call(method, path, body, headers = {}, patience = PATIENCE
   }
   if (!answer?.error) throw new Outage("The gateway is down or restarting.");
   throw new Refusal(answer.error, status);
+}
+
+/** So it is after an upgrade, or a rollback to a release that names no build. */
+function isForAnotherPage({ ok, headers }) {
+  const build = headers.get("Kluster-Console-Build");
+  hasSeenBuild ||= build === BUILD;
+  // Behind a proxy that drops the header, the page must not reload for ever.
+  return build ? build !== BUILD : ok && hasSeenBuild;
 }
 
 export async function signInAt(issuer) {
