@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from aiohttp import web
 
-from . import cluster_view, sign_in, site_view, views
+from . import cluster_view, ending_view, home_view, sign_in, site_view
 
 _TYPES = {
     ".html": "text/html",
@@ -36,7 +36,7 @@ _BUILD = web.AppKey("console_build", str)
 def attach(app: web.Application) -> None:
     """Serve the console. Its files name each other by relative paths, so any prefix works."""
     sign_in.attach(app)
-    for view in (views, cluster_view, site_view):
+    for view in (home_view, cluster_view, site_view, ending_view):
         view.attach(app)
     # Read now: an upgrade replaces the files before it restarts the gateway.
     static = (files(__package__) / "static").iterdir()

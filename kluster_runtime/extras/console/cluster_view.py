@@ -7,13 +7,14 @@ from typing import Any
 from aiohttp import web
 
 from ... import protocol
+from ...backends.base import State
 from ...control.accounting import limits
 from ...control.accounting.advice import advise
 from ...control.accounting.report import summary
 from ...control.model.cluster import Cluster
 from ...control.model.description import describe
 from ...control.model.identity import Verb
-from ...control.model.records import ACTIVE, Status
+from ...control.model.records import ACTIVE, Intent, Status
 from ...control.reconcile.snapshot import snapshot
 from ...control.service import Service
 from ...errors import SpecError
@@ -21,7 +22,7 @@ from ...gateway.routes import api
 from ...gateway.web import SERVICE
 from ...scaling.model import UNLIMITED, GroupView
 from ...scaling.sizing import fewest_jobs, most_jobs
-from ...spec.cluster import Group
+from ...spec.cluster import SCHEDULER, Group
 from ...spec.units import format_memory, format_time
 from . import history
 from .answers import answer, shape_shown
@@ -60,6 +61,8 @@ async def _cluster(request: web.Request) -> web.Response:
         group["paused"] = now < record.groups[name].paused_until
         group["tasks"] = kept.tasks(cluster, name)
         group["history"] = points[name]
+        group["waiting_since"] = _waiting_since(cluster, name)
+    shown[SCHEDULER]["waiting_since"] = _waiting_since(cluster, SCHEDULER)
     for name, planned in _planned(service, cluster, now).items():
         shown["groups"][name] |= planned
     shown["report"] = summary(cluster, now)["groups"]
@@ -85,6 +88,12 @@ def _memory(cluster: Cluster, name: str) -> dict[str, int] | None:
             each = job.former.job_mem * job.former.job_nodes // job.former.per_job
         limit += each * len(cluster.workers.get(job.name, ()))
     return {"used": cluster.use(name).memory, "limit": limit} if limit else None
+
+
+def _waiting_since(cluster: Cluster, name: str) -> float | None:
+    """When the job that has been in the queue longest was submitted."""
+    wanted = (it for it in cluster.jobs_of(name) if it.intent is Intent.KEEP)
+    return min((it.submitted_at for it in wanted if it.state is State.PENDING), default=None)
 
 
 def _planned(service: Service, cluster: Cluster, now: float) -> dict[str, dict[str, Any]]:

@@ -99,7 +99,6 @@ async def _site(request: web.Request) -> web.Response:
         profiles=[
             profile_shown(service, it) | {"running": workers[it]} for it in service.site.profiles
         ],
-        found=len(found),
         users=[{"name": it, "usage": _usage(held[it], per_user)} for it in users],
         clusters=[
             row(current) | {"held": it.held._asdict()}

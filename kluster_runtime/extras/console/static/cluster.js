@@ -8,8 +8,8 @@ import { dialog, isActive, openDialog, options, snippet, status, title } from ".
 import { report } from "./report.js";
 import { call, gatewayName } from "./session.js";
 import { change, choose } from "./state.js";
-import { date } from "./tables.js";
-import { clock, duration, sentence } from "./words.js";
+import { date, reason } from "./tables.js";
+import { clock, duration } from "./words.js";
 
 const SPANS = { 900: "Last 15 min", 7200: "Last 2 h", 86400: "Last 24 h" };
 
@@ -36,8 +36,8 @@ export const clusterView = (id) => ({
         h("div.inline", {},
           cluster.dashboard && h("a.button", dashboard, "Dask dashboard"),
           stoppable && h("button.danger", { onclick: openDialog("stop") }, "Stop"))),
-      cluster.reason && h(cluster.status === "FAILED" ? "p.note.bad" : "p.note", {},
-        cluster.status === "PENDING" ? starting(cluster, now) : sentence(cluster.reason)),
+      cluster.reason && h(cluster.status === "FAILED" ? "div.note.bad" : "div.note", {},
+        cluster.status === "PENDING" ? starting(cluster, now) : reason(cluster)),
       h("section.stack", {},
         h("div.heading", {},
           h("h2", { id: "groups", tabindex: -1 }, "Workers and demand"),
@@ -48,7 +48,7 @@ export const clusterView = (id) => ({
           Object.keys(cluster.groups).map((name) => groupCard(cluster, name, now, local)))),
       report(cluster),
       isActive(cluster) && cluster.may.connect && connect(cluster, gatewayName(data)),
-      cluster.events.length > 0 && events(cluster),
+      cluster.events.length > 0 && events(cluster, now),
       cluster.may.connect && logs(id, local),
       stoppable && stopDialog(cluster),
       changeable && editDialogs(cluster, local, now),
@@ -57,8 +57,8 @@ export const clusterView = (id) => ({
 });
 
 function starting({ reason, scheduler }, now) {
-  const wait = scheduler.delay !== null && `Queue wait: ${queueWait(scheduler, now).join(". ")}.`;
-  return [`Scheduler: ${reason}`, h("small.quiet", {}, wait)];
+  const wait = queueWait(scheduler, now).join(". ");
+  return [`Scheduler: ${reason}`, wait && h("small.quiet", {}, `Queue wait: ${wait}.`)];
 }
 
 function facts(cluster, now) {
@@ -84,9 +84,11 @@ function connect(cluster, gateway) {
     snippet("Python to connect", code.join("\n")));
 }
 
-function events(cluster) {
+function events(cluster, now) {
+  const day = (time) => new Date(time * 1000).toDateString();
+  const when = (time) => (day(time) === day(now) ? h("time", {}, clock(time)) : date(time));
   const item = ({ number, time, text }) =>
-    h("li", { key: number }, h("time.quiet", {}, clock(time)), h("span", {}, text));
+    h("li", { key: number }, when(time), h("span", {}, text));
   return h("section.stack", {},
     h("h2", {}, "Events"),
     h("ol.card.events", { tabindex: 0, "aria-label": "Events" },

@@ -43,13 +43,21 @@ function groupDialog(cluster, editing, now) {
 
   async function save(fields, form) {
     const name = present ?? fields.get("name").trim();
-    // To the gateway, a name that it knows means a change.
-    if (!present && (Object.hasOwn(cluster.groups, name) || name === "scheduler")) {
+    // To the gateway, a name that it knows means a change, and any other a new group.
+    const exists = Object.hasOwn(cluster.groups, name);
+    if (present && !exists) throw new Mistake(null, `${name} has been removed meanwhile.`);
+    if (!present && ((exists && name !== editing.unanswered) || name === "scheduler")) {
       throw new Mistake("name", "The cluster uses that name already. Choose another.");
     }
     const changed = changedKeys(form, keys);
-    if (!present || Object.keys(changed).length) {
-      await update(cluster, name, changed, `${present ? "Changed" : "Added"} ${name}.`);
+    try {
+      if (!present || Object.keys(changed).length) {
+        await update(cluster, name, changed, `${present ? "Changed" : "Added"} ${name}.`);
+      }
+    } catch (error) {
+      // The group may have been added, and is then this form's own.
+      if (error.outage) editing.unanswered = name;
+      throw error;
     }
     form.parentNode.close();
   }
@@ -67,7 +75,7 @@ function groupDialog(cluster, editing, now) {
   const sizes = profile ? `The profile ${profile} fixes the size.` : "Sizes are for one worker.";
   return dialog(ID, present ? `Change ${present}` : "Add a group", save, [
     h("div.stack", { key: editing.number },
-      !present && [entry("name", "Name", { required: true }), kinds(editing, now)],
+      !present && [entry("name", "Name", { required: true, pattern: ".*\\S.*" }), kinds(editing, now)],
       h("div.fields", {},
         !profile && [
           entry("cores", "Cores", counted(1, usual?.cores)),
@@ -126,7 +134,7 @@ function withoutGroup(error, name, cluster) {
 
 function removal(cluster, { name }) {
   async function remove(fields, form) {
-    await update(cluster, name, null, `Removed ${name}.`);
+    if (Object.hasOwn(cluster.groups, name)) await update(cluster, name, null, `Removed ${name}.`);
     form.parentNode.close();
     document.getElementById("groups")?.focus();
   }

@@ -37,12 +37,16 @@ export function groupCard(cluster, name, now, local) {
     ]);
 }
 
-/** The expected wait of a group or a scheduler, in one or two lines. */
-export function queueWait({ delay, delay_from, expected_start }, now) {
+/** The lines about a group's or a scheduler's wait. An estimate that has passed is no promise. */
+export function queueWait({ delay, delay_from, expected_start, waiting_since }, now) {
+  const waited = waiting_since === null ? 0 : now - waiting_since;
+  const expected = delay !== null && `${wait(delay)}, ${ESTIMATES[delay_from]}`;
+  const isLate = expected && waited >= delay + 1;
   return [
-    delay === null ? "Not known yet" : `About ${wait(delay)}, ${ESTIMATES[delay_from]}`,
-    ...(expected_start > now ? [`Next start expected in ${wait(expected_start - now)}`] : []),
-  ];
+    waited >= 1 && `${wait(waited)} so far${isLate ? ", longer than expected" : ""}`,
+    expected && !isLate && `About ${expected}`,
+    expected_start > now && `Next start expected in ${wait(expected_start - now)}`,
+  ].filter(Boolean);
 }
 
 function facts(name, group, now) {
@@ -51,13 +55,14 @@ function facts(name, group, now) {
   // Schedulers report it in twentieths, so that a quiet one has nothing to report.
   const share = used ? `About ${Math.round((100 * used) / limit)}%` : "Under 5%";
   const fact = (label, ...content) => h("div", {}, h("dt.quiet", {}, label), h("dd", {}, content));
+  const waits = queueWait(group, now);
   const ahead = AHEAD.includes(group.cause.code) && group.asked_ahead;
   return h("dl.facts", {},
     fact("Memory in use",
       limit ? `${share} of ${memory(limit)}` : "No workers",
       h(used >= NEARLY_FULL * limit ? "progress.full" : "progress", meter)),
     fact("Queue wait",
-      queueWait(group, now).map((it) => h("p", {}, it)),
+      (waits.length ? waits : ["Not known yet"]).map((it) => h("p", {}, it)),
       ahead > 0 && h("p", {}, `${count(ahead, "worker")} asked for ahead`)));
 }
 

@@ -11,9 +11,9 @@ const HEADINGS = ["Group", "Busy", "Peak memory", "Queue wait", "Workers lost"];
 const note = (text) => h("small.quiet", {}, text);
 
 export function report(cluster) {
-  const groups = Object.entries(cluster.report);
-  const hasRun = groups.some(([, used]) => used.usage.core_hours.held > 0);
-  return hasRun && h("section.stack.report", {},
+  const hasRun = ([, used]) => used.usage.core_hours.held > 0;
+  const groups = Object.entries(cluster.report).filter((it) => !it[1].removed || hasRun(it));
+  return groups.some(hasRun) && h("section.stack.report", {},
     h("h2", { id: "report", tabindex: -1 }, "What it used"),
     table("What it used", HEADINGS, groups.map(row)),
     groups.map(([name, used]) => used.why.length > 0 && advice(cluster, name, used)));

@@ -36,7 +36,7 @@ export const site = {
       h("a", { href: address(values), onclick: () => (local.followed = section), ...more }, words);
     const only = (kind, name) =>
       link({ ...FIRST_PAGES, filter: `${kind}:${name}` }, name, "sought");
-    const own = { User: (it) => only("user", it.user), Holds: (it) => size(it.held) };
+    const own = { User: (it) => only("user", it.user), Holds: holds };
     const paged = (id, heading, content) => h("section.stack", { id },
       h("h2", {}, heading), content, pager(id, pages[id], link));
     return [
@@ -104,6 +104,8 @@ function profileRow({ name, shape, running, paused_until }, link, now) {
   const action = pauseForm(name, left > 0, `profiles/${encodeURIComponent(name)}/pause`);
   return [name, link, size(shape), number(running), state, action];
 }
+
+const holds = ({ held }) => h("span.whole", {}, size(held));
 
 function userRow({ name, usage }, link) {
   const cell = ([resource, label]) => gauge(resource, usage[resource], `${label} of ${name}`);

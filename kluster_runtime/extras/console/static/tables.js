@@ -53,7 +53,8 @@ export function reason(cluster) {
 function workers(cluster) {
   if (cluster.stop_time) return reason(cluster);
   if (cluster.status !== "RUNNING") {
-    return h(`span${mood(cluster) || ".quiet"}`, {}, firstLine(cluster.reason));
+    const about = cluster.status === "PENDING" ? "Scheduler: " : "";
+    return h(`span${mood(cluster) || ".quiet"}`, {}, sentence(about + firstLine(cluster.reason)));
   }
   return Object.entries(cluster.groups).map(([name, group]) =>
     h("p", { key: name },

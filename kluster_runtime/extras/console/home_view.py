@@ -1,8 +1,6 @@
-"""A user's lists of clusters, and the end of a personal console."""
+"""A user's lists of clusters, running and ended."""
 
-import asyncio
 import time
-from contextlib import suppress
 from typing import Annotated
 
 from aiohttp import web
@@ -19,9 +17,6 @@ from .sign_in import ROOT, in_session
 
 _LAST_END = web.AppKey("last_end", dict[User, float])
 _MOST_JUST_ENDED = 10
-# Browsers give a request up after five minutes.
-_LONGEST_WAIT = 120
-_TIME_TO_RELAY = 0.5
 
 
 class _Ended(Model):
@@ -37,10 +32,6 @@ def attach(app: web.Application) -> None:
     app[SERVICE].controller.on_end.append(note_end)
     for path, handler in {"/who": _who, "/home": _home, "/ended": _ended}.items():
         app.router.add_get(ROOT + path, in_session(handler))
-    if app[SERVICE].site.personal:
-        ending = _Ending()
-        app.router.add_get(ROOT + "/ending", in_session(ending.wait))
-        app.on_shutdown.append(ending.announce)
 
 
 async def _who(request: web.Request) -> web.Response:
@@ -75,24 +66,3 @@ async def _ended(request: web.Request) -> web.Response:
     records.sort(key=lambda it: it.stop_time or 0, reverse=True)
     shown = records if since is None else records[:_MOST_JUST_ENDED]
     return web.json_response([row(Cluster(it, time.time())) for it in shown])
-
-
-class _Ending:
-    """A head exits with its cluster, sooner than a page's next look. So pages wait here."""
-
-    def __init__(self) -> None:
-        self._exits = asyncio.Event()
-        self._awaited = False
-
-    async def wait(self, request: web.Request) -> web.Response:
-        caller, service = await api.asker(request), request.app[SERVICE]
-        clusters, self._awaited = service.visible(caller, ended=True), True
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._exits.wait(), _LONGEST_WAIT)
-        ended = next((row(it) for it in clusters if it.record.stop_time), None)
-        return answer(service, caller, cluster=ended)
-
-    async def announce(self, app: web.Application) -> None:
-        self._exits.set()
-        if self._awaited:  # The proxy is ended next.
-            await asyncio.sleep(_TIME_TO_RELAY)
