@@ -58,6 +58,22 @@ def double_click(page, target, answered):
         expect(answered).to_be_visible()
 
 
+@contextmanager
+def losing_answers(page, method):
+    """The gateway acts on such requests, and the open form gets no answer."""
+
+    def lose(route):
+        if route.request.method != method:
+            return route.fallback()
+        route.fetch()
+        return route.abort()
+
+    page.route("**/api/**", lose)
+    yield
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_be_visible()
+    page.unroute("**/api/**")
+
+
 def hide(page):
     """Tell the page that its tab is hidden, which a headless one never is. It looks once more."""
     with page.expect_request_finished():

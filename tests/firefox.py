@@ -97,12 +97,11 @@ class FirefoxPage:
         assert done["type"] == "success", done["exceptionDetails"]["text"]
         return json.loads(done["result"]["value"])
 
-    def press(self, name, times=1, pause=0):
-        """Click the control that has this label or text, `pause` seconds between the clicks."""
+    def press(self, name):
+        """Click the control that has this label or text."""
         x, y = eventually(lambda: self.evaluate(_FIND, name))
         click = [{"type": kind, "button": 0} for kind in ("pointerDown", "pointerUp")]
-        again = [{"type": "pause", "duration": round(pause * 1000)}, *click] * (times - 1)
-        self._act("pointer", [{"type": "pointerMove", "x": x, "y": y}, *click, *again])
+        self._act("pointer", [{"type": "pointerMove", "x": x, "y": y}, *click])
 
     def type(self, text):
         kinds = "keyDown", "keyUp"

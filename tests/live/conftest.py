@@ -5,7 +5,8 @@ from ..browsing import chromium, console_page
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as running:
+    # Chromium installs no service worker from a server whose certificate it has only let pass.
+    with chromium("--ignore-certificate-errors") as running:
         yield running
 
 

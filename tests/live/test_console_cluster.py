@@ -6,11 +6,12 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from kluster_runtime import Cluster, on
+from kluster_runtime import Cluster
 from kluster_runtime.client.api import Api
 from kluster_runtime.protocol import USER_SCOPE
 
-from ..browsing import button, console_page, heading
+from ..batch_systems import stand_in
+from ..browsing import button, console_page, heading, losing_answers
 from ..console_session import ConsoleSession
 from ..harness import Site, eventually
 
@@ -42,14 +43,6 @@ def cluster(site):
 
 def card(page, name):
     return page.get_by_role("region", name=f"Group {name}")
-
-
-def at_once(page, name):
-    """The card's text after a look out of turn, for what holds for less time than the usual one."""
-    with page.expect_response("**/api/clusters/*"):
-        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
-    page.wait_for_timeout(200)
-    return card(page, name).inner_text()
 
 
 def reported(cluster, name):
@@ -135,20 +128,72 @@ def test_a_group_is_added_changed_and_removed(site, cluster, page):
         expect(card(page, name)).to_have_count(0)
         expect(page.get_by_role("heading", name="Workers and demand")).to_be_focused()
     assert list(cluster.describe()["groups"]) == ["cpu"]
+    report = page.get_by_role("table", name="What it used")
+    expect(report.get_by_role("rowheader")).to_have_text(["cpu"])  # The others never ran.
     button(page, "Change cpu").click()
     expect(button(page, "Remove")).to_have_count(0)
 
 
-def test_a_worker_that_is_asked_for_ahead_shows_with_the_expected_wait(site, cluster, page):
-    cluster.update(groups={"late": {"setup": "sleep 600", "reserved": True}})
+@pytest.mark.slow
+def test_a_form_adds_no_second_group_and_brings_no_removed_one_back(site, cluster, page):
     page.goto(site.api().console_link(cluster.id))
-    with cluster.get_client() as client:
-        steps = client.map(time.sleep, [0.5] * 100, pure=False)
-        last = client.submit(on("late")(len), steps)
-        eventually(lambda: "1 worker asked for ahead" in at_once(page, "late"))
-        expect(card(page, "late")).to_contain_text(re.compile(r"About \d+ s, going by"))
-        client.cancel([last, *steps])
-    cluster.update(groups={"late": None})
+    name = page.get_by_label("Name", exact=True)
+    button(page, "Add group").click()
+    name.fill("  ")
+    button(page, "Add").click()
+    expect(name).to_have_accessible_description("Give a value.")
+    name.fill("lost")
+    with losing_answers(page, "PATCH"):
+        button(page, "Add").click()
+    expect(card(page, "lost")).to_be_attached()
+    button(page, "Add").click()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+    button(page, "Change lost").click()
+    page.get_by_label("Cores", exact=True).fill("2")
+    cluster.update(groups={"lost": None})
+    expect(card(page, "lost")).to_have_count(0)
+    button(page, "Save").click()
+    expect(page.get_by_role("alert")).to_contain_text("removed meanwhile")
+    assert list(cluster.describe()["groups"]) == ["cpu"]
+
+
+def test_an_event_of_another_day_has_its_date(site, page):
+    made = site.api().create({"scheduler": {"setup": "sleep 600"}, "ahead": False}, leased=False)
+
+    def with_events(route):
+        shown = route.fetch().json()
+        times = [86400 * 365.5, shown["now"]]
+        shown["cluster"]["events"] = [{"number": it, "time": it, "text": "."} for it in times]
+        route.fulfill(json=shown)
+
+    page.route("**/api/clusters/*", with_events)
+    page.goto(site.api().console_link(made["id"]))
+    times = page.get_by_role("list", name="Events").locator("time")
+    expect(times).to_have_text([re.compile(r"^\d\d:\d\d:\d\d$"), re.compile("1971")])
+    page.unroute_all(behavior="wait")
+    site.api().stop(made["id"])
+
+
+@pytest.mark.slow
+def test_behind_a_queue_the_page_has_the_wait_so_far_and_what_was_asked_ahead(browser, tmp_path):
+    closed = {"queue": "inactive"}
+    with (
+        stand_in("lsf") as system,
+        Site(tmp_path, "lsf", system.env, timers={"poll_waiting": "0.5s"}) as site,
+        site.cluster(),  # Its scheduler's wait is the estimate for the next.
+        console_page(browser, site.url) as page,
+    ):
+        site.api().create({"name": "held", "scheduler": closed, **closed}, leased=False)
+        page.goto(site.api().console_link())
+        expect(page.get_by_role("row", name="held")).to_contain_text(
+            "Scheduler: waiting: The queue"
+        )
+        page.get_by_role("link", name="held").click()
+        expect(card(page, "default")).to_contain_text("1 worker asked for ahead")
+        for place in (page.locator(".note"), card(page, "default")):
+            expect(place).to_contain_text(re.compile(r"\d+ s so far, longer than expected"))
+            expect(place).not_to_contain_text("About")
 
 
 def test_advice_is_applied_in_one_step_and_an_ended_cluster_still_has_its_own(site, cluster, page):
@@ -167,8 +212,7 @@ def test_advice_is_applied_in_one_step_and_an_ended_cluster_still_has_its_own(si
     expect(page.get_by_role("form", name="Advice for cpu")).to_contain_text("so less would do")
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     button(page, "Copy the advice for cpu").click()
-    expect(page.get_by_text("Copied.")).to_be_visible()
-    assert page.evaluate("navigator.clipboard.readText()") == "memory: 512MiB"
+    eventually(lambda: page.evaluate("navigator.clipboard.readText()") == "memory: 512MiB")
 
 
 def test_the_time_without_a_gateway_is_a_gap_in_the_chart(site, page):

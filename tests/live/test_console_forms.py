@@ -1,7 +1,6 @@
 """The console's forms in a browser: one action for one wish, and refusals at their fields."""
 
 import re
-from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
@@ -9,12 +8,12 @@ from playwright.sync_api import expect
 from kluster_runtime.protocol import USER_SCOPE
 
 from ..batch_systems import stand_in
-from ..browsing import button, console_page, heading
+from ..browsing import button, console_page, double_click, heading, losing_answers
 from ..harness import Site, eventually
 
 CONFIG = {
     "auth": {"admins": ["root"]},
-    "defaults": {"group": {"nanny": False, "memory": "1GiB"}},
+    "defaults": {"group": {"nanny": False, "memory": "1GiB", "ahead": False}},
     "limits": {"per_user": {"cores": 5}},
     "profiles": {"small": {"maximum": 5}, "v1.5": {}, "wide": {"cores": 9}},
 }
@@ -76,35 +75,19 @@ def expect_refused(page, field, words):
     assert "groups." not in page.get_by_role("alert").inner_text()
 
 
-@contextmanager
-def losing_answers(page):
-    def lose(route):
-        route.fetch()
-        route.abort()
-
-    page.route("**/api/clusters", lose)
-    yield
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_be_visible()
-    page.unroute("**/api/clusters")
-
-
 def test_a_double_click_on_pause_or_resume_is_one_action(page, card):
     sent = []
     page.on("request", lambda it: it.method == "PUT" and sent.append(it.post_data_json["duration"]))
     for verb, then in (("Pause", "Resume"), ("Resume", "Pause")):
-        button(page, f"{verb} any").hover()
-        page.mouse.down(), page.mouse.up()
-        expect(button(page, f"{then} any")).to_be_visible()
-        page.mouse.down(click_count=2), page.mouse.up(click_count=2)
-        page.wait_for_timeout(700)
-        expect(button(page, f"{then} any")).to_be_enabled(timeout=5000)
+        double_click(page, button(page, f"{verb} any"), button(page, f"{then} any"))
+        expect(button(page, f"{then} any")).to_be_enabled()
     assert sent == ["never", "0s"]
 
 
 def test_create_again_after_a_lost_answer_gives_one_cluster(api, page):
     page.goto(api.console_link())
     button(page, "New cluster").click()
-    with losing_answers(page):
+    with losing_answers(page, "POST"):
         button(page, "Create").click()
     (first,) = api.clusters()
     button(page, "Create").click()
@@ -117,7 +100,7 @@ def test_a_changed_form_or_a_form_opened_anew_is_another_cluster(api, page):
     for _ in range(2):
         page.keyboard.press("Escape")
         button(page, "New cluster").click()
-        with losing_answers(page):
+        with losing_answers(page, "POST"):
             button(page, "Create").click()
     page.get_by_label("Name", exact=True).fill("third")
     button(page, "Create").click()
@@ -158,7 +141,7 @@ def test_a_refusal_is_at_its_field_in_a_short_window_and_a_number_ticks_its_row(
 
 
 def test_under_a_limit_the_page_says_what_will_run_as_other_clusters_come_and_go(site, page, card):
-    other = site.api().create({"scheduler": ASLEEP, "ahead": False}, leased=False)
+    other = site.api().create({"scheduler": ASLEEP}, leased=False)
     scale(page, "any", 50)
     expect(card("any")).to_contain_text("3 workers will run, not 50: the site's limit of 5 cores")
     expect(card("any")).to_contain_text("3 pending")
@@ -206,10 +189,12 @@ def test_refused_bounds_do_not_stay_in_the_fields(cluster, page, card):
 
 @pytest.mark.slow
 def test_an_outages_error_does_not_outlive_it(page, card):
-    for path, name in [("bounds", "Adapt any"), ("logs", "Show logs")]:
-        page.route(f"**/{path}", lambda route: route.abort())
+    expect(card("any")).to_be_visible()
+    page.route("**/api/**", lambda route: route.abort())
+    for name in ("Adapt any", "Show logs"):
         button(page, name).click()
-        expect(page.get_by_text("The gateway cannot be reached.", exact=True).last).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_text(["The gateway cannot be reached."] * 2)
+    page.unroute("**/api/**")
     expect(page.get_by_role("alert")).to_have_count(0)
 
 

@@ -16,7 +16,7 @@ BROKEN = {"setup": "echo no such module; exit 3"}
 
 
 def start(site, user, name, memory="1GiB", profile="small", **scheduler):
-    spec = {"name": name, "groups": {"cpu": {"profile": profile}}}
+    spec = {"name": name, "groups": {"cpu": {"profile": profile, "ahead": False}}}
     spec["scheduler"] = {"setup": "sleep 3600", "memory": memory, **scheduler}
     return site.api(user=user).create(spec, leased=False)["id"]
 
@@ -110,7 +110,7 @@ def test_the_site_follows_a_cluster_that_starts_and_stops(site):
         users = session.call("GET", "site?filter=user:yan&users=9")[1]["users"]
         return [it["usage"]["cores"]["used"] for it in users]
 
-    api.create({"name": "grows", "nanny": False}, leased=False)
+    api.create({"name": "grows", "nanny": False, "ahead": False}, leased=False)
     assert held() == [1]
     site.request("PUT", "/api/kluster/v1/clusters/grows/bounds", site.token("yan"), {"minimum": 1})
     eventually(lambda: held() == [2])

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 from kluster_runtime import protocol
 from kluster_runtime.protocol import API, USER_SCOPE
 
-from ..browsing import chromium, heading
-from ..harness import Site, eventually, fetch
+from ..browsing import heading, under_a_path
+from ..harness import eventually, fetch
 
 PAGE = {"Accept": "text/html,*/*;q=0.8"}
 NO_ENTRY = "This link no longer opens a dashboard"
@@ -20,17 +20,10 @@ NO_ENTRY = "This link no longer opens a dashboard"
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("site"), defaults={"group": {"nanny": False}})
-    site.url += "/dask"
-    site.config.write_text(site.config.read_text() + f"public_url: {site.url}\n")
-    with site:
+    with under_a_path(
+        tmp_path_factory.mktemp("site"), defaults={"group": {"nanny": False}}
+    ) as site:
         yield site
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @contextmanager

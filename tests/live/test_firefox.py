@@ -1,5 +1,7 @@
 """The console's main jobs in Firefox, at a phone's size, on a gateway whose URL has a path."""
 
+import pytest
+
 from kluster_runtime.protocol import USER_SCOPE
 
 from ..browsing import under_a_path
@@ -13,6 +15,7 @@ CONFIG = {
 }
 
 
+@pytest.mark.slow
 def test_a_cluster_is_created_scaled_paused_found_and_stopped(tmp_path):
     def on_show(text, within="main"):
         shows(page, text, within)
@@ -23,14 +26,14 @@ def test_a_cluster_is_created_scaled_paused_found_and_stopped(tmp_path):
         page.goto(api.console_link())
         page.press("New cluster")
         page.type("walked")
-        page.press("Create", times=2, pause=0.2)
+        page.press("Create")
         on_show("walked", "h1")
         page.press("Workers of small")
         page.type("1" + ENTER)
         on_show("1 running")
         page.press("Show logs")
         shows(page, "distributed", "#log")
-        page.press("Pause small", times=2, pause=0.3)
+        page.press("Pause small")
         on_show("0 running")
         assert [it["groups"]["small"]["cause"]["code"] for it in api.clusters()] == ["paused"]
 

@@ -5,18 +5,15 @@ from playwright.sync_api import expect
 
 from kluster_runtime import protocol
 
-from ..browsing import button, chromium, console_page, heading
-from ..harness import Site, eventually, fetch
+from ..browsing import button, console_page, heading, under_a_path
+from ..harness import eventually, fetch
 
 LOG = "info/main/logs.html"
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = Site(tmp_path_factory.mktemp("site"))
-    site.url += "/dask"
-    site.config.write_text(site.config.read_text() + f"public_url: {site.url}\n")
-    with site:
+    with under_a_path(tmp_path_factory.mktemp("site")) as site:
         yield site
 
 
@@ -28,12 +25,6 @@ def new_link(site):
     eventually(lambda: api.describe(cluster)["status"] == "RUNNING")
     key = api.connection(cluster)["tls_key"]
     return lambda: protocol.dashboard_link(site.url, cluster, key).replace("status?", f"{LOG}?")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 class Visit:

@@ -1,16 +1,16 @@
 """What the admin's page costs the gateway at a large site."""
 
 import asyncio
-import gc
 import json
-import time
+from collections import Counter
 from contextlib import closing
-from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import make_mocked_request
 
+from kluster_runtime.backends import slices
 from kluster_runtime.control.model.cluster import Cluster
 from kluster_runtime.control.model.identity import Caller, User
 from kluster_runtime.control.model.records import Job, Status, unsaved_record
@@ -41,28 +41,27 @@ async def fill(service, admin, folder):
 
 
 async def look(app, admin, query=""):
-    """The answer, its seconds of CPU, and the most of them that passed with no other task run."""
+    """The answer, and how often other tasks could run meanwhile."""
     request = make_mocked_request("GET", f"/?{query}", app=app)
     request[IN_CONSOLE] = admin
-    times, answer = [time.thread_time()], asyncio.create_task(site_view._site(request))
+    turns, answer = 0, asyncio.create_task(site_view._site(request))
     while not answer.done():
         await asyncio.sleep(0)
-        times.append(time.thread_time())
-    stall = max(after - before for before, after in pairwise(times))
-    print(f"?{query}: {times[-1] - times[0]:.3f} s of CPU, {stall:.3f} s at a stretch")
-    return json.loads(answer.result().text), times[-1] - times[0], stall
-
-
-@pytest.fixture
-def no_collections():
-    """Python's own pauses depend on what else this process has loaded."""
-    gc.disable()
-    yield
-    gc.enable()
+        turns += 1
+    return json.loads(answer.result().text), turns
 
 
 @pytest.mark.filterwarnings("ignore:It is recommended to use web.RequestKey")
-def test_a_look_at_5000_clusters_adds_up_only_those_that_have_changed(tmp_path, no_collections):
+def test_a_look_at_5000_clusters_adds_up_only_those_that_have_changed(tmp_path, monkeypatch):
+    work = Counter()
+
+    def count(name, real):
+        monkeypatch.setattr(site_view, name, lambda it: work.update([name]) or real(it))
+
+    count("_entry", site_view._entry), count("row", site_view.row)
+    # By this clock, a slice is over as soon as a cluster has been added up.
+    monkeypatch.setattr(slices, "time", SimpleNamespace(monotonic=lambda: work["_entry"]))
+
     async def measure(store):
         site = load_site(Site(tmp_path, profiles={"small": {}}).config)
         app, admin = web.Application(), Caller(User("root"), "console", admin=True)
@@ -70,17 +69,20 @@ def test_a_look_at_5000_clusters_adds_up_only_those_that_have_changed(tmp_path, 
         app[SERVICE] = Service(controller, None)
         site_view.attach(app)
         await fill(app[SERVICE], admin, tmp_path)
-        shown, first, stall = await look(app, admin)
-        assert (shown["usage"]["cores"]["used"], stall < first / 10) == (CLUSTERS * JOBS, True)
+        shown, turns = await look(app, admin)
+        assert shown["usage"]["cores"]["used"] == CLUSTERS * JOBS
+        assert turns >= work["_entry"] == CLUSTERS
 
         for cluster in list(controller.clusters.values())[:ACTIVE]:
             cluster.record.jobs["more"] = cluster.record.jobs["j0"]
             for hook in controller.on_settled:
                 hook(cluster, 0)
-        for query in ("", "filter=ser", "clusters=200&users=100"):
-            shown, again, _ = await look(app, admin, query)
+        for query, changed in {"": ACTIVE, "filter=ser": 0, "clusters=200&users=100": 0}.items():
+            work.clear()
+            shown, _ = await look(app, admin, query)
             assert shown["usage"]["cores"]["used"] == CLUSTERS * JOBS + ACTIVE
-            assert (shown["found"], again < first / 5) == (CLUSTERS, True)
+            assert shown["pages"]["clusters"]["of"] == CLUSTERS
+            assert (work["_entry"], work["row"]) == (changed, site_view.CLUSTERS_A_PAGE)
 
     with closing(Store(tmp_path / "store")) as store:
         asyncio.run(measure(store))
