@@ -158,6 +158,7 @@ def test_a_form_adds_no_second_group_and_brings_no_removed_one_back(site, cluste
     assert list(cluster.describe()["groups"]) == ["cpu"]
 
 
+@pytest.mark.slow
 def test_an_event_of_another_day_has_its_date(site, page):
     made = site.api().create({"scheduler": {"setup": "sleep 600"}, "ahead": False}, leased=False)
 
@@ -196,6 +197,7 @@ def test_behind_a_queue_the_page_has_the_wait_so_far_and_what_was_asked_ahead(br
             expect(place).not_to_contain_text("About")
 
 
+@pytest.mark.slow
 def test_advice_is_applied_in_one_step_and_an_ended_cluster_still_has_its_own(site, cluster, page):
     page.goto(site.api().console_link(cluster.id))
     with page.expect_request(lambda it: it.method == "PATCH") as sent:

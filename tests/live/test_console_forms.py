@@ -95,6 +95,7 @@ def test_create_again_after_a_lost_answer_gives_one_cluster(api, page):
     assert len(api.clusters()) == 1
 
 
+@pytest.mark.slow
 def test_a_changed_form_or_a_form_opened_anew_is_another_cluster(api, page):
     page.goto(api.console_link())
     for _ in range(2):

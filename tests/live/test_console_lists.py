@@ -103,6 +103,7 @@ def test_the_filter_takes_a_user_a_profile_or_an_id_and_outlasts_back(site, crow
     expect(page.get_by_text("25 of 103")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_site_follows_a_cluster_that_starts_and_stops(site):
     session, api = ConsoleSession(link(site, "root")), site.api(user="yan")
 
