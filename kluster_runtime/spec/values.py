@@ -206,7 +206,10 @@ Image = Annotated[
 ]
 Name = Annotated[
     str,
-    matching(r"\w[\w.-]{0,62}", "is not a name; use up to 63 letters, digits and _ . -"),
+    matching(
+        r"\w[\w.-]{0,62}",
+        "is not a name; use up to 63 letters, digits and _ . -, and do not begin with . or -",
+    ),
 ]
 Variables = Annotated[
     dict[

@@ -58,7 +58,7 @@ def test_a_profile_grants_its_user_groups_what_others_may_not_ask_for(site):
         (other, {"queue": "big"}, "does not allow 'big'"),
         (other, {"walltime": "3h"}, "over this site's 2h"),
         (member, {"profile": "big", "cores": 64}, "cores: the profile 'big' fixes it"),
-        (member, {"profile": "big", "minimum": 3}, "minimum: is over"),
+        (member, {"profile": "big", "minimum": 3}, "minimum: 3 is over"),
     ]:
         with pytest.raises(SpecError, match=message):
             api.validate(spec)

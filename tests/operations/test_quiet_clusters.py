@@ -192,8 +192,9 @@ def test_room_that_one_cluster_frees_wakes_the_next(site):
 
 
 def test_clusters_that_have_long_waited_take_turns_and_hold_up_none_with_news():
-    turns, job = poll_turns.PollTurns(), jobs.external("a.1", "default", 0)
+    job = jobs.external("a.1", "default", 0)
     *waiting, with_news = (running_cluster(job) for _ in range(301))
+    turns = poll_turns.PollTurns()
     for cluster in waiting:
         turns.add(cluster)
     turns.add(with_news, has_news=True)

@@ -87,9 +87,9 @@ def test_endless_refusals_leave_a_bounded_trace(site):
             return sorted(site.folder_of(cluster).iterdir()), log, cluster.describe()["events"]
 
         eventually(lambda: group_of(cluster)["failing"])
-        before, started = trace(), time.monotonic()
+        before = trace()
         eventually(lambda: len(site.commands.calls("sbatch")) == 1 + 4)
-        assert time.monotonic() - started > 0.5 + 1 + 2 - 0.5
+        assert time.time() - before[2][0]["time"] >= 0.5 + 1 + 2
         assert trace() == before
 
 

@@ -102,7 +102,7 @@ def test_where_jobs_cannot_submit_the_error_and_the_doctor_say_head_here(command
     assert found == SPEC | {"head": "here"}
     with Cluster(found, nanny=False) as cluster:
         assert cluster.get_client().submit(os.getenv, "SLURM_JOB_PARTITION").result() == "cpu"
-        assert sorted(name.split("-")[1] for name in queue("%j")) == ["default", "scheduler"]
+        assert sorted(name.split("-")[1] for name in queue("%j")) == ["default.1", "scheduler"]
 
 
 def test_the_doctor_prints_a_spec_or_the_cause(commands, tmp_path):

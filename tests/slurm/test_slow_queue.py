@@ -26,7 +26,7 @@ def slow_down(wrappers):
 def jobs(state):
     """The ids of the jobs in a state, by their group."""
     rows = map(str.split, queue("%j %i", "--states", state))
-    return {name.split("-")[1]: number for name, number in rows}
+    return {name.split("-")[1].partition(".")[0]: number for name, number in rows}
 
 
 def release(group):

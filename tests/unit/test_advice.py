@@ -8,7 +8,7 @@ from kluster_runtime.backends import make_backend
 from kluster_runtime.control.accounting.advice import advise
 from kluster_runtime.control.model import grants, jobs
 from kluster_runtime.control.model.records import GroupState
-from kluster_runtime.control.model.reports import Report, UseReport
+from kluster_runtime.control.model.reports import Report, StageReport, UseReport
 from kluster_runtime.control.model.timeline import Point
 from kluster_runtime.spec.cluster import load_spec
 from kluster_runtime.spec.effective import effective_spec
@@ -62,6 +62,13 @@ class Case:
         advice, why = advise(self.cluster, "a", self.backends)
         self.why = " ".join(why)
         return advice
+
+
+def test_less_memory_is_not_advised_while_tasks_are_left():
+    case = Case()
+    assert "memory" in case.advice(**ROOMY)
+    case.cluster.linked, case.cluster.report.stages = True, [StageReport.model_construct()]
+    assert case.advice() == {}
 
 
 @pytest.mark.parametrize(

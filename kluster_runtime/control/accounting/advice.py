@@ -61,7 +61,8 @@ def _memory(cluster: Cluster, name: str) -> Iterator[tuple[_Keys, str]]:
         # Tasks that ran out elsewhere must still find more here.
         too_small = max(cluster.use(other).too_small for other in record.spec.groups)
         enough = _rounded(max(2 * use.peak, 2 * too_small, _LEAST_MEMORY))
-        if use.threads >= _ENOUGH_FOR_A_PEAK and enough <= memory / 2:
+        more_to_come = cluster.linked and cluster.report.stages
+        if use.threads >= _ENOUGH_FOR_A_PEAK and not more_to_come and enough <= memory / 2:
             yield {"memory": enough}, f"{peak}, so less would do"
 
 

@@ -210,8 +210,8 @@ class Cluster:
         timeout = (self.report.published and record.published_timeout) or spec.idle_timeout
         patience = timeout if self.linked else max(timeout, silence)
         if not self._is_in_use and has_come(self.used_at + patience, now):
-            code = "idle" if self.linked else "scheduler_silent"
-            self.stop(Reason(code, seconds=patience), failed=not self.linked)
+            why = Reason("idle" if self.linked else "scheduler_silent", seconds=patience)
+            self.stop(why, failed=not self.linked)
         jobs.expire(self, now)
         for job in self.jobs_of(SCHEDULER):
             walltime = self.walltime(job)

@@ -120,7 +120,8 @@ def _group(cluster: Cluster, name: str) -> dict[str, Any]:
     elif name in cluster.notes:
         reason = _with_time_left(cluster.notes[name].reason)
     else:
-        reason = Reason("no_report" if record.status is Status.RUNNING else "no_scheduler")
+        unplanned = Reason("no_report" if record.status is Status.RUNNING else "no_scheduler")
+        reason = state.trouble_reason() or unplanned
     return {
         **workers(cluster, name),
         "minimum": state.minimum,

@@ -37,7 +37,7 @@ def elsewhere(user, alice, host_named):
 
 def heads_and_workers(gateway):
     names = gateway.check_output("squeue --noheader --array --user=alice --format=%j").split()
-    return sorted(name.split("-")[1] for name in names)
+    return sorted(name.split("-")[1].partition(".")[0] for name in names)
 
 
 def until(condition, seconds):
