@@ -211,12 +211,12 @@ def test_only_schedulers_that_keep_reporting_slow_the_pace():
     async def story():
         pace, job = ReportPace(), jobs.external("a.1", "default", 0)
         clusters = [running_cluster(job) for _ in range(400)]
-        for cluster in 8 * clusters[:50]:
+        for cluster in 16 * clusters[:25]:
             pace.count(cluster)
         assert pace.seconds == 0
         for cluster in clusters:
             pace.count(cluster)
-        assert pace.seconds == 2
+        assert pace.seconds == 4
         await soon(lambda: pace.seconds == 0)
 
     asyncio.run(story())
@@ -228,7 +228,7 @@ def test_a_rush_paces_only_the_schedulers_that_have_reported_lately(site, monkey
         quiet.reported_at -= 60
         for cluster in (busy, quiet):
             loop.settle(cluster)
-        assert (busy.orders()["pace"], quiet.orders()["pace"]) == (2, 0)
+        assert (busy.orders()["pace"], quiet.orders()["pace"]) == (4, 0)
         assert busy.next_timer < time.time() + 60 < quiet.next_timer
 
     site(story, clusters=2)

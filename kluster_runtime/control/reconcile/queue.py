@@ -11,7 +11,7 @@ from ..model.cluster import Cluster
 
 RETRY = 1.0
 """The seconds after which a reconcile that has failed, or has changed something, is repeated."""
-_CLUSTERS_A_SECOND = 200
+_CLUSTERS_A_SECOND = 100
 _SHORTEST_REST = 0.25  # An agent rests for this long after a report, unasked.
 
 

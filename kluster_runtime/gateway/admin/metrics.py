@@ -2,9 +2,9 @@
 
 import shutil
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import accumulate, product
 from typing import Any
 
@@ -13,68 +13,47 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from ...backends.base import State
 from ...backends.slices import in_slices
 from ...control.accounting.counters import WAIT_BOUNDS, Failure
 from ...control.accounting.usage import GpuMeter
-from ...control.model.cluster import Cluster
-from ...control.model.description import workers
-from ...control.model.records import ACTIVE, ENDED, Intent, Status
+from ...control.model.records import ACTIVE, Status
 from ...control.reconcile.controller import Controller
-
-_KINDS = ("cpu", "gpu")
-
-
-async def exposition(controller: Controller, meter: GpuMeter, ready: dict[str, bool]) -> bytes:
-    census = _Census()
-    async for cluster in in_slices(list(controller.clusters.values())):
-        if cluster.record.status not in ENDED:  # It may have ended during the count.
-            census.count(cluster)
-            meter.count(cluster, time.time())
-    figures = [*_totals(controller, meter), *_of_gateway(controller, ready)]
-    census.others = [*figures, *ProcessCollector(registry=None).collect()]
-    return generate_latest(census)
+from .census import KINDS, Census, Counts
 
 
-class _Census(Collector):
-    """Counts the clusters, workers and demand that there are now."""
+async def exposition(
+    controller: Controller, census: Census, meter: GpuMeter, ready: dict[str, bool]
+) -> bytes:
+    counts, now = await census.take(), time.time()
+    async for cluster in in_slices(counts.with_gpus):
+        meter.count(cluster, time.time())
+    figures = [*_present(counts, now), *_totals(controller, meter), *_of_gateway(controller, ready)]
+    return generate_latest(_Figures([*figures, *ProcessCollector(registry=None).collect()]))
 
-    def __init__(self) -> None:
-        self.statuses = Counter({(it.value,): 0 for it in (*ACTIVE, Status.STOPPING)})
-        self.workers = Counter(dict.fromkeys(product(_KINDS, ("running", "pending")), 0))
-        self.demand = Counter({(kind,): 0 for kind in _KINDS})
-        self.others: list[Metric] = []
-        self.silent = self.failing = self.gpus = 0
-        self.now = self.queued_at = time.time()
 
-    def count(self, cluster: Cluster) -> None:
-        record = cluster.record
-        self.statuses[record.status.value,] += 1
-        self.silent += record.status is Status.RUNNING and not cluster.linked
-        self.failing += record.status in ACTIVE and sum(it.failing for it in record.groups.values())
-        for name, group in record.spec.groups.items():
-            for state, count in workers(cluster, name).items():
-                self.workers[_KINDS[bool(group.gpus)], state] += count
-        for wanted in cluster.report.demand if cluster.linked else ():
-            self.demand[_KINDS[bool(wanted.needs.get("GPU"))],] += wanted.tasks
-        for name in record.groups:
-            running = (job for job in cluster.jobs_of(name) if job.state is State.RUNNING)
-            self.gpus += int(cluster.total_size(name, running).gpus)
-        for job in record.jobs.values():
-            if job.state is State.PENDING and job.intent is Intent.KEEP:
-                self.queued_at = min(self.queued_at, job.since)
+@dataclass
+class _Figures(Collector):
+    figures: list[Metric]
 
-    def collect(self) -> Iterator[Metric]:
-        silent, demand, wait = self.silent, self.demand, self.now - self.queued_at
-        yield _gauges("clusters", "Clusters that have not ended.", self.statuses, "status")
-        yield _gauge("silent_clusters", "Running clusters whose scheduler is not linked.", silent)
-        meaning = "Workers of groups with and without GPUs."
-        yield _gauges("workers", meaning, self.workers, "kind", "state")
-        yield _gauge("failing_groups", "Groups that back off after a failure.", self.failing)
-        yield _gauges("demand_tasks", "Ready and running tasks, by what they need.", demand, "kind")
-        yield _gauge("gpus", "GPUs in running jobs.", self.gpus)
-        yield _gauge("longest_pending_seconds", "The wait of the oldest job.", wait)
-        yield from self.others
+    def collect(self) -> list[Metric]:
+        return self.figures
+
+
+def _present(counts: Counts, now: float) -> Iterator[Metric]:
+    """The clusters, workers and demand that there are now."""
+    sums = counts.sums
+    statuses = {(it.value,): sums[it] for it in (*ACTIVE, Status.STOPPING)}
+    yield _gauges("clusters", "Clusters that have not ended.", statuses, "status")
+    meaning = "Running clusters whose scheduler is not linked."
+    yield _gauge("silent_clusters", meaning, sums["silent"])
+    workers = {it: sums[it] for it in product(KINDS, ("running", "pending"))}
+    yield _gauges("workers", "Workers of groups with and without GPUs.", workers, "kind", "state")
+    yield _gauge("failing_groups", "Groups that back off after a failure.", sums["failing"])
+    demand = {(kind,): sums[kind, "tasks"] for kind in KINDS}
+    yield _gauges("demand_tasks", "Ready and running tasks, by what they need.", demand, "kind")
+    yield _gauge("gpus", "GPUs in running jobs.", sums["gpus"])
+    wait = max(0, now - counts.queued_at)
+    yield _gauge("longest_pending_seconds", "The wait of the oldest job.", wait)
 
 
 def _totals(controller: Controller, meter: GpuMeter) -> Iterator[Metric]:

@@ -20,6 +20,7 @@ from ...protocol import API
 from ...spec.usage import UsageQuery
 from ..process.state import StateDir
 from ..web import SERVICE, caller_of, token_of
+from .census import Census
 
 log = logging.getLogger("kluster")
 
@@ -96,6 +97,7 @@ class _Operations:
         self.controller = app[SERVICE].controller
         self.state = StateDir(self.controller.site.state_dir)
         self.readiness = Readiness(self.controller)
+        self.census = Census(self.controller)
 
     async def start(self, app: web.Application) -> None:
         """Called once the controller holds the stored clusters."""
@@ -122,7 +124,8 @@ class _Operations:
             raise Forbidden("the metrics need an admin's login, or `kluster gateway metrics-key`")
         from .metrics import exposition
 
-        text = await exposition(self.controller, self.meter, await self.readiness.parts())
+        ready = await self.readiness.parts()
+        text = await exposition(self.controller, self.census, self.meter, ready)
         kind = "text/plain; version=0.0.4; charset=utf-8"
         return web.Response(body=text, headers={"Content-Type": kind})
 
