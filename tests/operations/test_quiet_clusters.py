@@ -228,7 +228,7 @@ def test_a_rush_paces_only_the_schedulers_that_have_reported_lately(site, monkey
         quiet.reported_at -= 60
         for cluster in (busy, quiet):
             loop.settle(cluster)
-        assert (busy.orders()["pace"], quiet.orders()["pace"]) == (4, 0)
+        assert (busy.orders()["pace"], quiet.orders()["pace"]) == (2, 0)
         assert busy.next_timer < time.time() + 60 < quiet.next_timer
 
     site(story, clusters=2)

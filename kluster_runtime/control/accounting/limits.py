@@ -18,18 +18,23 @@ class LimitTracker:
     """Keeps what each user holds summed, so a plan's cost does not grow with their clusters."""
 
     def __init__(self, limits: UserLimits, on_change: Callable[[Cluster], None]) -> None:
-        """`on_change` is called with a cluster that has changed the room for its user's others."""
+        """`on_change` is called with a cluster that changes a room which may hold others back."""
         self._allowance = _allowance(limits)
         self._on_change = on_change
         self._held: dict[Cluster, dict[str, Amount]] = {}
         self._total: dict[User, Amount] = defaultdict(Amount)
+        self._ample: dict[User, Amount] = defaultdict(Amount)
+        """A room that would hold back none of the user's clusters."""
 
     def update(self, cluster: Cluster) -> Amount:
         """Count the cluster's jobs afresh, and return what its user may still add."""
         if self._allowance == UNLIMITED:
             return UNLIMITED
+        user = cluster.record.user
+        needs = (vars(it).values() for it in (self._ample[user], _most_asked(cluster)))
+        self._ample[user] = Amount(*map(max, *needs))
         self._count(cluster, _held_by_group(cluster))
-        return self._allowance - self._total[cluster.record.user]
+        return self._allowance - self._total[user]
 
     def remove(self, cluster: Cluster) -> None:
         self._count(cluster, {})
@@ -37,10 +42,15 @@ class LimitTracker:
 
     def _count(self, cluster: Cluster, held: dict[str, Amount]) -> None:
         if held != (before := self._held.get(cluster, {})):
-            change = sum(held.values(), Amount()) - sum(before.values(), Amount())
-            self._held[cluster] = held
-            self._total[cluster.record.user] += change
-            self._on_change(cluster)
+            user, self._held[cluster] = cluster.record.user, held
+            was_tight = self._is_tight(user)
+            self._total[user] += sum(held.values(), Amount()) - sum(before.values(), Amount())
+            if was_tight or self._is_tight(user):
+                self._on_change(cluster)
+
+    def _is_tight(self, user: User) -> bool:
+        spare = self._allowance - self._total[user] - self._ample[user]
+        return min(spare.cores, spare.memory, spare.gpus) < 0
 
     def holders(self, cluster: Cluster) -> dict[str, Amount]:
         """What each of the cluster's groups holds, and what its user's other clusters do."""
@@ -58,6 +68,12 @@ def _held_by_group(cluster: Cluster) -> dict[str, Amount]:
         elif group == SCHEDULER and cluster.record.status is Status.PENDING:
             held[group] = cluster.size(group)
     return held
+
+
+def _most_asked(cluster: Cluster) -> Amount:
+    """No plan adds more than this: a job for each worker, and a replacement for each job."""
+    groups = cluster.record.groups.items()
+    return sum((cluster.size(name) * (2 * it.maximum) for name, it in groups), Amount())
 
 
 def _held_by(clusters: Iterable[Cluster]) -> Amount:

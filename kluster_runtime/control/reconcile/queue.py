@@ -99,14 +99,17 @@ class ReportPace:
     """Spaces out the reports of busy schedulers, once there are many. Quiet ones do not count."""
 
     def __init__(self) -> None:
-        self._resting: set[Cluster] = set()
+        self._resting: dict[Cluster, asyncio.TimerHandle] = {}
 
     def count(self, cluster: Cluster) -> None:
         """Take in that the scheduler has reported, and so rests now for as long as it was told."""
-        if cluster not in self._resting:
-            self._resting.add(cluster)
-            rest = max(_SHORTEST_REST, cluster.pace)
-            asyncio.get_running_loop().call_later(rest, self._resting.discard, cluster)
+        if earlier := self._resting.get(cluster):
+            earlier.cancel()
+        rest = 1.25 * max(_SHORTEST_REST, cluster.pace)  # Agents add up to a quarter, at random.
+        self._resting[cluster] = asyncio.get_running_loop().call_later(rest, self._rested, cluster)
+
+    def _rested(self, cluster: Cluster) -> None:
+        del self._resting[cluster]
 
     def assign(self, cluster: Cluster, now: float) -> None:
         """Set the cluster's pace. One that has gone quiet gets none, and so hears of no change."""

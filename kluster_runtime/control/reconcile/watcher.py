@@ -66,9 +66,11 @@ class Watcher:
             self._news.clear()
             asked_at, clusters = time.time(), in_slices(self.turns.take())
             watched = {it: its_jobs async for it in clusters if (its_jobs := self._jobs_of(it))}
-            gap = max(self.timers.poll_soonest, min(pace(len(self.turns.all)), _LONGEST_GAP))
+            gap = self.timers.poll_soonest
             if watched:
                 await self._poll_and_wake(watched, asked_at)
+                for_site = min(pace(len(self.turns.all)), _LONGEST_GAP)
+                gap = max(gap, for_site - max(0, time.time() - asked_at))
                 await asyncio.sleep(gap)
             elif self.viewer is self.backend.own:
                 self.backend.trouble = ""

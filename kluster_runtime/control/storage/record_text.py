@@ -14,6 +14,7 @@ from operator import getitem
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 
 from ...errors import SpecError
 from ...spec.cluster import SCHEDULER, ClusterSpec, Group, JobShape
@@ -60,7 +61,7 @@ _Data = dict[str, Any]
 
 def record_text(record: ClusterRecord) -> str:
     secrets = {"environments", "asked"} if record.status in ENDED else None
-    data, additions = json.loads(record.model_dump_json(exclude=secrets)), {}
+    data, additions = from_json(record.model_dump_json(exclude=secrets)), {}
     for name, part in _parts(data["spec"]).items():
         first = _FIRST_CLUSTER_KEYS if name == _TOP else _FIRST_JOB_KEYS
         additions[name] = {key: part.pop(key) for key in list(part) if key not in first}
@@ -71,8 +72,7 @@ def record_text(record: ClusterRecord) -> str:
             additions[name]["environment"], part["environment"] = it, _LATER_ENVIRONMENT
         if re.search("[<>]", "".join(part.get("directives", ()))):  # Kluster 0.1 refuses these.
             additions[name]["directives"] = part.pop("directives")
-    data["timeline"] = record.timeline.model_dump(mode="json")
-    return json.dumps(data | {_ADDITIONS: additions}, separators=(",", ":"))
+    return to_json(data | {"timeline": record.timeline, _ADDITIONS: additions}).decode()
 
 
 def read_record(text: str) -> ClusterRecord:

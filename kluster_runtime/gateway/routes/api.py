@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from aiohttp import web
 from pydantic import Field
+from pydantic_core import to_json
 
 from ...backends.slices import in_slices
 from ...control import prebuilds
@@ -114,7 +115,8 @@ async def list_clusters(request: web.Request) -> web.Response:
         rows = [json.dumps(describe(it, now) | {"held": resources(it)}) async for it in everyones]
         return web.json_response(text=f"[{','.join(rows)}]")
     clusters = service.visible(caller, ended="all" in request.query)
-    return web.json_response([describe(cluster, time.time()) for cluster in clusters])
+    shown = [describe(cluster, time.time()) for cluster in clusters]
+    return web.json_response(text=to_json(shown).decode())  # It is several times quicker.
 
 
 @routes.post(API + "/clusters")
