@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 MOST_POINTS = 100
-# Earlier releases left steps out while the gateway was busy.
+# Points that are up to this many seconds further apart than their steps are still joined.
 _LATE = 10
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from ...backends.account import Account
 from ...errors import KlusterError
@@ -215,6 +215,12 @@ class Controller:
         _publish(cluster)
         for hook in self.on_settled:
             hook(cluster, now)
+
+    def new_cache(self) -> WeakKeyDictionary[Cluster, Any]:
+        """A place for what is worked out from a cluster. An entry goes at its next reconcile."""
+        cache = WeakKeyDictionary[Cluster, Any]()
+        self.on_settled.append(lambda cluster, now: cache.pop(cluster, None))
+        return cache
 
     def _wake_siblings(self, cluster: Cluster) -> None:
         """The user's other clusters have more room now, or less."""

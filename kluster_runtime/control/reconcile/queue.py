@@ -106,10 +106,8 @@ class ReportPace:
         if earlier := self._resting.get(cluster):
             earlier.cancel()
         rest = 1.25 * max(_SHORTEST_REST, cluster.pace)  # Agents add up to a quarter, at random.
-        self._resting[cluster] = asyncio.get_running_loop().call_later(rest, self._rested, cluster)
-
-    def _rested(self, cluster: Cluster) -> None:
-        del self._resting[cluster]
+        later = asyncio.get_running_loop().call_later
+        self._resting[cluster] = later(rest, self._resting.pop, cluster)
 
     def assign(self, cluster: Cluster, now: float) -> None:
         """Set the cluster's pace. One that has gone quiet gets none, and so hears of no change."""

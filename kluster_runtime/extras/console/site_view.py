@@ -59,13 +59,7 @@ _ENTRIES = web.AppKey("site_entries", WeakKeyDictionary[Cluster, _Entry])
 
 
 def attach(app: web.Application) -> None:
-    # An entry lasts until its cluster is next reconciled, so a look adds up only what has changed.
-    entries = app[_ENTRIES] = WeakKeyDictionary()
-
-    def forget(cluster: Cluster, now: float) -> None:
-        entries.pop(cluster, None)
-
-    app[SERVICE].controller.on_settled.append(forget)
+    app[_ENTRIES] = app[SERVICE].controller.new_cache()  # A look adds up only what has changed.
     app.router.add_get(ROOT + "/site", in_session(_site))
     app.router.add_put(ROOT + "/profiles/{profile}/pause", in_session(api.pause_profile))
 

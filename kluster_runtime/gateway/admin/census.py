@@ -28,11 +28,7 @@ class Counts:
 class Census:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
-        self._known = WeakKeyDictionary[Cluster, Counts]()
-        controller.on_settled.append(self._forget)
-
-    def _forget(self, cluster: Cluster, now: float) -> None:
-        self._known.pop(cluster, None)
+        self._known: WeakKeyDictionary[Cluster, Counts] = controller.new_cache()
 
     async def take(self) -> Counts:
         total = Counts()

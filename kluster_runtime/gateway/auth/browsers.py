@@ -12,7 +12,8 @@ from ...private_files import write_private
 
 _VISIT_SECONDS = 12 * 3600
 _MOST_EACH = 50
-_MOST_ENDED = 1000
+MOST_ENDED = 1000
+"""For so many ended clusters, a dashboard's page can still say why."""
 
 
 class Browsers:
@@ -54,7 +55,7 @@ class Browsers:
     def _save(self) -> None:
         # A browser that had a dashboard open is told why its cluster has ended.
         ended = [it for it in self._of_cluster if it not in self._controller.clusters]
-        for cluster_id in ended[:-_MOST_ENDED]:
+        for cluster_id in ended[:-MOST_ENDED]:
             del self._of_cluster[cluster_id]
         try:
             write_private(self._file, json.dumps(self._of_cluster))

@@ -1,7 +1,6 @@
 """Kluster's own routes."""
 
 import hmac
-import json
 import time
 from typing import Annotated, Any
 
@@ -112,8 +111,8 @@ async def list_clusters(request: web.Request) -> web.Response:
     if "everyone" in request.query:
         # For a large site, even the writing of all the JSON at once would hold up the loop.
         everyones, now = in_slices(service.everyones(caller)), time.time()
-        rows = [json.dumps(describe(it, now) | {"held": resources(it)}) async for it in everyones]
-        return web.json_response(text=f"[{','.join(rows)}]")
+        rows = [to_json(describe(it, now) | {"held": resources(it)}) async for it in everyones]
+        return web.json_response(text=f"[{b','.join(rows).decode()}]")
     clusters = service.visible(caller, ended="all" in request.query)
     shown = [describe(cluster, time.time()) for cluster in clusters]
     return web.json_response(text=to_json(shown).decode())  # It is several times quicker.

@@ -23,7 +23,7 @@ from ...control.model.identity import Verb
 from ...control.model.records import Status
 from ...control.model.reports import Endpoint
 from ...errors import AuthError, ClusterFailed, ClusterNotFound, GatewayError
-from ..auth.browsers import Browsers
+from ..auth.browsers import MOST_ENDED, Browsers
 from ..pages import HEADING, PRIVATE, WAITING
 from ..relay import relay, relay_session
 from ..tls import context_for
@@ -40,7 +40,6 @@ _SANDBOX = "allow-scripts allow-downloads allow-popups allow-popups-to-escape-sa
 # Dask's Info pages look for their scripts one level above its root. With this level between
 # the pass and that root, they still hold the pass.
 _DEEPER = "dask"
-_MOST_ENDED = 1000
 # A dashboard that is open in another tab needs no request to go on showing what it has.
 _CLOSE_ON_SIGN_OUT = """
 new BroadcastChannel("kluster sign-out").onmessage = () => {
@@ -89,7 +88,7 @@ async def _session(app: web.Application) -> AsyncIterator[None]:
 async def _keep_key(keys: dict[str, str], cluster: Cluster) -> None:
     """The store drops an ended cluster's key, which alone tells its users from strangers."""
     keys[cluster.record.id] = cluster.record.tls_key
-    if len(keys) > _MOST_ENDED:
+    if len(keys) > MOST_ENDED:
         del keys[next(iter(keys))]
 
 
