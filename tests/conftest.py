@@ -72,6 +72,15 @@ def need(present, what):
         )
 
 
+@pytest.fixture
+def caplog(caplog, monkeypatch):
+    """Without the farewell of an earlier test's cluster, whose object may be freed at any time."""
+    monkeypatch.setattr(
+        caplog.handler, "filters", [lambda it: "left to end with" not in str(it.msg)]
+    )
+    return caplog
+
+
 @pytest.fixture(scope="session")
 def _has_slurm():
     if not (shutil.which("scontrol") and os.environ.get("SLURM_CONF")):
