@@ -7,7 +7,7 @@ import pytest
 
 from ..faults import need_root, small_disk
 from ..harness import run
-from ..soak.mischief import SITE, Mischief, soak
+from ..soak.mischief import SITE, TIME_LIMIT, Mischief, soak
 from . import faults
 from .conftest import own_site, queue
 
@@ -39,7 +39,7 @@ class OnSlurm(Mischief):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(3000)
+@pytest.mark.timeout(TIME_LIMIT)
 def test_a_site_loses_nothing_and_leaks_nothing(slurm, tmp_path, monkeypatch):
     need_root()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "personal"))

@@ -30,6 +30,7 @@ from .tenant import Tenant
 
 SEED = int(os.environ.get("KLUSTER_SOAK_SEED", "1"))
 FAULTS = int(os.environ.get("KLUSTER_SOAK_FAULTS", "200"))
+TIME_LIMIT = 1000 + 10 * FAULTS
 USERS = ("alice", "bob", "carol")
 SITE = {
     "jobs_dir": "jobs",  # Apart from the state, whose disk gets full.

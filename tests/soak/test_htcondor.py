@@ -14,7 +14,7 @@ import pytest
 from ..faults import Commands, small_disk
 from ..harness import Site, eventually, processes_in, run
 from ..htcondor_pool import USER, new_pool
-from .mischief import SITE, Mischief, soak
+from .mischief import SITE, TIME_LIMIT, Mischief, soak
 
 _POOL = """
 # A second machine for the schedulers, which no fault takes down.
@@ -133,7 +133,7 @@ class OnHTCondor(Mischief):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(3000)
+@pytest.mark.timeout(TIME_LIMIT)
 def test_a_site_loses_nothing_and_leaks_nothing(monkeypatch):
     with (
         new_pool(_POOL) as pool,

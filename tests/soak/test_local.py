@@ -4,7 +4,7 @@ import pytest
 
 from ..faults import Commands, need_root, small_disk
 from ..harness import Site, processes_in
-from .mischief import SITE, Mischief, soak
+from .mischief import SITE, TIME_LIMIT, Mischief, soak
 
 
 class OnLocal(Mischief):
@@ -22,7 +22,7 @@ class OnLocal(Mischief):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(3000)
+@pytest.mark.timeout(TIME_LIMIT)
 def test_a_site_loses_nothing_and_leaks_nothing(tmp_path, monkeypatch):
     need_root()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "personal"))
