@@ -26,6 +26,8 @@ class OwnLimit:
     since: float
     outdated: bool = False
     """Whether one of those jobs has ended since, so that the backend's reason may be an old one."""
+    refuses: bool = False
+    """Whether it refuses submits, and so holds with no job waiting."""
 
 
 def note(
@@ -56,7 +58,8 @@ def refused(
     before = cluster.own_limits.pop(group, None)
     if held_by is not None:
         repeated = before and before.held_by == held_by
-        cluster.own_limits[group] = OwnLimit(words, held_by, 0 if repeated else math.inf)
+        since = 0 if repeated else math.inf
+        cluster.own_limits[group] = OwnLimit(words, held_by, since, refuses=True)
 
 
 def let_scheduler_in(cluster: "Cluster") -> None:
@@ -74,6 +77,8 @@ def blocking(cluster: "Cluster", group: str, now: float) -> Blocked | None:
     is_sure = limit and not limit.outdated and cluster.has_come(limit.since + _SETTLING, now)
     if not (limit and is_sure and _is_ours(cluster, limit)):
         return None
+    if not (limit.refuses or any(job.state is State.PENDING for job in cluster.jobs_of(group))):
+        return None  # The jobs that waited have started or gone, so the limit may have been raised.
     holders = {job.group for job in cluster.record.jobs.values() if job.id in limit.held_by}
     if cluster.head_job in limit.held_by:
         holders.add(SCHEDULER)
