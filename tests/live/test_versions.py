@@ -78,6 +78,7 @@ def test_two_releases_at_once_start_scale_and_compute(site, pair):
 @pytest.mark.parametrize("which", ["oldest", "newest"])
 def test_routing_and_sealing_on_another_release(which):
     packages = [str(ROOT), "numpy", "pandas", "pyarrow", "pytest", "pytest-timeout", "hypothesis"]
+    packages.append("playwright")  # For the folder's conftest.py.
     python = build({"dask": "2025.5.0" if which == "oldest" else newest(), "packages": packages})
     tests = ["unit/test_routing.py", "unit/test_parcels.py", "live/test_sealing.py"]
     done = run(python, "-m", "pytest", "--tb=short", *tests, cwd=ROOT / "tests")
