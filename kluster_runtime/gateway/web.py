@@ -148,6 +148,10 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         if wants_page(request):
             return error_page(request, error.status, "", site_url)
         raise
+    except ConnectionError:
+        if request.transport and not request.transport.is_closing():
+            raise
+        return web.Response(status=400)  # The sender has hung up, which is no fault to log.
 
 
 def kind_of(error: KlusterError) -> str:
