@@ -245,10 +245,11 @@ class Namespace:
         yield from [it.get("message", "") for it in about][-_LAST_LINES:]
         for pod in pods:
             logs = "logs", _name(pod), f"--tail={_LAST_LINES}"
-            # A container that has only just restarted has said nothing yet.
-            said = self.call(*logs, "--previous").stdout or self.call(*logs).stdout
-            if said:
-                yield f"The last lines of {_name(pod)}:\n{said.rstrip()}"
+            # A container that has only just restarted has said nothing yet. Of one that has just
+            # ended, the one before is gone, and the kubelet says so in place of its log.
+            both = (self.call(*logs, *which).stdout.rstrip() for which in (["--previous"], []))
+            if said := "\n".join(dict.fromkeys(filter(None, both))):
+                yield f"The last lines of {_name(pod)}:\n{said}"
 
     @contextmanager
     def temporary(self, manifests: str, pod: str) -> Iterator[None]:
