@@ -59,7 +59,7 @@ def f(x=0):
     return BASE + x
 
 def slowly(*boxes):
-    time.sleep(0.015)
+    time.sleep(0.05)
     return Box()
 
 def later(event):

@@ -61,6 +61,8 @@ class Tenant(Thread):
         if self.client and self.cluster.status is Status.running:
             return
         if self.cluster and (state := self.cluster.describe())["status"] != "RUNNING":
+            if "unreachable_for" in state:  # Its head's proxy is starting again.
+                raise TimeoutError(state["reason"])
             if self.cluster.id not in self.doomed:
                 self.wrongs.append(f"{self.cluster.id} ended for no cause: {state['reason']}")
             with suppress(KlusterError):
