@@ -134,8 +134,8 @@ class Cluster:
             cluster = require_active(self._find())
             self.id, self.name = cluster["id"], cluster["name"]
             self._monitor = monitor = ClusterMonitor(self._api, cluster, owns=self._owns)
-        weakref.finalize(self, monitor.abandon)
         try:
+            weakref.finalize(self, monitor.abandon)
             monitor.latest = self._api.wait_for_start(self.id, self._check_not_closed)
             keys = self._api.connection(self.id)
         except BaseException:

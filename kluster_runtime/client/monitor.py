@@ -40,8 +40,12 @@ class ClusterMonitor:
         self._hurries = 0
         self._polls: list[futures.Future[Description]] = []
         self.released = threading.Event()
-        self.notices(cluster)
-        threading.Thread(target=self._run, name="kluster-monitor", daemon=True).start()
+        try:
+            self.notices(cluster)
+            threading.Thread(target=self._run, name="kluster-monitor", daemon=True).start()
+        except BaseException:  # Ctrl-C. The caller has no monitor yet to stop the cluster with.
+            self.abandon()
+            raise
 
     def release(self) -> None:
         self.released.set()

@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
 import time
 
 import dask.array as da
@@ -218,3 +219,17 @@ def test_a_bad_spec_or_gateway_is_an_error_and_never_a_local_cluster(site):
         Cluster(gateway="http://127.0.0.1:1", token="x")
     with pytest.raises(SpecError, match="in the clear"):
         Cluster(gateway="http://example.org", token="x")
+
+
+def test_ctrl_c_while_the_lease_thread_starts_stops_the_cluster(site, monkeypatch):
+    start = threading.Thread.start
+
+    def interrupted(thread):
+        start(thread)
+        if thread.name == "kluster-monitor":
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        site.cluster(name="interrupted", lease="1h")
+    eventually(lambda: "interrupted" not in [it["name"] for it in site.api().clusters()], 20)
