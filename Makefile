@@ -33,8 +33,10 @@ down: .venv/deploy.done
 test: .venv/dev.done
 	$(PYTEST) -m "not slow and not gpu"
 
+# Of the backends' tests, only those that start no job. Back pressure's tests wait for a minute.
 test-quick: .venv/dev.done
-	$(PYTEST) -m "not slow and not gpu" tests/unit tests/batch \
+	$(PYTEST) -m "not slow and not gpu" tests/unit tests/batch/*_text.py \
+	  --ignore=tests/unit/test_back_pressure.py \
 	  tests/live/test_clusters.py::test_a_group_grows_from_zero_and_returns_losing_no_result
 
 # Slow tests load the machine more, and Molecule's hosts need all of it.
