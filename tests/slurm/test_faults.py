@@ -1,5 +1,7 @@
 """Real Slurm, behind commands that misbehave as sites' do."""
 
+import os
+import signal
 import time
 
 import pytest
@@ -102,6 +104,43 @@ def test_a_job_that_turns_up_after_it_was_given_up_is_cancelled(site):
         stray = eventually(lambda: landed.exists() and landed.read_text().split())[-1]
         eventually(lambda: queue("%T", "-t", "all", "-j", stray) == ["CANCELLED"])
         assert len(queue()) == 2
+
+
+def _repeat_the_next_submit(site, folder):
+    """Gives a function that queues that job again, and waits until the copy has ended."""
+    go, landed = folder / "go", folder / "twin"
+    again = f'(until [ -e {go} ]; do sleep 0.1; done; $real "$@" >{landed}) >/dev/null 2>&1 &'
+    site.commands.fault("sbatch", f'rm "$0.fault"; {again}')
+
+    def repeat():
+        go.touch()
+        twin = eventually(lambda: landed.exists() and landed.read_text().split())[-1]
+        eventually(lambda: twin not in queue())
+
+    return repeat
+
+
+def test_a_scheduler_whose_job_was_queued_twice_goes_on(site, tmp_path):
+    repeat = _repeat_the_next_submit(site, tmp_path)
+    with site.cluster(nanny=False) as cluster:
+        client = cluster.get_client()
+        kept = client.submit(abs, -1)
+        assert kept.result(60) == 1
+        repeat()
+        time.sleep(2.5)  # For a poll to see that the copy has ended.
+        assert cluster.describe()["status"] == "RUNNING"
+        assert client.submit(str, kept).result(60) == "1"
+
+
+def test_a_scheduler_that_died_and_was_started_again_ends_its_cluster(site, tmp_path):
+    repeat = _repeat_the_next_submit(site, tmp_path)
+    with site.cluster(nanny=False) as cluster:
+        pid = cluster.get_client().run_on_scheduler(os.getpid)
+        site.commands.fault("squeue", "exit 1")  # So that no poll tells of its death first.
+        os.kill(pid, signal.SIGKILL)
+        repeat()
+        site.commands.mend()
+        assert "its scheduler was restarted" in cluster.describe()["reason"]
 
 
 def test_a_scheduler_that_turns_up_late_leaves_its_replacement_alone(site):

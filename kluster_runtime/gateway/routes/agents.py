@@ -106,7 +106,7 @@ class Agents:
                     if cluster.apply_report(message, time.time()):
                         self.controller.expect_news(cluster)
         if isinstance(message, Hello):
-            if _is_latecomer(cluster, message):
+            if await _is_latecomer(cluster, message):
                 await socket.send_json({"stop": True})
                 return False
             await self._greet(cluster, message)
@@ -156,11 +156,22 @@ async def _close(socket: web.WebSocketResponse, code: int = WSCloseCode.OK) -> N
         await asyncio.wait_for(socket.close(code=code), 1)
 
 
-def _is_latecomer(cluster: Cluster, hello: Hello) -> bool:
-    """Whether this scheduler's submit was given up for lost, and another has taken its place."""
+async def _is_latecomer(cluster: Cluster, hello: Hello) -> bool:
+    """Whether another scheduler already has this one's place.
+
+    Either its submit was given up for lost and made again, or one submit queued the job twice.
+    """
     record = cluster.record
+    if record.scheduler is None or record.scheduler == hello.endpoint:
+        return False
     groups = [job.group for job in (*record.jobs.values(), *record.abandoned.values())]
-    return groups.count(SCHEDULER) > 1 and record.scheduler not in (None, hello.endpoint)
+    if groups.count(SCHEDULER) > 1:
+        return True
+    try:
+        await shake_hands(cluster, record.scheduler.host, record.scheduler.port)
+    except OSError:  # The first has gone, so this is the same job, started again.
+        return False
+    return True
 
 
 def _largest_report(cluster: Cluster) -> int:
