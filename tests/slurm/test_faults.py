@@ -106,11 +106,14 @@ def test_a_job_that_turns_up_after_it_was_given_up_is_cancelled(site):
         assert len(queue()) == 2
 
 
-def _repeat_the_next_submit(site, folder):
-    """Gives a function that queues that job again, and waits until the copy has ended."""
+def _repeat_the_next_submit(site, folder, instead=""):
+    """Gives a function that queues that job again, and waits until the copy has ended.
+
+    `instead` is shell code that runs before the first submit, and may exit in its place.
+    """
     go, landed = folder / "go", folder / "twin"
     again = f'(until [ -e {go} ]; do sleep 0.1; done; $real "$@" >{landed}) >/dev/null 2>&1 &'
-    site.commands.fault("sbatch", f'rm "$0.fault"; {again}')
+    site.commands.fault("sbatch", f'rm "$0.fault"; {again} {instead}')
 
     def repeat():
         go.touch()
@@ -143,14 +146,10 @@ def test_a_scheduler_that_died_and_was_started_again_ends_its_cluster(site, tmp_
         assert "its scheduler was restarted" in cluster.describe()["reason"]
 
 
-def test_a_scheduler_that_turns_up_late_leaves_its_replacement_alone(site):
-    go, landed = (site.commands.folder / f"sbatch.{it}" for it in ("go", "twin"))
-    late = '(until [ -e "$0.go" ]; do sleep 0.1; done; $real "$@" >"$0.twin") >/dev/null 2>&1 &'
-    site.commands.fault("sbatch", f'rm "$0.fault"; {late} echo "{TIMED_OUT}" >&2; exit 1')
+def test_a_scheduler_that_turns_up_late_leaves_its_replacement_alone(site, tmp_path):
+    repeat = _repeat_the_next_submit(site, tmp_path, f'echo "{TIMED_OUT}" >&2; exit 1')
     with site.cluster(nanny=False) as cluster:
         site.commands.fault("squeue", "exit 1")  # So that it greets before a poll finds it.
-        go.touch()
-        twin = eventually(lambda: landed.exists() and landed.read_text().split())[-1]
-        eventually(lambda: twin not in queue())
+        repeat()
         site.commands.mend()
         assert cluster.get_client().submit(abs, -1).result(60) == 1
