@@ -135,7 +135,7 @@ class Cluster:
             self.id, self.name = cluster["id"], cluster["name"]
             self._monitor = monitor = ClusterMonitor(self._api, cluster, owns=self._owns)
         try:
-            weakref.finalize(self, monitor.abandon)
+            weakref.finalize(self, monitor.dropped)
             monitor.latest = self._api.wait_for_start(self.id, self._check_not_closed)
             keys = self._api.connection(self.id)
         except BaseException:

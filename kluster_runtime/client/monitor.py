@@ -19,6 +19,7 @@ _POLL_SOON = 0.5
 # A request that a cut has swallowed takes a minute to fail, which may be longer than the lease.
 _POLL_PATIENCE = 5
 _STOP_PATIENCE = 10
+_DROP_PATIENCE = 2
 # An app that borrows a cluster for each call, and leaves the client open, must not use up its
 # user's requests. So one of a cluster's borrowers asks for all.
 _pollers: dict[str, "ClusterMonitor"] = {}
@@ -58,6 +59,21 @@ class ClusterMonitor:
             yield
         finally:
             self._hurries -= 1
+
+    def dropped(self) -> None:
+        """Abandon the cluster, since its object has been freed or Python exits.
+
+        The garbage collector may call this in any thread, even in the event loop of another
+        cluster's client. So a slow stop goes on in a thread, which the exit waits for.
+        """
+        if not self.owns or self.latest["status"] not in ACTIVE:
+            self.release()
+        elif threading.main_thread().is_alive():
+            stopping = threading.Thread(target=self.abandon, name="kluster-stop", daemon=False)
+            stopping.start()
+            stopping.join(_DROP_PATIENCE)
+        else:
+            self.abandon()
 
     def abandon(self, *, wait: bool = False) -> None:
         """Stop polling, and stop an owned cluster: its owner is gone. A failure only warns."""

@@ -1,10 +1,12 @@
 """A cluster does not end under work, and its end explains itself."""
 
+import gc
 import os
 import signal
 import subprocess
 import sys
 import time
+import weakref
 
 import dask.array as da
 import distributed
@@ -12,6 +14,7 @@ import pytest
 from distributed.client import FutureCancelledError
 
 from kluster_runtime import Cluster, ClusterFailed, on
+from kluster_runtime.client.api import Api
 
 from ..harness import Site, eventually, kluster
 
@@ -34,6 +37,20 @@ for call in (future.result, lambda: client.submit(abs, 1), client.nthreads):
         call()
     except kluster_runtime.ClusterFailed as error:
         print(error, flush=True)
+"""
+# Its stop begins only after the line that drops the object.
+DROPPER = """
+import gc, threading, time, kluster_runtime
+from kluster_runtime.client.api import Api
+stop, went_on = Api.stop, threading.Event()
+def slow_stop(*args, **kwargs):
+    assert went_on.wait(10), "the program was held up"
+    time.sleep(0.5)
+    return stop(*args, **kwargs)
+Api.stop = slow_stop
+print(kluster_runtime.Cluster().id)
+gc.collect()
+went_on.set()
 """
 
 
@@ -76,6 +93,28 @@ def test_after_a_delete_calls_raise_its_reason_and_the_exit_is_quick_and_quiet(s
     assert [("stopped on request" in line) for line in said.splitlines()] == [True] * 3
     assert (waiter.returncode, "Traceback" in warned) == (0, False)
     assert len(warned.splitlines()) <= 2, warned
+
+
+@pytest.mark.parametrize("mode", ["site", "personal"])
+def test_the_slow_stop_of_a_dropped_cluster_holds_up_only_the_exit(site, mode):
+    env = site.user_env() if mode == "site" else dict(os.environ)
+    with started(DROPPER, env=env) as dropper:
+        said, warned = dropper.communicate(timeout=60)
+    assert (dropper.returncode, warned) == (0, "")
+    api = site.api() if mode == "site" else Api()
+    assert "stopped on request" in api.describe(said.strip())["reason"]
+
+
+def test_a_dropped_cluster_that_has_ended_is_not_stopped_again(site, monkeypatch):
+    cluster = site.cluster()
+    site.api().stop(cluster_id := cluster.id)
+    weakly = weakref.proxy(cluster)
+    eventually(lambda: weakly.status.name == "closed")
+    stopped = []
+    monkeypatch.setattr(Api, "stop", lambda api, name, wait: stopped.append(name))
+    del cluster
+    gc.collect()
+    assert cluster_id not in stopped
 
 
 def test_an_ended_clusters_error_is_also_each_type_that_dask_would_raise(site):
