@@ -135,6 +135,17 @@ def test_a_scheduler_whose_job_was_queued_twice_goes_on(site, tmp_path):
         assert client.submit(str, kept).result(60) == "1"
 
 
+def test_a_worker_whose_job_was_queued_twice_keeps_its_results(site, tmp_path):
+    with site.cluster(nanny=False, maximum=1) as cluster:
+        client = cluster.get_client()
+        repeat = _repeat_the_next_submit(site, tmp_path)
+        kept = client.submit(os.getpid)
+        pid, jobs = kept.result(60), queue()
+        repeat()
+        time.sleep(2.5)  # For a poll to see that the copy has ended.
+        assert (client.submit(int, kept).result(60), queue()) == (pid, jobs)
+
+
 def test_a_scheduler_that_died_and_was_started_again_ends_its_cluster(site, tmp_path):
     repeat = _repeat_the_next_submit(site, tmp_path)
     with site.cluster(nanny=False) as cluster:
