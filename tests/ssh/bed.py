@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from ..conftest import need
+from ..faults import HEEDS_CTRL_C
 from ..harness import eventually, free_port, processes_in, run
 
 # Every Debian has these accounts, and nothing runs in them.
@@ -73,7 +74,7 @@ class Bed:
     @contextmanager
     def python(self, env=None, folder=None):
         """A Python on the laptop that stays, as a notebook's does."""
-        argv = self.on_laptop(sys.executable, "-u", "-c", _INTERPRETER)
+        argv = self.on_laptop(sys.executable, "-u", "-c", HEEDS_CTRL_C + _INTERPRETER)
         environ = {key: it for key, it in (self.env | (env or {})).items() if it is not None}
         with tempfile.NamedTemporaryFile("r") as log, Path(log.name).open("a") as errors:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
